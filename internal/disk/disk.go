@@ -1,0 +1,72 @@
+// Package disk replaces files atomically: a reader, or a process that starts
+// after a crash, finds the old content or the new and never a mixture.
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// WriteFile replaces path with data, and returns once it is on stable storage.
+func WriteFile(path string, data []byte, perm fs.FileMode) error {
+	return Write(path, perm, func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	})
+}
+
+// Write replaces path with what fill writes, and returns once it is on stable
+// storage. On any error path is left as it was.
+func Write(path string, perm fs.FileMode, fill func(io.Writer) error) error {
+	dir := filepath.Dir(path)
+	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*.tmp")
+	if err != nil {
+		return Explain(path, err)
+	}
+	defer os.Remove(f.Name())
+	defer f.Close()
+
+	if err := fill(f); err != nil {
+		if _, ours := errors.AsType[*fs.PathError](err); ours {
+			return Explain(path, err)
+		}
+		return err
+	}
+	if err := errors.Join(f.Chmod(perm), f.Sync(), f.Close()); err != nil {
+		return Explain(path, err)
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
+		return Explain(path, err)
+	}
+	// Windows and some network file systems cannot sync a folder.
+	_ = Sync(dir)
+	return nil
+}
+
+// Sync flushes a file or a folder to stable storage.
+func Sync(path string) error {
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		if f, err = os.Open(path); err != nil {
+			return err
+		}
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// Explain words a failed write in terms of the file that the user knows, not
+// its temporary name, and adds the remedy where the disk is full.
+func Explain(path string, err error) error {
+	if pe, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pe.Err
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return fmt.Errorf("cannot write %s: %w; the disk is full, so free some space and run again (nothing already stored was harmed)", path, err)
+	}
+	return fmt.Errorf("cannot write %s: %w", path, err)
+}
