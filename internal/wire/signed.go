@@ -1,0 +1,73 @@
+package wire
+
+import (
+	"fmt"
+
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/proto"
+	"lukechampine.com/blake3"
+)
+
+// Sign encodes and signs an Announcement or an Envelope.
+func Sign(key crypto.PrivKey, m proto.Message) (*Signed, error) {
+	body, err := proto.Marshal(m)
+	if err != nil {
+		return nil, err
+	}
+	signature, err := key.Sign(statement(m, body))
+	return &Signed{Body: body, Signature: signature}, err
+}
+
+// Verify reports whether origin signed s as a message of the same type as m.
+func (s *Signed) Verify(origin peer.ID, m proto.Message) bool {
+	key, err := origin.ExtractPublicKey()
+	if err != nil {
+		return false
+	}
+	ok, err := key.Verify(statement(m, s.GetBody()), s.GetSignature())
+	return ok && err == nil
+}
+
+// statement is what a signature covers. The type's name keeps a signature from
+// passing for one on another kind of message.
+func statement(m proto.Message, body []byte) []byte {
+	sum := blake3.Sum256(body)
+	return append([]byte(proto.MessageName(m)+"\x00"), sum[:]...)
+}
+
+// Envelope decodes s and checks its limits, but not its signature.
+func (s *Signed) Envelope() (*Envelope, error) {
+	e := new(Envelope)
+	if err := unmarshal(s.GetBody(), e); err != nil {
+		return nil, err
+	}
+	if e.Lane < 0 || int(e.Lane) >= Lanes || e.Slot >= MaxSlots || e.Ttl > MaxTTL || len(e.Messages) > MaxSlots {
+		return nil, fmt.Errorf("%w: an envelope's lane, slot, TTL or count is out of range", ErrMalformed)
+	}
+	return e, nil
+}
+
+// Announcement decodes s and checks its limits, but not its signature.
+func (s *Signed) Announcement() (*Announcement, error) {
+	if size := len(s.GetBody()); size > MaxAnnouncement {
+		return nil, fmt.Errorf("%w: an announcement of %d bytes", ErrMalformed, size)
+	}
+	a := new(Announcement)
+	if err := unmarshal(s.GetBody(), a); err != nil {
+		return nil, err
+	}
+	names := append([]string(nil), a.Commands...)
+	if a.Role != "" {
+		names = append(names, a.Role)
+	}
+	for key := range a.State {
+		names = append(names, key)
+	}
+	for _, name := range names {
+		if err := CheckName(name); err != nil {
+			return nil, fmt.Errorf("%w: in an announcement, %w", ErrMalformed, err)
+		}
+	}
+	return a, nil
+}

@@ -1,0 +1,126 @@
+// Package wire defines what peers send one another: the protobuf messages, their
+// framing, their signatures and their limits. It decides nothing about when to
+// send them.
+package wire
+
+//go:generate go run ../protogen wire.proto
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// The versions of the link protocol that this release speaks.
+const (
+	MinVersion = 1
+	MaxVersion = 1
+)
+
+// Limits that every peer enforces on what it receives.
+const (
+	MaxPayload      = 1 << 20              // a message's payload, or a reply
+	MaxMessage      = MaxPayload + 256<<10 // with its arguments and contributors
+	MaxFrame        = MaxMessage + 64<<10  // with its envelope
+	MaxGreeting     = 4 << 10              // a frame from a peer not yet admitted
+	MaxAnnouncement = 512 << 10            // one peer's, encoded
+	MaxName         = 128                  // a command, role, stream or state key
+	MaxTTL          = 1<<16 - 1            // more hops than there can be members
+	MaxSlots        = 1024                 // an origin's messages in flight in a lane
+	MaxInFlight     = 8 << 20              // and their bytes
+	Lanes           = int(Lane_LANE_REPLY) + 1
+)
+
+// ErrMalformed marks bytes that break the protocol.
+var ErrMalformed = errors.New("malformed message")
+
+// Append adds m to buf, after its length.
+func Append(buf []byte, m proto.Message) ([]byte, error) {
+	return proto.MarshalOptions{}.MarshalAppend(binary.AppendUvarint(buf, uint64(proto.Size(m))), m)
+}
+
+// Write sends m, after its length, in one call of w.Write.
+func Write(w io.Writer, m proto.Message) error {
+	buf, err := Append(nil, m)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(buf)
+	return err
+}
+
+// Read fills m from r, and consumes nothing past it. It refuses a length over
+// limit before it allocates anything.
+func Read(r io.Reader, m proto.Message, limit int) error {
+	br, ok := r.(io.ByteReader)
+	if !ok {
+		br = byteReader{r}
+	}
+	size, err := binary.ReadUvarint(br)
+	if err != nil {
+		return err
+	}
+	if size > uint64(limit) {
+		return fmt.Errorf("%w: %d bytes, where the limit is %d", ErrMalformed, size, limit)
+	}
+	buf := make([]byte, size)
+	if _, err := io.ReadFull(r, buf); err != nil {
+		return err
+	}
+	return unmarshal(buf, m)
+}
+
+func unmarshal(buf []byte, m proto.Message) error {
+	if err := proto.Unmarshal(buf, m); err != nil {
+		return fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	return nil
+}
+
+type byteReader struct{ io.Reader }
+
+func (r byteReader) ReadByte() (byte, error) {
+	var b [1]byte
+	_, err := io.ReadFull(r, b[:])
+	return b[0], err
+}
+
+// CheckName says why s cannot name a command, role, stream, event or state key.
+// Names reach terminals, so they hold only what prints.
+func CheckName(s string) error {
+	switch {
+	case s == "":
+		return errors.New("the name is empty")
+	case len(s) > MaxName:
+		return fmt.Errorf("the name has %d bytes, and the limit is %d", len(s), MaxName)
+	case strings.ContainsFunc(s, unprintable):
+		return fmt.Errorf("the name %q holds characters that do not print", s)
+	}
+	return nil
+}
+
+func unprintable(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }
+
+// Text makes another peer's words safe to show: short, on one line, and free of
+// terminal codes.
+func Text(s string) string {
+	const limit = 1024
+	var b strings.Builder
+	for _, r := range s {
+		if b.Len() >= limit {
+			return b.String() + "..."
+		}
+		if unprintable(r) {
+			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
