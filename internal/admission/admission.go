@@ -1,0 +1,162 @@
+// Package admission decides who may become a neighbor: whoever holds the
+// network key, and whoever is on the allow list. It leaves the exchange of
+// proofs to package neighbors.
+package admission
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+const (
+	keyPrefix = "p2pnode-key-"
+	keyFormat = keyPrefix + "1:"
+	keySize   = 32
+	maxFile   = 1 << 20
+)
+
+// Policy holds a peer's rules. With both a key and a list, a peer must pass both.
+type Policy struct {
+	key       []byte
+	allowPath string
+
+	mu      sync.Mutex
+	raw     []byte
+	allowed map[peer.ID]bool
+}
+
+// Load reads the key file and the allow file. Either path may be empty.
+func Load(keyPath, allowPath string) (*Policy, error) {
+	p := &Policy{allowPath: allowPath}
+	if keyPath != "" {
+		var err error
+		if p.key, err = readKey(keyPath); err != nil {
+			return nil, err
+		}
+	}
+	return p, p.Reload()
+}
+
+// WriteKey makes a new network key in a file that only its owner can read.
+func WriteKey(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s: %w, and a key is never overwritten; name another file", path, fs.ErrExist)
+	} else if err != nil {
+		return err
+	}
+	key := make([]byte, keySize)
+	rand.Read(key)
+	_, err = fmt.Fprintf(f, "%s%x\n", keyFormat, key)
+	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+		os.Remove(path)
+	}
+	return err
+}
+
+func readKey(path string) ([]byte, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the network key: %w; copy it from another site, or make one with `p2pnode keygen FILE`", err)
+	}
+	text := strings.TrimSpace(string(data))
+	digits, ok := strings.CutPrefix(text, keyFormat)
+	if !ok && strings.HasPrefix(text, keyPrefix) {
+		return nil, fmt.Errorf("%s is a network key of a newer format; upgrade p2pnode", path)
+	}
+	key, err := hex.DecodeString(digits)
+	if !ok || err != nil || len(key) != keySize {
+		return nil, fmt.Errorf("%s is not a network key; make one with `p2pnode keygen FILE`", path)
+	}
+	return key, nil
+}
+
+func readFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFile+1))
+	if len(data) > maxFile {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
+	}
+	// Editors on Windows start a file with a byte order mark.
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
+
+// Reload reads the allow file again. After an error the old list stays.
+func (p *Policy) Reload() error {
+	if p.allowPath == "" {
+		return nil
+	}
+	data, err := readFile(p.allowPath)
+	if err != nil {
+		return fmt.Errorf("read the allow list: %w", err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.allowed != nil && bytes.Equal(data, p.raw) {
+		return nil
+	}
+	allowed := map[peer.ID]bool{}
+	for i, line := range strings.Split(string(data), "\n") {
+		line, _, _ = strings.Cut(line, "#")
+		if line = strings.TrimSpace(line); line == "" {
+			continue
+		}
+		id, err := peer.Decode(line)
+		if err != nil {
+			return fmt.Errorf("%s, line %d: not a peer ID; list one a line, as `p2pnode status` prints it", p.allowPath, i+1)
+		}
+		allowed[id] = true
+	}
+	p.raw, p.allowed = data, allowed
+	return nil
+}
+
+// Allows reports whether id passes the allow list, if there is one.
+func (p *Policy) Allows(id peer.ID) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.allowPath == "" || p.allowed[id]
+}
+
+// Prove returns what prover shows verifier, or nil without a key. It is bound to
+// both peers and both nonces, so it is of no use in any other handshake.
+func (p *Policy) Prove(prover, verifier peer.ID, proverNonce, verifierNonce []byte) []byte {
+	if p.key == nil {
+		return nil
+	}
+	mac := hmac.New(sha256.New, p.key)
+	for _, part := range [][]byte{[]byte("p2pnode admission"), []byte(prover), []byte(verifier), proverNonce, verifierNonce} {
+		mac.Write(binary.AppendUvarint(nil, uint64(len(part))))
+		mac.Write(part)
+	}
+	return mac.Sum(nil)
+}
+
+// Check says why a proof is not the one that Prove gave as want. The words suit
+// both ends.
+func Check(got, want []byte) error {
+	switch {
+	case hmac.Equal(got, want):
+		return nil
+	case len(got) == 0 || len(want) == 0:
+		return errors.New("only one of the two peers has a network key; start both with the same --network-key FILE")
+	}
+	return errors.New("the two peers have different network keys; start both with the same --network-key FILE")
+}

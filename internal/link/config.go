@@ -1,0 +1,100 @@
+// Package link runs the kept-open stream between two neighbors: batched writes,
+// heartbeats and the goodbye. It also holds the types through which packages
+// neighbors, gossip and node meet, so that none of them need export those.
+package link
+
+import (
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	"github.com/rs/zerolog"
+
+	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/peerdir"
+	"github.com/p2pnode/p2pnode/internal/transport"
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+// Config is what one running peer's links have in common.
+type Config struct {
+	Host      *transport.Host
+	Dir       *peerdir.Dir
+	Policy    *admission.Policy
+	Network   string
+	Run       uint64 // random, and new at each start
+	Liveness  time.Duration
+	Static    bool
+	Bootstrap []peer.AddrInfo
+	Log       zerolog.Logger
+}
+
+// Handler is the layer above the links. No method may block, or call back into
+// package neighbors.
+type Handler interface {
+	// Digest lists the announcements held, for a handshake.
+	Digest() *wire.Digest
+	// View hashes the members' announcements, for a heartbeat.
+	View() uint64
+	// Up reports a new link, before any of its frames.
+	Up(l *Link, theirs *wire.Digest)
+	// Down reports the end of a link. Frames already read may still follow.
+	Down(l *Link, reason string)
+	// Frame handles one frame. An error ends the link.
+	Frame(l *Link, f *wire.Frame) error
+	// Members lists the members in order of ID, this peer included.
+	Members() []Member
+}
+
+// Member is a live peer as its announcement describes it. It is shared, so
+// nothing in it may be changed.
+type Member struct {
+	ID        peer.ID
+	Run       uint64
+	Role      string
+	Addrs     []multiaddr.Multiaddr // each ends in /p2p/ID
+	Neighbors []peer.ID             // in order; only links that both ends announce
+	Commands  []string
+	State     map[string][]byte
+	Static    bool
+	Hops      int     // from this peer
+	Via       peer.ID // the first hop of a shortest path
+}
+
+// Profile is the part of an announcement that the node decides.
+type Profile struct {
+	Role     string
+	Addrs    []multiaddr.Multiaddr // without the peer's ID
+	Commands []string
+}
+
+// Change is a kind of change among neighbors or members.
+type Change int
+
+// The changes that a Sink hears of.
+const (
+	NeighborUp Change = iota
+	NeighborDown
+	MemberJoined
+	MemberLeft
+	MemberFailed
+)
+
+// Sink is the layer above gossip. No method may block.
+type Sink interface {
+	// Deliver hands over messages for this peer, each exactly once. The origin's
+	// credit returns when taken is called, which may be before Deliver returns.
+	Deliver(origin peer.ID, run uint64, lane wire.Lane, messages []*wire.Message, taken func())
+	// Changed and MembersChanged must not call back into package gossip.
+	Changed(c Change, p peer.ID, run uint64, reason string)
+	MembersChanged()
+}
+
+// Route says where a message goes: to one run of one peer, or with no Target to
+// every peer within TTL regossips.
+type Route struct {
+	Lane   wire.Lane
+	Target peer.ID
+	Run    uint64
+	TTL    uint32
+}

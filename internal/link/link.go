@@ -1,0 +1,209 @@
+package link
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/internal/transport"
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+// Linger is how long a goodbye may take before the connection is closed anyway.
+const Linger = time.Second
+
+// Link is the stream to one neighbor. Nothing that queues a frame ever blocks:
+// the origins' credit bounds the queues.
+type Link struct {
+	Peer    peer.ID
+	Run     uint64 // of the neighbor's process
+	Conn    network.Conn
+	Started time.Time
+
+	host   *transport.Host
+	socket *transport.Socket
+	stream network.Stream
+	read   atomic.Uint64 // bytes of stream
+
+	wake   chan struct{}
+	ending chan struct{} // closed by Part or Drop
+	done   chan struct{}
+
+	mu     sync.Mutex
+	out    outbox
+	pulse  pulse
+	reason string // why the link ends; empty until then
+	bye    *wire.Goodbye
+}
+
+// New wraps a stream whose handshake is done. theirs is the neighbor's Hello.
+func New(cfg Config, s network.Stream, theirs *wire.Hello) *Link {
+	return &Link{
+		Peer:    s.Conn().RemotePeer(),
+		Run:     theirs.Run,
+		Conn:    s.Conn(),
+		Started: time.Now(),
+		host:    cfg.Host,
+		socket:  cfg.Host.Socket(s.Conn()),
+		stream:  s,
+		wake:    make(chan struct{}, 1),
+		ending:  make(chan struct{}),
+		done:    make(chan struct{}),
+		pulse:   newPulse(cfg.Liveness, theirs.LivenessMs),
+	}
+}
+
+// Heard reports whether the neighbor has used the link, and so has it too.
+func (l *Link) Heard() bool { return l.read.Load() > 0 }
+
+// Done is closed once the connection is.
+func (l *Link) Done() <-chan struct{} { return l.done }
+
+// Drop ends the link at once.
+func (l *Link) Drop(reason string) { l.end(reason, nil) }
+
+// Part ends the link after the urgent frames and a goodbye have gone out.
+func (l *Link) Part(bye *wire.Goodbye) { l.end(bye.Reason, bye) }
+
+func (l *Link) end(reason string, bye *wire.Goodbye) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.endLocked(reason, bye)
+}
+
+func (l *Link) endLocked(reason string, bye *wire.Goodbye) {
+	if l.reason == "" {
+		l.reason, l.bye = reason, bye
+		close(l.ending)
+	}
+}
+
+// Serve runs the link until it ends. It calls ended once, before it closes the
+// connection, with the neighbor's goodbye if there was one.
+func (l *Link) Serve(h Handler, ended func(reason string, theirs *wire.Goodbye)) {
+	defer close(l.done)
+	var (
+		wg     sync.WaitGroup
+		theirs atomic.Pointer[wire.Goodbye]
+		eof    = make(chan struct{})
+	)
+	wg.Go(l.writeLoop)
+	wg.Go(func() {
+		defer close(eof)
+		bye, err := l.readLoop(h)
+		theirs.Store(bye)
+		if errors.Is(err, wire.ErrMalformed) {
+			l.Drop(fmt.Sprintf("it sent a %v", err))
+		} else {
+			l.Drop("the connection was lost")
+		}
+	})
+	<-l.ending
+	if l.bye != nil {
+		// The neighbor hangs up when it has read the goodbye. To close first would
+		// reset the connection, and throw away what it has not read.
+		select {
+		case <-eof:
+		case <-time.After(Linger):
+		}
+	}
+	ended(l.reason, theirs.Load())
+	l.host.Hangup(l.Conn)
+	wg.Wait()
+}
+
+func (l *Link) readLoop(h Handler) (*wire.Goodbye, error) {
+	r := bufio.NewReaderSize(countingReader{l.stream, &l.read}, 16<<10)
+	for {
+		f := new(wire.Frame)
+		if err := wire.Read(r, f, wire.MaxFrame); err != nil {
+			return nil, err
+		}
+		if bye := f.GetGoodbye(); bye != nil {
+			return bye, nil
+		}
+		if beat := f.GetHeartbeat(); beat != nil {
+			l.mu.Lock()
+			l.pulse.report(beat)
+			l.mu.Unlock()
+		}
+		if err := h.Frame(l, f); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// writeLoop sends whatever has gathered since its last write, so a lone frame
+// leaves at once and a burst leaves in few writes. It leaves a failed write to
+// the reader, which may still have a goodbye to read.
+func (l *Link) writeLoop() {
+	var frames []*wire.Frame
+	var buf []byte
+	for {
+		l.mu.Lock()
+		frames = l.out.take(frames[:0])
+		last := l.reason != ""
+		if l.bye != nil {
+			frames = append(frames, &wire.Frame{Kind: &wire.Frame_Goodbye{Goodbye: l.bye}})
+		}
+		l.mu.Unlock()
+		for i, f := range frames {
+			var err error
+			if buf, err = wire.Append(buf, f); err != nil {
+				l.Drop(fmt.Sprintf("a frame could not be encoded: %v", err))
+				return
+			}
+			if len(buf) >= batchSize || i == len(frames)-1 {
+				if _, err := l.stream.Write(buf); err != nil {
+					return
+				}
+				buf = buf[:0]
+			}
+		}
+		clear(frames)
+		if last {
+			return
+		}
+		if len(frames) == 0 {
+			if cap(buf) > batchSize/4 {
+				buf = nil
+			}
+			select {
+			case <-l.wake:
+			case <-l.ending:
+			}
+		}
+	}
+}
+
+// Beat is called once each BeatInterval. It sends heartbeats, and drops a
+// neighbor that has gone silent or stopped reading.
+func (l *Link) Beat(view uint64) {
+	read, received := l.read.Load(), l.socket.Received()
+	l.queue(func(o *outbox) {
+		due, fault := l.pulse.beat(read + received)
+		if fault != "" {
+			l.endLocked(fault, nil)
+		} else if due {
+			o.heartbeat = &wire.Heartbeat{Read: read, Received: received, View: view}
+		}
+	})
+}
+
+type countingReader struct {
+	io.Reader
+	total *atomic.Uint64
+}
+
+func (r countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.total.Add(uint64(n))
+	return n, err
+}

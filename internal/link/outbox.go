@@ -1,0 +1,126 @@
+package link
+
+import (
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+const (
+	// batchSize is the most of ordinary traffic that an urgent frame waits behind,
+	// short of one large message.
+	batchSize = 64 << 10
+	// maxAcks keeps an Acks frame within wire.MaxFrame. Only a neighbor that sends
+	// without reading gets near it.
+	maxAcks = 1 << 17
+)
+
+// Outcome is the answer to a copy.
+type Outcome int
+
+// Outcomes, weakest first. Of several, the strongest stands.
+const (
+	Done Outcome = iota
+	Broken
+	Delivered
+)
+
+// outbox holds what waits for the writer. The fields leave in the order given.
+type outbox struct {
+	// news goes before any copy, so that a neighbor knows an origin before its
+	// first envelope. A newer announcement takes the place of an older one.
+	news      []*wire.Frame
+	newsIndex map[peer.ID]int
+	digest    *wire.Digest
+	heartbeat *wire.Heartbeat
+	acks      *wire.Acks
+	urgent    []*wire.Frame
+	ordinary  []*wire.Frame
+}
+
+func (o *outbox) take(frames []*wire.Frame) []*wire.Frame {
+	frames = append(frames, o.news...)
+	if o.digest != nil {
+		frames = append(frames, &wire.Frame{Kind: &wire.Frame_Digest{Digest: o.digest}})
+	}
+	if o.heartbeat != nil {
+		frames = append(frames, &wire.Frame{Kind: &wire.Frame_Heartbeat{Heartbeat: o.heartbeat}})
+	}
+	if o.acks != nil {
+		frames = append(frames, &wire.Frame{Kind: &wire.Frame_Acks{Acks: o.acks}})
+	}
+	frames = append(frames, o.urgent...)
+	n := 0
+	for size := 0; n < len(o.ordinary) && size < batchSize; n++ {
+		size += len(o.ordinary[n].GetCopy().GetEnvelope().GetBody())
+	}
+	frames = append(frames, o.ordinary[:n]...)
+	clear(o.ordinary[:n])
+	*o = outbox{ordinary: o.ordinary[n:]}
+	return frames
+}
+
+func (l *Link) queue(add func(*outbox)) {
+	l.mu.Lock()
+	if l.reason == "" {
+		add(&l.out)
+	}
+	l.mu.Unlock()
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+// SendNews queues an announcement of origin.
+func (l *Link) SendNews(origin peer.ID, news *wire.News) {
+	f := &wire.Frame{Kind: &wire.Frame_News{News: news}}
+	l.queue(func(o *outbox) {
+		if i, ok := o.newsIndex[origin]; ok {
+			o.news[i] = f
+			return
+		}
+		if o.newsIndex == nil {
+			o.newsIndex = map[peer.ID]int{}
+		}
+		o.newsIndex[origin] = len(o.news)
+		o.news = append(o.news, f)
+	})
+}
+
+// SendDigest asks for the announcements that are newer than those in d.
+func (l *Link) SendDigest(d *wire.Digest) { l.queue(func(o *outbox) { o.digest = d }) }
+
+// SendCopy queues a Copy frame, which several links may share.
+func (l *Link) SendCopy(f *wire.Frame, urgent bool) {
+	l.queue(func(o *outbox) {
+		if urgent {
+			o.urgent = append(o.urgent, f)
+		} else {
+			o.ordinary = append(o.ordinary, f)
+		}
+	})
+}
+
+// Ack answers a copy.
+func (l *Link) Ack(id uint64, outcome Outcome) {
+	l.queue(func(o *outbox) {
+		if o.acks == nil {
+			o.acks = new(wire.Acks)
+		}
+		switch outcome {
+		case Done:
+			o.acks.Done = append(o.acks.Done, id)
+		case Broken:
+			o.acks.Broken = append(o.acks.Broken, id)
+		case Delivered:
+			o.acks.Delivered = append(o.acks.Delivered, id)
+		}
+		if len(o.acks.Done)+len(o.acks.Broken)+len(o.acks.Delivered) >= maxAcks {
+			l.endLocked("it has stopped reading", nil)
+		}
+	})
+}
+
+// SendFirst queues the last frame of the handshake, before anything else is queued.
+func (l *Link) SendFirst(f *wire.Frame) { l.queue(func(o *outbox) { o.news = append(o.news, f) }) }

@@ -1,0 +1,71 @@
+package link
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+const (
+	// heartbeats is how many a neighbor should get within its liveness time-out.
+	heartbeats = 8
+	// maxBeat lets a patient peer keep up with an impatient neighbor.
+	maxBeat = 250 * time.Millisecond
+	// trickle is more than heartbeats alone put on a connection in one time-out.
+	trickle = 8 << 10
+)
+
+// BeatInterval is how often a peer must call Link.Beat.
+func BeatInterval(liveness time.Duration) time.Duration { return min(liveness/heartbeats, maxBeat) }
+
+// pulse judges a neighbor's health. It reads no clock and counts only beats.
+type pulse struct {
+	liveness time.Duration
+	limit    int // beats in liveness
+	every    int // beats from one heartbeat to the next
+	beats    int
+
+	// Any byte that arrives is a sign of life, since on a slow link heartbeats can
+	// wait a long time behind weights.
+	heard   uint64
+	heardAt int
+
+	// The neighbor's own account of what it has taken in.
+	read, received uint64
+	progressAt     int
+	stale          int // heartbeats since progressAt
+}
+
+func newPulse(ours time.Duration, theirsMs uint64) pulse {
+	beat := BeatInterval(ours)
+	shortest := time.Duration(min(theirsMs, uint64(ours.Milliseconds()))) * time.Millisecond
+	return pulse{liveness: ours, limit: int(ours / beat), every: max(1, int(shortest/heartbeats/beat))}
+}
+
+// beat takes the bytes heard so far. It says whether a heartbeat is due, and why
+// the link should end if it should.
+func (p *pulse) beat(heard uint64) (due bool, fault string) {
+	p.beats++
+	if heard != p.heard {
+		p.heard, p.heardAt = heard, p.beats
+	}
+	switch {
+	case p.beats-p.heardAt >= p.limit:
+		return false, fmt.Sprintf("it has been silent for %v", p.liveness)
+	case p.beats-p.progressAt >= p.limit && p.stale >= heartbeats:
+		return false, fmt.Sprintf("it has stopped reading for %v", p.liveness)
+	}
+	return p.beats%p.every == 0, ""
+}
+
+// report takes a heartbeat. Our own heartbeats give the neighbor something to
+// read, so one that reports no progress has stopped, unless its connection is
+// busy with what was queued before them.
+func (p *pulse) report(h *wire.Heartbeat) {
+	if h.Read > p.read || h.Received > p.received+trickle {
+		p.read, p.received, p.progressAt, p.stale = h.Read, h.Received, p.beats, 0
+	} else {
+		p.stale++
+	}
+}

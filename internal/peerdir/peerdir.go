@@ -1,0 +1,214 @@
+// Package peerdir keeps what a node must remember between starts: its identity,
+// its epoch, its port and the peers that it knows. Other packages keep their own
+// files in the same folder.
+package peerdir
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/internal/disk"
+)
+
+// format is the version of every file here.
+const format = 1
+
+const (
+	lockFile     = "lock"
+	identityFile = "identity.json"
+	runFile      = "run.json"
+	peersFile    = "peers.json"
+)
+
+var (
+	// ErrInUse means that another node holds the folder.
+	ErrInUse = errors.New("the folder is in use by another peer")
+	// ErrDamaged means that a file cannot be parsed.
+	ErrDamaged = errors.New("the file is damaged")
+)
+
+// Peer is a peer worth dialing after a restart.
+type Peer struct {
+	ID    peer.ID  `json:"id"`
+	Addrs []string `json:"addrs"`
+	// Neighbor says that there was a link, and no one disconnected it.
+	Neighbor bool `json:"neighbor,omitempty"`
+	// Named says that the user gave these addresses.
+	Named bool `json:"named,omitempty"`
+}
+
+type identity struct {
+	Format int    `json:"format"`
+	Key    []byte `json:"key"`
+}
+
+type run struct {
+	Format int    `json:"format"`
+	Epoch  uint64 `json:"epoch"`
+	Port   int    `json:"port,omitempty"`
+}
+
+type peers struct {
+	Format int    `json:"format"`
+	Peers  []Peer `json:"peers"`
+}
+
+// Dir is a locked folder. One with no path keeps everything in memory.
+type Dir struct {
+	Path  string
+	Key   crypto.PrivKey
+	Peers []Peer // as they were at Open
+	// Damaged lists files that were unreadable, and that a peer can do without.
+	Damaged []error
+
+	lock *flock.Flock
+	mu   sync.Mutex
+	run  run
+}
+
+// Open locks the folder, creating it and an identity if need be, and starts a
+// new epoch.
+func Open(path string) (_ *Dir, err error) {
+	d := &Dir{Path: path}
+	if path != "" {
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			return nil, fmt.Errorf("create the peer's folder: %w", err)
+		}
+		d.lock = flock.New(filepath.Join(path, lockFile))
+		if ok, err := d.lock.TryLock(); err != nil {
+			return nil, fmt.Errorf("lock the peer's folder: %w", err)
+		} else if !ok {
+			return nil, fmt.Errorf("%s: %w; stop that peer or name another folder", path, ErrInUse)
+		}
+	}
+	defer func() {
+		if err != nil {
+			d.Close()
+		}
+	}()
+	if err := d.loadIdentity(); err != nil {
+		return nil, err
+	}
+	var known peers
+	for name, into := range map[string]any{runFile: &d.run, peersFile: &known} {
+		if err := d.load(name, into); errors.Is(err, ErrDamaged) {
+			d.Damaged = append(d.Damaged, err)
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	d.Peers = known.Peers
+	// The count survives a clock that jumps back, and the clock survives a folder
+	// restored from a backup.
+	return d, d.SetEpoch(max(d.run.Epoch+1, uint64(max(time.Now().UnixMilli(), 0))))
+}
+
+func (d *Dir) loadIdentity() error {
+	var id identity
+	err := d.load(identityFile, &id)
+	if errors.Is(err, fs.ErrNotExist) {
+		if d.Key, _, err = crypto.GenerateEd25519Key(rand.Reader); err != nil {
+			return err
+		}
+		raw, err := crypto.MarshalPrivateKey(d.Key)
+		if err != nil {
+			return err
+		}
+		return d.save(identityFile, identity{format, raw})
+	}
+	if err == nil {
+		if d.Key, err = crypto.UnmarshalPrivateKey(id.Key); err != nil || d.Key.Type() != crypto.Ed25519 {
+			err = fmt.Errorf("%s: %w", filepath.Join(d.Path, identityFile), ErrDamaged)
+		}
+	}
+	if errors.Is(err, ErrDamaged) {
+		return fmt.Errorf("%w; restore it, or delete it to become a new peer", err)
+	}
+	return err
+}
+
+// Close unlocks the folder.
+func (d *Dir) Close() error {
+	if d.lock == nil {
+		return nil
+	}
+	return d.lock.Close()
+}
+
+// Epoch returns a number greater than that of any earlier start.
+func (d *Dir) Epoch() uint64 {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.run.Epoch
+}
+
+// SetEpoch records the epoch in use.
+func (d *Dir) SetEpoch(epoch uint64) error {
+	return d.update(func(r *run) { r.Epoch = max(r.Epoch, epoch) })
+}
+
+// Port returns the port kept from an earlier start, or 0.
+func (d *Dir) Port() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.run.Port
+}
+
+// SetPort keeps the port for later starts.
+func (d *Dir) SetPort(port int) error {
+	return d.update(func(r *run) { r.Port = port })
+}
+
+func (d *Dir) update(change func(*run)) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.run.Format = format
+	change(&d.run)
+	return d.save(runFile, d.run)
+}
+
+// SetPeers replaces the known peers.
+func (d *Dir) SetPeers(known []Peer) error { return d.save(peersFile, peers{format, known}) }
+
+func (d *Dir) load(name string, into any) error {
+	if d.Path == "" {
+		return fs.ErrNotExist
+	}
+	path := filepath.Join(d.Path, name)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var head struct {
+		Format int `json:"format"`
+	}
+	if json.Unmarshal(data, &head) == nil && head.Format > format {
+		return fmt.Errorf("%s has format %d, and this release reads up to %d; upgrade p2pnode or name another folder", path, head.Format, format)
+	}
+	if head.Format < 1 || json.Unmarshal(data, into) != nil {
+		return fmt.Errorf("%s: %w", path, ErrDamaged)
+	}
+	return nil
+}
+
+func (d *Dir) save(name string, v any) error {
+	if d.Path == "" {
+		return nil
+	}
+	data, err := json.MarshalIndent(v, "", "  ")
+	if err != nil {
+		return err
+	}
+	return disk.WriteFile(filepath.Join(d.Path, name), append(data, '\n'), 0o600)
+}

@@ -1,0 +1,125 @@
+// Package transport builds the libp2p host that a node runs on, and counts its
+// bytes. It leaves admission and liveness to package neighbors.
+package transport
+
+import (
+	"context"
+	"time"
+
+	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/core/connmgr"
+	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/transport"
+	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
+	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	tls "github.com/libp2p/go-libp2p/p2p/security/tls"
+	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
+	"github.com/libp2p/go-libp2p/x/rate"
+)
+
+const (
+	// streamWindow bounds what one stream can leave unread in memory.
+	streamWindow = 4 << 20
+
+	maxConns        = 4096
+	maxConnsPerPeer = 8
+	maxConnsPerIP   = 256 // a whole site may sit behind one NAT address
+	maxStreams      = 1 << 16
+	maxPeerStreams  = 4096
+	maxUnnamedConns = 512 // before TLS has said whose they are
+	dialTimeout     = 15 * time.Second
+)
+
+// Host is a libp2p host with a count of its bytes.
+type Host struct {
+	host.Host
+	meter
+}
+
+type optionsKey struct{}
+
+// WithOptions makes New use opts in place of TCP. Tests and benchmarks put nodes
+// on a simulated network this way. Bytes are then counted on streams.
+func WithOptions(ctx context.Context, opts ...libp2p.Option) context.Context {
+	return context.WithValue(ctx, optionsKey{}, opts)
+}
+
+// New returns a host that does not listen yet.
+func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
+	resources, err := newResourceManager()
+	if err != nil {
+		return nil, err
+	}
+	h := new(Host)
+	opts := []libp2p.Option{
+		libp2p.Identity(key),
+		libp2p.NoListenAddrs,
+		libp2p.DisableRelay(),
+		libp2p.DisableMetrics(),
+		libp2p.DisableIdentifyAddressDiscovery(),
+		libp2p.Ping(false),
+		libp2p.UserAgent("p2pnode"),
+		libp2p.ResourceManager(resources),
+		// Package neighbors closes whatever is not a link, and nothing else may.
+		libp2p.ConnectionManager(connmgr.NullConnMgr{}),
+		libp2p.SwarmOpts(swarm.WithDialTimeout(dialTimeout), swarm.WithDialTimeoutLocal(dialTimeout)),
+		libp2p.UDPBlackHoleSuccessCounter(nil),
+		libp2p.IPv6BlackHoleSuccessCounter(nil),
+	}
+	if custom, ok := ctx.Value(optionsKey{}).([]libp2p.Option); ok {
+		opts = append(append(opts, custom...), libp2p.BandwidthReporter(streamMeter{meter: &h.meter}))
+	} else {
+		opts = append(opts, libp2p.Security(tls.ID, tls.New), libp2p.Muxer(yamux.ID, newMuxer()), libp2p.Transport(h.newTCP))
+	}
+	if h.Host, err = libp2p.New(opts...); err != nil {
+		resources.Close()
+		return nil, err
+	}
+	return h, nil
+}
+
+// Close stops the host without waiting for any peer.
+func (h *Host) Close() error {
+	h.sockets.Range(func(_, s any) bool {
+		s.(*Socket).Close()
+		return true
+	})
+	return h.Host.Close()
+}
+
+func (h *Host) newTCP(u transport.Upgrader, resources network.ResourceManager) (*tcp.TcpTransport, error) {
+	// With port reuse, two peers could share one port and never know.
+	return tcp.NewTCPTransport(meteredUpgrader{u, &h.meter}, resources, nil, tcp.DisableReuseport())
+}
+
+func newMuxer() network.Multiplexer {
+	muxer := *yamux.DefaultTransport
+	muxer.MaxStreamWindowSize = streamWindow
+	muxer.AcceptBacklog = maxPeerStreams
+	// Yamux would take a slow link for a dead one. Heartbeats judge that.
+	muxer.EnableKeepAlive = false
+	muxer.ConnectionWriteTimeout = time.Hour
+	return &muxer
+}
+
+// newResourceManager sets fixed limits. The defaults scale with the machine's
+// memory, and would refuse a round's streams on a small one.
+func newResourceManager() (network.ResourceManager, error) {
+	limit := func(conns, streams int) rcmgr.ResourceLimits {
+		return rcmgr.ResourceLimits{Conns: rcmgr.LimitVal(conns), Streams: rcmgr.LimitVal(streams)}
+	}
+	limits := rcmgr.PartialLimitConfig{
+		System:      limit(maxConns, maxStreams),
+		Transient:   limit(maxUnnamedConns, maxStreams),
+		PeerDefault: limit(maxConnsPerPeer, maxPeerStreams),
+	}.Build(rcmgr.InfiniteLimits)
+	return rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits),
+		rcmgr.WithMetricsDisabled(),
+		rcmgr.WithConnRateLimiters(&rate.Limiter{}),
+		rcmgr.WithLimitPerSubnet(
+			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 32, ConnCount: maxConnsPerIP}},
+			[]rcmgr.ConnLimitPerSubnet{{PrefixLength: 56, ConnCount: maxConnsPerIP}}))
+}

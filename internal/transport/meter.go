@@ -1,0 +1,128 @@
+package transport
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/libp2p/go-libp2p/core/metrics"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/core/transport"
+	manet "github.com/multiformats/go-multiaddr/net"
+)
+
+// meter counts bytes as they pass. libp2p's own counter lags by a second.
+type meter struct {
+	sent, received atomic.Uint64
+	sockets        sync.Map // of *Socket, by ends
+}
+
+type ends struct{ local, remote string }
+
+func endsOf(c network.ConnMultiaddrs) ends {
+	return ends{string(c.LocalMultiaddr().Bytes()), string(c.RemoteMultiaddr().Bytes())}
+}
+
+// Bytes returns all that the host has sent and received, TLS records included.
+func (m *meter) Bytes() (sent, received uint64) { return m.sent.Load(), m.received.Load() }
+
+// Socket returns the TCP connection under c, or nil if there is none.
+func (m *meter) Socket(c network.Conn) *Socket {
+	s, _ := m.sockets.Load(endsOf(c))
+	socket, _ := s.(*Socket)
+	return socket
+}
+
+// Hangup closes c at once. A plain Close would first wait to finish a write,
+// which a frozen peer never lets it do.
+func (m *meter) Hangup(c network.Conn) {
+	if c.IsClosed() {
+		return
+	}
+	if s := m.Socket(c); s != nil {
+		s.Close()
+	}
+	c.Close()
+}
+
+func (m *meter) watch(c manet.Conn) *Socket {
+	s := &Socket{Conn: c, meter: m}
+	m.sockets.Store(endsOf(c), s)
+	return s
+}
+
+// Socket is a TCP connection that counts its bytes.
+type Socket struct {
+	manet.Conn
+	meter    *meter
+	received atomic.Uint64
+}
+
+// Received returns the bytes that have come in, or 0 for a nil Socket.
+func (s *Socket) Received() uint64 {
+	if s == nil {
+		return 0
+	}
+	return s.received.Load()
+}
+
+func (s *Socket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	s.received.Add(uint64(n))
+	s.meter.received.Add(uint64(n))
+	return n, err
+}
+
+func (s *Socket) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	s.meter.sent.Add(uint64(n))
+	return n, err
+}
+
+// Close closes the connection and forgets it.
+func (s *Socket) Close() error {
+	s.meter.sockets.CompareAndDelete(endsOf(s), s)
+	return s.Conn.Close()
+}
+
+// meteredUpgrader slips a Socket under each connection before TLS starts.
+type meteredUpgrader struct {
+	transport.Upgrader
+	meter *meter
+}
+
+func (u meteredUpgrader) Upgrade(ctx context.Context, t transport.Transport, c manet.Conn, dir network.Direction, p peer.ID, scope network.ConnManagementScope) (transport.CapableConn, error) {
+	return u.Upgrader.Upgrade(ctx, t, u.meter.watch(c), dir, p, scope)
+}
+
+func (u meteredUpgrader) UpgradeGatedMaListener(t transport.Transport, l transport.GatedMaListener) transport.Listener {
+	return u.Upgrader.UpgradeGatedMaListener(t, meteredListener{l, u.meter})
+}
+
+type meteredListener struct {
+	transport.GatedMaListener
+	meter *meter
+}
+
+func (l meteredListener) Accept() (manet.Conn, network.ConnManagementScope, error) {
+	c, scope, err := l.GatedMaListener.Accept()
+	if err != nil {
+		return nil, nil, err
+	}
+	return l.meter.watch(c), scope, nil
+}
+
+// streamMeter counts on streams, for transports that have no Socket. The swarm
+// calls only the methods below.
+type streamMeter struct {
+	metrics.Reporter
+	meter *meter
+}
+
+func (s streamMeter) LogSentMessage(n int64) { s.meter.sent.Add(uint64(n)) }
+func (s streamMeter) LogRecvMessage(n int64) { s.meter.received.Add(uint64(n)) }
+
+func (streamMeter) LogSentMessageStream(int64, protocol.ID, peer.ID) {}
+func (streamMeter) LogRecvMessageStream(int64, protocol.ID, peer.ID) {}
