@@ -1,0 +1,161 @@
+package gossip
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	pubsub "github.com/libp2p/go-libp2p-pubsub"
+	pb "github.com/libp2p/go-libp2p-pubsub/pb"
+	"github.com/libp2p/go-libp2p/core/host"
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"google.golang.org/protobuf/proto"
+	"lukechampine.com/blake3"
+
+	"github.com/p2pnode/p2pnode/internal/transport"
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+const (
+	topicName = "p2pnode/announcements/1"
+	// meshDelay is how long GossipSub may take to bring a new link into its mesh.
+	meshDelay = 3 * time.Second
+	// A peer with more neighbors than meshHigh leaves some out of its mesh, and one
+	// with fewer than meshLow may have no other way in.
+	meshLow, meshHigh = 5, 12
+	pubsubQueue       = 256
+	linkWait          = 30 * time.Second
+)
+
+func (r *Router) startPubSub() error {
+	ps, err := pubsub.NewGossipSub(r.ctx, linkedHost{r.cfg.Host, r},
+		pubsub.WithGossipSubProtocols([]protocol.ID{pubsub.GossipSubID_v11}, pubsub.GossipSubDefaultFeatures),
+		// An announcement has its own signature and version, which hold on links too.
+		pubsub.WithMessageSignaturePolicy(pubsub.StrictNoSign),
+		pubsub.WithNoAuthor(),
+		pubsub.WithMessageIdFn(func(m *pb.Message) string {
+			sum := blake3.Sum256(m.Data)
+			return string(sum[:16])
+		}),
+		pubsub.WithFloodPublish(true),
+		pubsub.WithSubscriptionFilter(pubsub.NewAllowlistSubscriptionFilter(topicName)),
+		pubsub.WithPeerOutboundQueueSize(pubsubQueue),
+		pubsub.WithValidateQueueSize(pubsubQueue),
+		pubsub.WithValidateWorkers(1),
+		pubsub.WithLogger(slog.New(slog.DiscardHandler)),
+	)
+	if err != nil {
+		return err
+	}
+	if err := ps.RegisterTopicValidator(topicName, r.validate, pubsub.WithValidatorInline(true)); err != nil {
+		return err
+	}
+	topic, err := ps.Join(topicName)
+	if err != nil {
+		return err
+	}
+	// The validator takes each message in, so there is nothing to subscribe for.
+	if _, err := topic.Relay(); err != nil {
+		return err
+	}
+	r.wg.Go(func() {
+		for {
+			select {
+			case signed := <-r.publish:
+				if data, err := proto.Marshal(signed); err == nil {
+					_ = topic.Publish(r.ctx, data) // digests repair a loss
+				}
+			case <-r.ctx.Done():
+				return
+			}
+		}
+	})
+	return nil
+}
+
+// validate merges an announcement, and lets GossipSub forward it only if it is
+// news and some neighbor is not the origin's too.
+func (r *Router) validate(_ context.Context, from peer.ID, m *pubsub.Message) pubsub.ValidationResult {
+	if from == r.self {
+		return pubsub.ValidationAccept
+	}
+	signed := new(wire.Signed)
+	if proto.Unmarshal(m.Data, signed) != nil {
+		return pubsub.ValidationReject
+	}
+	a, err := signed.Announcement()
+	if err != nil {
+		return pubsub.ValidationReject
+	}
+	result := pubsub.ValidationIgnore
+	err = r.merge(a, signed, func(origin peer.ID, rec *record, first bool) {
+		if first {
+			r.flood(origin, signed, nil, nil)
+			return
+		}
+		r.nudge(origin, signed, from)
+		for p := range r.links {
+			if p != origin && !has(rec.neighbors, p) {
+				result = pubsub.ValidationAccept
+			}
+		}
+	})
+	if err != nil {
+		return pubsub.ValidationReject
+	}
+	return result
+}
+
+// nudge sends an announcement over the links that GossipSub's mesh may not
+// cover, and reports whether that was all of them.
+func (r *Router) nudge(origin peer.ID, signed *wire.Signed, from peer.ID) bool {
+	var outside []*neighbor
+	for p, n := range r.links {
+		rec := r.records[p]
+		if p != from && p != origin && (time.Since(n.Started) < meshDelay || rec == nil || len(r.links) > meshHigh && len(rec.neighbors) < meshLow) {
+			outside = append(outside, n)
+		}
+	}
+	news := &wire.News{Announcement: signed}
+	all := len(outside) == len(r.links)
+	if all {
+		news.Links = r.own.links
+	}
+	for _, n := range outside {
+		n.SendNews(origin, news)
+	}
+	return all
+}
+
+// linkedHost lets GossipSub speak to neighbors, and to no one else.
+type linkedHost struct {
+	host.Host
+	router *Router
+}
+
+var errNoLink = errors.New("GossipSub may use only the links of neighbors")
+
+func (linkedHost) Connect(context.Context, peer.AddrInfo) error { return errNoLink }
+
+// NewStream waits for the handshake, which GossipSub may be ahead of.
+func (h linkedHost) NewStream(ctx context.Context, p peer.ID, ids ...protocol.ID) (network.Stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, linkWait)
+	defer cancel()
+	for h.Network().Connectedness(p) == network.Connected {
+		h.router.mu.Lock()
+		n, changed := h.router.links[p], h.router.view.changed
+		h.router.mu.Unlock()
+		if n != nil {
+			return transport.Open(ctx, n.Conn, ids[0])
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, errNoLink
+		}
+	}
+	return nil, errNoLink
+}

@@ -1,0 +1,206 @@
+package gossip
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+const (
+	// maxRecords bounds the table, and so the network.
+	maxRecords = 8192
+	// maxGone is how many former members keep their record. It is what refuses a
+	// replay of their messages.
+	maxGone = 1024
+	// arriving is how long a record may wait for the links that make it a member.
+	arriving = 30 * time.Second
+	maxAddrs = 16
+)
+
+// announcement is a wire.Announcement made ready for use.
+type announcement struct {
+	*wire.Announcement
+	signed    *wire.Signed
+	neighbors []peer.ID             // in order
+	addrs     []multiaddr.Multiaddr // each ends in /p2p/ID
+}
+
+// record is all that is known of another peer.
+type record struct {
+	announcement
+	touched time.Time // when it last announced, or was a member
+	member  bool
+	reason  string // why our link to it ended
+	inbound [wire.Lanes]inbound
+}
+
+func parse(a *wire.Announcement, signed *wire.Signed) announcement {
+	p := announcement{Announcement: a, signed: signed}
+	for _, id := range a.Neighbors {
+		p.neighbors = append(p.neighbors, peer.ID(id))
+	}
+	slices.Sort(p.neighbors)
+	p.neighbors = slices.Compact(p.neighbors)
+	info := peer.AddrInfo{ID: peer.ID(a.Peer)}
+	for _, raw := range a.Addrs[:min(len(a.Addrs), maxAddrs)] {
+		// An address of a kind that only later releases know is skipped.
+		if addr, err := multiaddr.NewMultiaddrBytes(raw); err == nil && wire.Text(addr.String()) == addr.String() {
+			info.Addrs = append(info.Addrs, addr)
+		}
+	}
+	if len(info.Addrs) > 0 {
+		p.addrs, _ = peer.AddrInfoToP2pAddrs(&info)
+	}
+	return p
+}
+
+func (a announcement) before(epoch, version uint64) bool {
+	return a.Epoch < epoch || a.Epoch == epoch && a.Version < version
+}
+
+// hear takes an announcement that came over a link, and floods it if it is news.
+func (r *Router) hear(from *link.Link, news *wire.News) error {
+	a, err := news.GetAnnouncement().Announcement()
+	if err != nil {
+		return err
+	}
+	if peer.ID(a.Peer) == from.Peer {
+		defer r.greet(from)
+	}
+	return r.merge(a, news.Announcement, func(origin peer.ID, rec *record, first bool) {
+		var covered []peer.ID
+		// A peer's first announcement must come before its messages on every path,
+		// and its last before word of its lost links. So those two skip no one.
+		if !first && !rec.Leaving {
+			covered = r.covered(from, news.Links)
+		}
+		r.flood(origin, rec.signed, from, covered)
+	})
+}
+
+func (r *Router) greet(l *link.Link) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if n := r.links[l.Peer]; n != nil && n.Link == l && !n.greeted {
+		n.greeted = true
+		r.invalidate()
+	}
+}
+
+// merge puts an announcement in the table if it is newer than the one there, and
+// then calls spread under the lock. first says that its epoch is new.
+func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(origin peer.ID, rec *record, first bool)) error {
+	origin := peer.ID(a.Peer)
+	wanted := func() bool {
+		rec := r.records[origin]
+		if origin == r.self {
+			return a.Run != r.cfg.Run && a.Epoch >= r.own.epoch
+		}
+		return rec == nil && len(r.records) < maxRecords || rec != nil && rec.before(a.Epoch, a.Version)
+	}
+	r.mu.Lock()
+	ok := wanted()
+	r.mu.Unlock()
+	if !ok {
+		return nil
+	}
+	if !signed.Verify(origin, a) {
+		return fmt.Errorf("%w: an announcement with a false signature", wire.ErrMalformed)
+	}
+	parsed := parse(a, signed)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !wanted() {
+		return nil
+	}
+	if origin == r.self {
+		r.refute(a)
+		return nil
+	}
+	rec := r.records[origin]
+	first := rec == nil || rec.Epoch != a.Epoch
+	if first {
+		rec = new(record)
+		r.records[origin] = rec
+	}
+	rec.announcement, rec.touched = parsed, time.Now()
+	r.invalidate()
+	spread(origin, rec, first)
+	return nil
+}
+
+// Digest lists the announcements in the table.
+func (r *Router) Digest() *wire.Digest {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.digest()
+}
+
+func (r *Router) digest() *wire.Digest {
+	d := &wire.Digest{Entries: make([]*wire.Digest_Entry, 0, len(r.records))}
+	for _, rec := range r.records {
+		d.Entries = append(d.Entries, &wire.Digest_Entry{Peer: rec.Peer, Epoch: rec.Epoch, Version: rec.Version})
+	}
+	return d
+}
+
+// repair sends n the announcements that are newer than those in its digest. Of
+// peers that are gone it sends only what corrects n's own records.
+func (r *Router) repair(n *neighbor, d *wire.Digest, ours bool) {
+	r.refresh()
+	theirs := make(map[peer.ID]*wire.Digest_Entry, len(d.GetEntries()))
+	for _, e := range d.GetEntries() {
+		theirs[peer.ID(e.Peer)] = e
+	}
+	for id, rec := range r.records {
+		var send bool
+		switch e := theirs[id]; {
+		case id == r.self && !ours:
+		case id == n.Peer:
+			send = rec.Run != n.Run && rec.Epoch >= e.GetEpoch() // for it to refute
+		case e == nil:
+			send = rec.member || !rec.Leaving && time.Since(rec.touched) < arriving
+		default:
+			send = e.Epoch < rec.Epoch || e.Epoch == rec.Epoch && e.Version < rec.Version
+		}
+		if send {
+			n.SendNews(id, &wire.News{Announcement: rec.signed})
+		}
+	}
+}
+
+// compare asks a neighbor for repair once its view has differed from ours for
+// longer than an announcement takes to spread. Digests grow with the network, so
+// a large one waits longer.
+func (r *Router) compare(n *neighbor, theirs uint64) {
+	if theirs == r.view.hash {
+		n.disagreed = 0
+	} else if n.disagreed++; n.disagreed >= 2+len(r.records)/smallNetwork {
+		n.disagreed = 0
+		n.SendDigest(r.digest())
+	}
+}
+
+// prune forgets the former members that have been gone longest.
+func (r *Router) prune() {
+	if len(r.records)-len(r.view.members) <= maxGone {
+		return
+	}
+	var gone []peer.ID
+	for id, rec := range r.records {
+		if !rec.member && time.Since(rec.touched) > arriving {
+			gone = append(gone, id)
+		}
+	}
+	slices.SortFunc(gone, func(a, b peer.ID) int { return r.records[a].touched.Compare(r.records[b].touched) })
+	for _, id := range gone[:max(0, len(gone)-maxGone*7/8)] {
+		delete(r.records, id)
+	}
+}

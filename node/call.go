@@ -1,0 +1,240 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/commands"
+	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+// callID names a call between this peer and one run of another.
+type callID struct {
+	peer   peer.ID
+	run    uint64
+	number uint64
+}
+
+type result struct {
+	reply *wire.Reply
+	err   error
+}
+
+// calls tracks the calls under way, in both directions.
+type calls struct {
+	turns chan struct{} // the outbound pool
+
+	mu       sync.Mutex
+	last     uint64
+	outgoing map[callID]chan result
+	incoming map[callID]context.CancelFunc
+}
+
+func (c *calls) init(limit int) {
+	c.turns = make(chan struct{}, limit)
+	c.outgoing = map[callID]chan result{}
+	c.incoming = map[callID]context.CancelFunc{}
+}
+
+func (c *calls) open(route link.Route) (callID, <-chan result) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.last++
+	id, done := callID{route.Target, route.Run, c.last}, make(chan result, 1)
+	c.outgoing[id] = done
+	return id, done
+}
+
+// settle ends an outgoing call, if it is still under way.
+func (c *calls) settle(id callID, r result) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if done := c.outgoing[id]; done != nil {
+		delete(c.outgoing, id)
+		done <- r
+	}
+}
+
+func (c *calls) accept(id callID, cancel context.CancelFunc) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.incoming[id]; old != nil {
+		old()
+	}
+	c.incoming[id] = cancel
+}
+
+// dismiss ends the context of an incoming call.
+func (c *calls) dismiss(id callID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cancel := c.incoming[id]; cancel != nil {
+		delete(c.incoming, id)
+		cancel()
+	}
+}
+
+// lose ends every call to or from a peer that is no longer a member.
+func (c *calls) lose(p peer.ID, run uint64, reason string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, done := range c.outgoing {
+		if id.peer == p && id.run == run {
+			delete(c.outgoing, id)
+			done <- result{err: fmt.Errorf("%w any more: %s", ErrNotMember, reason)}
+		}
+	}
+	for id, cancel := range c.incoming {
+		if id.peer == p && id.run == run {
+			delete(c.incoming, id)
+			cancel()
+		}
+	}
+}
+
+// Call runs m on any member, this peer included, and returns the handler's reply
+// of up to 1 MiB. The peers between pass both along. The handler's context ends
+// when ctx does.
+//
+// The error is commands.ErrUnknown, ErrFailed or ErrPanicked for what happened
+// there, ErrNotMember if the peer is gone or goes, or that of ctx.
+func (n *Node) Call(ctx context.Context, to peer.ID, m commands.Message) ([]byte, error) {
+	return n.call(ctx, to, m, false)
+}
+
+func (n *Node) call(ctx context.Context, to peer.ID, m commands.Message, oneWay bool) ([]byte, error) {
+	req, err := n.encode(ctx, m)
+	if err != nil {
+		return nil, err
+	}
+	req.OneWay = oneWay
+	if m.Weights != nil {
+		p, err := n.parcels.offer(*m.Weights)
+		if err != nil {
+			return nil, err
+		}
+		defer n.parcels.withdraw(p)
+		req.Weights = p.label
+	}
+	reply, err := n.exchange(ctx, to, req)
+	if err == nil {
+		n.log.Debug().Str("command", m.Command).Stringer("source", to).Int("size", len(reply.Payload)).Int("round", m.Round).Msg("received a reply")
+		err = replyError(reply)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s on %s: %w", m.Command, to, err)
+	}
+	return reply.Payload, nil
+}
+
+func (n *Node) exchange(ctx context.Context, to peer.ID, req *wire.Request) (*wire.Reply, error) {
+	nested, lender := n.sender(ctx)
+	lane := laneOf(req.Command, nested)
+	if lane == wire.Lane_LANE_USER {
+		select {
+		case n.calls.turns <- struct{}{}:
+			defer func() { <-n.calls.turns }()
+		case <-n.ctx.Done():
+			return nil, ErrClosed
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%d earlier calls still wait for replies: %w", cap(n.calls.turns), ctx.Err())
+		}
+	}
+	if err := lender.lend(); err != nil {
+		return nil, err
+	}
+	defer lender.reclaim()
+
+	route, err := n.route(to, lane)
+	if err != nil {
+		return nil, ErrNotMember
+	}
+	id, done := n.calls.open(route)
+	defer n.calls.settle(id, result{})
+	req.Call = id.number
+	if deadline, ok := ctx.Deadline(); ok {
+		req.TimeoutUs = uint64(max(1, time.Until(deadline).Microseconds()+1))
+	}
+	if err := n.postRequest(ctx, nil, route, req); err != nil {
+		return nil, err
+	}
+	select {
+	case r := <-done:
+		return r.reply, r.err
+	case <-n.ctx.Done():
+		return nil, ErrClosed
+	case <-ctx.Done():
+		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			n.recall(route, id.number)
+		}
+		return nil, fmt.Errorf("no reply: %w", ctx.Err())
+	}
+}
+
+// recall tells the other peer that a call is no longer wanted. The caller is not
+// kept waiting for credit.
+func (n *Node) recall(route link.Route, number uint64) {
+	route.Lane = replyLane(route.Lane)
+	m := &wire.Message{Kind: &wire.Message_Cancel{Cancel: number}}
+	if full, _ := n.router.Post(route, m); full != nil {
+		n.handlers.add(1)
+		go func() {
+			defer n.handlers.add(-1)
+			_ = n.post(n.ctx, nil, route, m) // fails only when the node closes
+		}()
+	}
+}
+
+// replyLane keeps the product's own replies from waiting behind users'.
+func replyLane(request wire.Lane) wire.Lane {
+	if request == wire.Lane_LANE_CONTROL {
+		return request
+	}
+	return wire.Lane_LANE_REPLY
+}
+
+// remoteError is a handler's error, in the other peer's words.
+type remoteError struct {
+	kinds []error
+	text  string
+}
+
+func (e *remoteError) Error() string   { return e.text }
+func (e *remoteError) Unwrap() []error { return e.kinds }
+
+func replyError(r *wire.Reply) error {
+	kinds := []error{commands.ErrFailed}
+	switch r.Status {
+	case wire.Reply_STATUS_OK:
+		return nil
+	case wire.Reply_STATUS_UNKNOWN:
+		kinds[0] = commands.ErrUnknown
+	case wire.Reply_STATUS_PANICKED:
+		kinds[0] = commands.ErrPanicked
+	case wire.Reply_STATUS_DEADLINE:
+		kinds = append(kinds, context.DeadlineExceeded)
+	}
+	return &remoteError{kinds, wire.Text(r.Error)}
+}
+
+func replyStatus(err error) wire.Reply_Status {
+	// A handler may fail with the error of a call of its own, so ErrFailed, which
+	// wraps that, is tested before what it may hold.
+	switch failed := errors.Is(err, commands.ErrFailed); {
+	case err == nil:
+		return wire.Reply_STATUS_OK
+	case errors.Is(err, context.DeadlineExceeded):
+		return wire.Reply_STATUS_DEADLINE
+	case !failed && errors.Is(err, commands.ErrUnknown):
+		return wire.Reply_STATUS_UNKNOWN
+	case !failed && errors.Is(err, commands.ErrPanicked):
+		return wire.Reply_STATUS_PANICKED
+	}
+	return wire.Reply_STATUS_FAILED
+}

@@ -1,0 +1,111 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/p2pnode/p2pnode/internal/link"
+)
+
+// Member is a live peer of the network, as it has announced itself.
+type Member struct {
+	ID    peer.ID
+	Role  string
+	Addrs []multiaddr.Multiaddr // each ends in /p2p/ID
+	// Neighbors is in order. Each is a member, and lists this one in turn.
+	Neighbors []peer.ID
+	Commands  []string // in order
+	State     map[string][]byte
+}
+
+// snapshot caches the members in their public form.
+type snapshot struct {
+	mu      sync.Mutex
+	source  *link.Member
+	members []Member
+}
+
+// Members lists the members in order of ID, this peer included. It is cheap.
+// Callers share the result, and must not change any part of it.
+func (n *Node) Members() []Member {
+	source := n.router.Members()
+	s := &n.snapshot
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.source != &source[0] {
+		s.source, s.members = &source[0], make([]Member, len(source))
+		for i, m := range source {
+			s.members[i] = Member{m.ID, m.Role, m.Addrs, m.Neighbors, m.Commands, m.State}
+		}
+	}
+	return s.members
+}
+
+// Changed returns a channel that is closed at the next change of anything that
+// Members shows. To miss none, call it before Members.
+func (n *Node) Changed() <-chan struct{} { return n.router.Changed() }
+
+// SetState puts a value in this peer's Member.State, and nil removes it. It never
+// blocks. Changes in quick succession are announced together, at most twice a
+// second. A value may take 4 KiB, and all keys and values 64 KiB.
+func (n *Node) SetState(key string, value []byte) error {
+	if n.ctx.Err() != nil {
+		return ErrClosed
+	}
+	return n.router.SetState(key, value)
+}
+
+// Neighbors lists the peers that this one has a link to, in order.
+func (n *Node) Neighbors() []peer.ID { return n.links.Neighbors() }
+
+// Connect makes the peer at addr a neighbor, and dials it again whenever the link
+// breaks. It returns once both peers have the link.
+func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
+	p, err := dialable(addr)
+	if err != nil {
+		return fmt.Errorf("connect: %w", err)
+	}
+	if err = n.links.Connect(ctx, p); err == nil {
+		err = n.awaitNeighbor(ctx, p.ID)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case n.ctx.Err() != nil:
+		return ErrClosed
+	}
+	return fmt.Errorf("connect to %s: %w", p.ID, err)
+}
+
+// awaitNeighbor waits for the announcement that p sends once it has the link.
+func (n *Node) awaitNeighbor(ctx context.Context, p peer.ID) error {
+	for {
+		changed := n.Changed()
+		if n.router.Greeted(p) {
+			return nil
+		}
+		if !slices.Contains(n.Neighbors(), p) {
+			return fmt.Errorf("the link broke at once, so it is %w", ErrNotNeighbor)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// Disconnect ends the link to a neighbor. Neither peer dials the other again
+// until one of them calls Connect or restarts. They stay members of one network
+// if another path joins them.
+func (n *Node) Disconnect(ctx context.Context, p peer.ID) error {
+	if n.ctx.Err() != nil {
+		return ErrClosed
+	}
+	return n.links.Disconnect(ctx, p)
+}

@@ -1,0 +1,251 @@
+// Package node is one peer of a network with no server. It wires a libp2p host to
+// links, gossip and a registry of commands, and offers broadcasts, calls, bulk
+// streams, shared state and events. It leaves typed and group calls to package
+// rpc, ranks and barriers to package cluster, and training to package federation.
+package node
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
+	"github.com/rs/zerolog"
+
+	"github.com/p2pnode/p2pnode/commands"
+	"github.com/p2pnode/p2pnode/gossip"
+	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/peerdir"
+	"github.com/p2pnode/p2pnode/internal/transport"
+	"github.com/p2pnode/p2pnode/neighbors"
+)
+
+// Errors that a caller can act on. Those of a remote handler are in package commands.
+var (
+	// ErrClosed means that the node has stopped.
+	ErrClosed = errors.New("the node is closed")
+	// ErrDirInUse means that another node runs in Config.Dir.
+	ErrDirInUse = peerdir.ErrInUse
+	// ErrRefused means that a handshake was turned down. The error says why.
+	ErrRefused = neighbors.ErrRefused
+	// ErrNotNeighbor means that there is no link to the peer.
+	ErrNotNeighbor = neighbors.ErrNotNeighbor
+	// ErrNotMember means that the peer has left, has failed or never joined.
+	ErrNotMember = gossip.ErrNotMember
+	// ErrBusy means that a handler could not wait to send, because 4,096 others
+	// that were themselves started by handlers already do.
+	ErrBusy = errors.New("too many handlers are waiting on other peers")
+)
+
+// patience is how long Close waits for something that makes no progress.
+const patience = 2 * time.Second
+
+// Node is a running peer. Its methods are safe for concurrent use.
+type Node struct {
+	log      zerolog.Logger
+	noisy    zerolog.Logger // for lines that another peer can cause
+	dir      *peerdir.Dir
+	host     *transport.Host
+	links    *neighbors.Manager
+	router   *gossip.Router
+	addrs    []multiaddr.Multiaddr
+	registry commands.Registry
+
+	ctx    context.Context // ends once the attachments have closed
+	cancel context.CancelFunc
+
+	pools    pools
+	handlers tally // of commands
+	streams  tally // handlers of streams
+	calls    calls
+	parcels  parcels
+	events   events
+	attached attachments
+	snapshot snapshot
+
+	closing  sync.Once
+	closeErr error
+	done     chan struct{}
+}
+
+// New starts a node, which runs until Close or the end of ctx. It does not wait
+// for the bootstrap peers, and logs why while they do not answer.
+func New(ctx context.Context, cfg Config) (*Node, error) {
+	s, err := cfg.check()
+	if err != nil {
+		return nil, err
+	}
+	policy, err := admission.Load(s.NetworkKey, s.Allow)
+	if err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	n := &Node{log: zerolog.Nop(), done: make(chan struct{})}
+	if s.Logger != nil {
+		n.log = *s.Logger
+	}
+	n.noisy = n.log.Sample(&zerolog.BurstSampler{Burst: 10, Period: 10 * time.Second})
+	if n.dir, err = peerdir.Open(s.Dir); err != nil {
+		return nil, err
+	}
+	for _, err := range n.dir.Damaged {
+		n.log.Warn().Err(err).Msg("starting without this file")
+	}
+	if n.host, err = transport.New(ctx, n.dir.Key); err != nil {
+		return nil, errors.Join(err, n.dir.Close())
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	if err := n.start(s, policy); err != nil {
+		n.cancel()
+		n.links.Close()
+		return nil, errors.Join(err, n.host.Close(), n.dir.Close())
+	}
+	stop := context.AfterFunc(ctx, func() { n.Close() })
+	context.AfterFunc(n.ctx, func() { stop() })
+	return n, nil
+}
+
+func (n *Node) start(s settings, policy *admission.Policy) error {
+	cfg := link.Config{
+		Host: n.host, Dir: n.dir, Policy: policy, Network: s.Network, Run: rand.Uint64(),
+		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log,
+	}
+	n.links = neighbors.New(cfg)
+	n.pools.init(n, s.Inbound)
+	n.calls.init(s.Outbound)
+	n.HandleStream(parcelStream, n.serveParcel)
+	if err := n.registerBuiltins(); err != nil {
+		return err
+	}
+	addrs, err := n.listen(s)
+	if err != nil {
+		return err
+	}
+	if n.addrs, err = peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: addrs}); err != nil {
+		return err
+	}
+	profile := link.Profile{Role: s.Role, Addrs: addrs, Commands: n.registry.Names()}
+	if n.router, err = gossip.New(cfg, profile, s.Outbound, sink{n}); err != nil {
+		return err
+	}
+	n.links.Start(n.router)
+	return nil
+}
+
+// Close stops the node and waits for it. It closes what was attached, cancels the
+// handlers, delivers what has been queued, and says goodbye. It gives each step
+// 2 s without progress, so neither a frozen peer nor a handler can hold it up.
+func (n *Node) Close() error {
+	n.closing.Do(func() {
+		err := n.attached.close()
+		n.cancel()
+		n.pools.close()
+		if !insideHandler() && !n.handlers.wait() {
+			n.log.Warn().Msg("closing while a handler ignores its context")
+		}
+		if left := n.router.Flush(patience); left > 0 {
+			n.log.Warn().Int("messages", left).Msg("closing before every message was confirmed")
+		}
+		n.router.Leave()
+		n.links.Close()
+		n.router.Close()
+		err = errors.Join(err, n.host.Close())
+		n.streams.wait()
+		n.events.close()
+		n.closeErr = errors.Join(err, n.dir.Close())
+		close(n.done)
+	})
+	return n.closeErr
+}
+
+// Done is closed when the node has stopped.
+func (n *Node) Done() <-chan struct{} { return n.done }
+
+// ID returns the peer's identity.
+func (n *Node) ID() peer.ID { return n.host.ID() }
+
+// Addrs returns the addresses that others dial, each ending in /p2p/ID.
+func (n *Node) Addrs() []multiaddr.Multiaddr { return slices.Clone(n.addrs) }
+
+// Dir returns Config.Dir.
+func (n *Node) Dir() string { return n.dir.Path }
+
+// Logger returns the node's logger, which is never nil.
+func (n *Node) Logger() *zerolog.Logger { return &n.log }
+
+// Register serves c, and tells the members so. Names that start with "p2pnode/"
+// belong to this module's own packages.
+func (n *Node) Register(c commands.Command) error {
+	if err := n.registry.Register(c); err != nil {
+		return err
+	}
+	n.router.SetCommands(n.registry.Names)
+	return nil
+}
+
+// Unregister stops serving a command. Runs under way go on.
+func (n *Node) Unregister(name string) {
+	n.registry.Unregister(name)
+	n.router.SetCommands(n.registry.Names)
+}
+
+// Stats holds a node's counters since it started.
+type Stats struct {
+	// Commands has an entry for each registered command.
+	Commands map[string]commands.Counts `json:"commands"`
+	// BytesSent and BytesReceived count every protocol, encryption included.
+	BytesSent     uint64 `json:"bytes_sent"`
+	BytesReceived uint64 `json:"bytes_received"`
+	// EventsDropped counts events that a subscriber was too far behind to get.
+	EventsDropped uint64 `json:"events_dropped"`
+}
+
+// Stats returns the counters as they are now.
+func (n *Node) Stats() Stats {
+	s := Stats{Commands: n.registry.Counts(), EventsDropped: n.events.dropped.Load()}
+	s.BytesSent, s.BytesReceived = n.host.Bytes()
+	return s
+}
+
+// tally counts goroutines that run users' code, for Close to wait on. Unlike a
+// WaitGroup it can give up, and goroutines may start while it waits.
+type tally struct {
+	mu    sync.Mutex
+	count int
+	ended chan struct{} // nil unless someone waits
+}
+
+func (t *tally) add(delta int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.count += delta; delta < 0 && t.ended != nil {
+		close(t.ended)
+		t.ended = nil
+	}
+}
+
+// wait reports whether the count fell to 0, without ever stalling for patience.
+func (t *tally) wait() bool {
+	for {
+		ended := make(chan struct{})
+		t.mu.Lock()
+		count := t.count
+		t.ended = ended
+		t.mu.Unlock()
+		if count == 0 {
+			return true
+		}
+		select {
+		case <-ended:
+		case <-time.After(patience):
+			return false
+		}
+	}
+}
