@@ -1,0 +1,160 @@
+// Package mlp is a multilayer perceptron in float32, trained by stochastic
+// gradient descent. It works in place on a [weights.Model] whose tensors are
+// named and shaped like those of PyTorch's
+//
+//	nn.Sequential(nn.Linear(a, b), nn.ReLU(), nn.Linear(b, c))
+//
+// A network with one output does regression, and any other classifies.
+package mlp
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+// Examples are the rows that a network learns from or predicts.
+type Examples interface {
+	Len() int
+	// Inputs writes all of row's inputs into x.
+	Inputs(row int, x []float32)
+	// Target returns the index of row's class, or the value to regress on.
+	Target(row int) float32
+}
+
+// A Net is a view of a model's tensors as layers. It is not safe for
+// concurrent use.
+type Net struct {
+	layers []layer
+}
+
+type layer struct {
+	in, out int
+	weight  []float32 // out rows of in
+	bias    []float32
+}
+
+// tensorNames skips every other index, where PyTorch counts the activation.
+func tensorNames(layer int) (weight, bias string) {
+	return fmt.Sprintf("%d.weight", 2*layer), fmt.Sprintf("%d.bias", 2*layer)
+}
+
+// New returns random weights for layers of the given widths, from the inputs
+// to the outputs.
+func New(widths []int, seed uint64) *weights.Model {
+	rng := rand.New(rand.NewPCG(seed, 0))
+	m := &weights.Model{Tensors: map[string]weights.Tensor{}}
+	for i := range len(widths) - 1 {
+		in, out := widths[i], widths[i+1]
+		// He's bound keeps the variance level through a ReLU. The last layer
+		// has none after it, and starts small so that the first loss is sane.
+		bound := math.Sqrt(6 / float64(in))
+		if i == len(widths)-2 {
+			bound = math.Sqrt(1 / float64(in))
+		}
+		w := make([]float32, out*in)
+		for j := range w {
+			w[j] = float32((rng.Float64() - 0.5) * 2 * bound)
+		}
+		weight, bias := tensorNames(i)
+		m.Tensors[weight] = weights.Of(w, out, in)
+		m.Tensors[bias] = weights.Of(make([]float32, out))
+	}
+	return m
+}
+
+// Open returns the network in m, which must have that many inputs and outputs.
+// Training it changes m.
+func Open(m *weights.Model, inputs, outputs int) (*Net, error) {
+	if len(m.Tensors) == 0 || len(m.Tensors)%2 != 0 {
+		return nil, fmt.Errorf("the model has %d tensors, not a weight and a bias for each layer", len(m.Tensors))
+	}
+	n := &Net{}
+	width := inputs
+	for i := range len(m.Tensors) / 2 {
+		weight, bias := tensorNames(i)
+		w, b := m.Tensors[weight], m.Tensors[bias]
+		if w.DType != weights.F32 || len(w.Shape) != 2 || w.Shape[0] < 1 || w.Shape[1] != width {
+			return nil, fmt.Errorf("the model needs an F32 tensor %q of shape [n %d]", weight, width)
+		}
+		if b.DType != weights.F32 || len(b.Shape) != 1 || b.Shape[0] != w.Shape[0] {
+			return nil, fmt.Errorf("the model needs an F32 tensor %q of shape [%d]", bias, w.Shape[0])
+		}
+		l := layer{in: width, out: w.Shape[0]}
+		var err error
+		if l.weight, err = weights.Values[float32](w); err != nil {
+			return nil, fmt.Errorf("tensor %q: %w", weight, err)
+		}
+		if l.bias, err = weights.Values[float32](b); err != nil {
+			return nil, fmt.Errorf("tensor %q: %w", bias, err)
+		}
+		n.layers, width = append(n.layers, l), l.out
+	}
+	if width != outputs {
+		return nil, fmt.Errorf("the model has %d outputs, and the data needs %d", width, outputs)
+	}
+	return n, nil
+}
+
+// Predict returns, for each row, the index of the likeliest class or the
+// regressed value.
+func (n *Net) Predict(data Examples) []float32 {
+	const batch = 64
+	values := n.newValues(batch)
+	in, out := n.layers[0].in, n.layers[len(n.layers)-1].out
+	predictions := make([]float32, data.Len())
+	for first := 0; first < len(predictions); first += batch {
+		rows := min(batch, len(predictions)-first)
+		for i := range rows {
+			data.Inputs(first+i, values[0][i*in:][:in])
+		}
+		outputs := n.forward(values, rows)
+		for i := range rows {
+			if out == 1 {
+				predictions[first+i] = outputs[i]
+			} else {
+				predictions[first+i] = float32(argmax(outputs[i*out:][:out]))
+			}
+		}
+	}
+	return predictions
+}
+
+// newValues makes room for a batch's inputs and for each layer's outputs.
+func (n *Net) newValues(batch int) [][]float32 {
+	values := [][]float32{make([]float32, batch*n.layers[0].in)}
+	for _, l := range n.layers {
+		values = append(values, make([]float32, batch*l.out))
+	}
+	return values
+}
+
+// forward fills values from its first element, and returns the last.
+func (n *Net) forward(values [][]float32, rows int) []float32 {
+	for i, l := range n.layers {
+		y := values[i+1][:rows*l.out]
+		mulABt(y, values[i], l.weight, rows, l.in, l.out)
+		hidden := i < len(n.layers)-1
+		for row := range rows {
+			y := y[row*l.out:][:l.out]
+			for j, b := range l.bias {
+				if y[j] += b; hidden {
+					y[j] = max(y[j], 0)
+				}
+			}
+		}
+	}
+	return values[len(n.layers)]
+}
+
+func argmax(v []float32) int {
+	best := 0
+	for i := range v {
+		if v[i] > v[best] {
+			best = i
+		}
+	}
+	return best
+}

@@ -1,0 +1,139 @@
+package mlp
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+)
+
+// maxGradient is the longest gradient that a step follows in full. Clipping
+// lets one learning rate serve tables with outliers too.
+const maxGradient = 5
+
+// ErrDiverged means that the loss is no longer a number.
+var ErrDiverged = errors.New("training diverged; use a smaller --lr")
+
+// SGD are the settings of stochastic gradient descent.
+type SGD struct {
+	Rate   float64
+	Epochs int
+	Batch  int
+}
+
+// Train passes over the data, in an order drawn from rng, and returns the mean
+// loss: the cross-entropy, or half the squared error.
+func (n *Net) Train(ctx context.Context, data Examples, sgd SGD, rng *rand.Rand) (float64, error) {
+	if data.Len() == 0 {
+		return 0, nil
+	}
+	batch := min(sgd.Batch, data.Len())
+	t := n.newTrainer(batch)
+	var loss float64
+	for range sgd.Epochs {
+		order := rng.Perm(data.Len())
+		for len(order) > 0 {
+			if err := ctx.Err(); err != nil {
+				return 0, err
+			}
+			rows := order[:min(batch, len(order))]
+			order = order[len(rows):]
+			// A short last batch takes a short step, so every row counts alike.
+			loss += t.gradient(data, rows, 1/float32(batch))
+			if math.IsNaN(loss) || math.IsInf(loss, 0) {
+				return 0, ErrDiverged
+			}
+			t.step(sgd.Rate)
+		}
+	}
+	return loss / float64(sgd.Epochs*data.Len()), nil
+}
+
+// A trainer holds the buffers that the batches of one Train share.
+type trainer struct {
+	*Net
+	values, deltas [][]float32
+	gradients      []layer
+}
+
+func (n *Net) newTrainer(batch int) *trainer {
+	t := &trainer{Net: n, values: n.newValues(batch), deltas: n.newValues(batch)}
+	for _, l := range n.layers {
+		t.gradients = append(t.gradients, layer{weight: make([]float32, len(l.weight)), bias: make([]float32, l.out)})
+	}
+	return t
+}
+
+// gradient returns the summed loss of the rows, and leaves its gradient, times
+// scale, in t.gradients.
+func (t *trainer) gradient(data Examples, rows []int, scale float32) (loss float64) {
+	last := len(t.layers)
+	in, out := t.layers[0].in, t.layers[last-1].out
+	for i, row := range rows {
+		data.Inputs(row, t.values[0][i*in:][:in])
+	}
+	outputs := t.forward(t.values, len(rows))
+	for i, row := range rows {
+		loss += lossOf(outputs[i*out:][:out], data.Target(row), t.deltas[last][i*out:][:out])
+	}
+	sblas.Sscal(len(rows)*out, scale, t.deltas[last], 1)
+
+	for i := last - 1; i >= 0; i-- {
+		l, g, delta := t.layers[i], t.gradients[i], t.deltas[i+1]
+		mulAtB(g.weight, delta, t.values[i], l.out, len(rows), l.in)
+		clear(g.bias)
+		for row := range rows {
+			sblas.Saxpy(l.out, 1, delta[row*l.out:], 1, g.bias, 1)
+		}
+		if i == 0 {
+			break
+		}
+		mulAB(t.deltas[i], delta, l.weight, len(rows), l.out, l.in)
+		for j, v := range t.values[i][:len(rows)*l.in] {
+			if v == 0 {
+				t.deltas[i][j] = 0
+			}
+		}
+	}
+	return loss
+}
+
+func (t *trainer) step(rate float64) {
+	var squares float64
+	for _, g := range t.gradients {
+		squares += float64(sblas.Sdot(len(g.weight), g.weight, 1, g.weight, 1) + sblas.Sdot(len(g.bias), g.bias, 1, g.bias, 1))
+	}
+	if norm := math.Sqrt(squares); norm > maxGradient {
+		rate *= maxGradient / norm
+	}
+	for i, g := range t.gradients {
+		sblas.Saxpy(len(g.weight), float32(-rate), g.weight, 1, t.layers[i].weight, 1)
+		sblas.Saxpy(len(g.bias), float32(-rate), g.bias, 1, t.layers[i].bias, 1)
+	}
+}
+
+// lossOf returns one row's loss and writes its gradient into delta.
+func lossOf(outputs []float32, target float32, delta []float32) float64 {
+	if len(outputs) == 1 {
+		delta[0] = outputs[0] - target
+		return float64(delta[0]) * float64(delta[0]) / 2
+	}
+	// Below this a probability is nothing, and its products would be denormal
+	// numbers, which are many times slower to compute with.
+	const negligible = -30
+	top := outputs[argmax(outputs)]
+	var sum float32
+	for j, v := range outputs {
+		delta[j] = 0
+		if v-top > negligible {
+			delta[j] = float32(math.Exp(float64(v - top)))
+		}
+		sum += delta[j]
+	}
+	for j := range delta {
+		delta[j] /= sum
+	}
+	class := int(target)
+	delta[class]--
+	return math.Log(float64(sum)) - float64(outputs[class]-top)
+}
