@@ -232,6 +232,7 @@ func (m *Manager) Disconnect(ctx context.Context, p peer.ID) error {
 func (m *Manager) beat() {
 	ticker := time.NewTicker(link.BeatInterval(m.cfg.Liveness))
 	defer ticker.Stop()
+	var starvation link.Starvation
 	for {
 		select {
 		case <-ticker.C:
@@ -241,14 +242,14 @@ func (m *Manager) beat() {
 		if err := m.cfg.Policy.Reload(); err != nil {
 			m.noisy.Warn().Err(err).Msg("keeping the allow list as it was")
 		}
-		view := m.handler.View()
+		view, starved := m.handler.View(), starvation.Beat(time.Now(), m.cfg.Liveness)
 		var strays []network.Conn
 		m.mu.Lock()
 		for p, l := range m.links {
 			if !m.cfg.Policy.Allows(p) {
 				m.part(l, wire.Goodbye_CAUSE_NOT_ADMITTED, notListed(p, m.self))
 			} else {
-				l.Beat(view)
+				l.Beat(view, starved)
 			}
 		}
 		for _, c := range m.cfg.Host.Network().Conns() {

@@ -185,10 +185,10 @@ func (l *Link) writeLoop() {
 
 // Beat is called once each BeatInterval. It sends heartbeats, and drops a
 // neighbor that has gone silent or stopped reading.
-func (l *Link) Beat(view uint64) {
+func (l *Link) Beat(view uint64, starved bool) {
 	read, received := l.read.Load(), l.socket.Received()
 	l.queue(func(o *outbox) {
-		due, fault := l.pulse.beat(read + received)
+		due, fault := l.pulse.beat(read+received, starved)
 		if fault != "" {
 			l.endLocked(fault, nil)
 		} else if due {

@@ -14,10 +14,29 @@ const (
 	maxBeat = 250 * time.Millisecond
 	// trickle is more than heartbeats alone put on a connection in one time-out.
 	trickle = 8 << 10
+	// starvedPatience is how many times longer a starved peer waits.
+	starvedPatience = 4
 )
 
 // BeatInterval is how often a peer must call Link.Beat.
 func BeatInterval(liveness time.Duration) time.Duration { return min(liveness/heartbeats, maxBeat) }
+
+// Starvation tells from the times of a peer's beats whether it is short of CPU.
+type Starvation struct {
+	last  time.Time
+	beats int // for which the last delay still counts
+}
+
+// Beat reports whether a recent beat came a whole heartbeat late.
+func (s *Starvation) Beat(now time.Time, liveness time.Duration) bool {
+	if !s.last.IsZero() && now.Sub(s.last) > BeatInterval(liveness)+liveness/heartbeats {
+		s.beats = heartbeats
+	} else if s.beats > 0 {
+		s.beats--
+	}
+	s.last = now
+	return s.beats > 0
+}
 
 // pulse judges a neighbor's health. It reads no clock and counts only beats.
 type pulse struct {
@@ -25,6 +44,7 @@ type pulse struct {
 	limit    int // beats in liveness
 	every    int // beats from one heartbeat to the next
 	beats    int
+	clock    int // beats, less those forgiven
 
 	// Any byte that arrives is a sign of life, since on a slow link heartbeats can
 	// wait a long time behind weights.
@@ -44,16 +64,19 @@ func newPulse(ours time.Duration, theirsMs uint64) pulse {
 }
 
 // beat takes the bytes heard so far. It says whether a heartbeat is due, and why
-// the link should end if it should.
-func (p *pulse) beat(heard uint64) (due bool, fault string) {
-	p.beats++
+// the link should end if it should. A starved peer may be slow to read, or share
+// its machine with the neighbor, so it grows more patient.
+func (p *pulse) beat(heard uint64, starved bool) (due bool, fault string) {
+	if p.beats++; !starved || p.beats%starvedPatience == 0 {
+		p.clock++
+	}
 	if heard != p.heard {
-		p.heard, p.heardAt = heard, p.beats
+		p.heard, p.heardAt = heard, p.clock
 	}
 	switch {
-	case p.beats-p.heardAt >= p.limit:
+	case p.clock-p.heardAt >= p.limit:
 		return false, fmt.Sprintf("it has been silent for %v", p.liveness)
-	case p.beats-p.progressAt >= p.limit && p.stale >= heartbeats:
+	case p.clock-p.progressAt >= p.limit && p.stale >= heartbeats:
 		return false, fmt.Sprintf("it has stopped reading for %v", p.liveness)
 	}
 	return p.beats%p.every == 0, ""
@@ -64,7 +87,7 @@ func (p *pulse) beat(heard uint64) (due bool, fault string) {
 // busy with what was queued before them.
 func (p *pulse) report(h *wire.Heartbeat) {
 	if h.Read > p.read || h.Received > p.received+trickle {
-		p.read, p.received, p.progressAt, p.stale = h.Read, h.Received, p.beats, 0
+		p.read, p.received, p.progressAt, p.stale = h.Read, h.Received, p.clock, 0
 	} else {
 		p.stale++
 	}
