@@ -3,7 +3,7 @@
 // send them.
 package wire
 
-//go:generate go run ../protogen wire.proto
+//go:generate go run ../protogen wire.proto group.proto
 
 import (
 	"encoding/binary"
@@ -14,6 +14,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -123,4 +124,17 @@ func Text(s string) string {
 		}
 	}
 	return b.String()
+}
+
+// Names lists peers for an error or a log line, and counts those past the first few.
+func Names(ids []peer.ID) string {
+	const limit = 10
+	var names []string
+	for _, id := range ids[:min(len(ids), limit)] {
+		names = append(names, id.String())
+	}
+	if len(ids) > limit {
+		names = append(names, fmt.Sprintf("and %d more", len(ids)-limit))
+	}
+	return strings.Join(names, ", ")
 }
