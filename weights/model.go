@@ -3,7 +3,6 @@ package weights
 import (
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -59,12 +58,4 @@ func (m *Model) Hash() string {
 		return ""
 	}
 	return hex.EncodeToString(h.Sum(nil))
-}
-
-// String summarizes m without its values, which may be confidential.
-func (m *Model) String() string {
-	if m == nil {
-		return "no model"
-	}
-	return fmt.Sprintf("model of %d tensors, %d bytes", len(m.Tensors), m.Size())
 }

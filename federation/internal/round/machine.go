@@ -1,0 +1,422 @@
+// Package round decides, for one job on one peer, when a round starts, who is
+// in it and which manifest it commits. It is single-decree Paxos for each round,
+// with the plan as the ballot.
+//
+// A Machine does no I/O and reads no clock or randomness. Its driver reports
+// events through its methods, then calls Advance and carries out the Actions.
+// Moving weights and storing them is left to the driver.
+package round
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Timing holds the two durations from which all time-outs follow.
+type Timing struct {
+	// Beat is how often a message that still matters is repeated.
+	Beat time.Duration
+	// Stall is how long an attempt may go without any progress on any peer.
+	Stall time.Duration
+}
+
+// Saved is what a machine needs again after a restart.
+type Saved struct {
+	Head Hash   `cbor:"1,keyasint,omitzero"`
+	Vote Vote   `cbor:"2,keyasint,omitzero"`
+	Life uint64 `cbor:"3,keyasint,omitempty"`
+	Left bool   `cbor:"4,keyasint,omitempty"`
+	Boot uint64 `cbor:"5,keyasint"`
+	// Forgot is one more than the last round in which votes may have been lost.
+	Forgot int `cbor:"6,keyasint,omitempty"`
+	// Goodbyes holds the last status of each peer that gave up a seat.
+	Goodbyes []Status `cbor:"7,keyasint,omitempty"`
+	// Last is the last round that this peer's trainer asked for.
+	Last int `cbor:"8,keyasint,omitempty"`
+}
+
+// Actions is what the driver must do, in the order of the fields.
+type Actions struct {
+	// Save must be written before anything else is done. If it cannot be, the
+	// driver drops the other actions and calls Halt.
+	Save *Saved
+	// Commit is the new head. It ends this peer's offer, counted or not.
+	Commit *Manifest
+	// Announce replaces the status that rides on this peer's announcement.
+	Announce *Status
+	Send     []Envelope
+	// Stop lists tasks to cancel. Whatever they still report is ignored.
+	Stop  []*Task
+	Start []*Task
+	// Void says that this peer's offer ended because nobody had samples.
+	Void bool
+	// Barrier is a next roster for which the driver runs the user's barrier,
+	// and then calls Clear.
+	Barrier []peer.ID
+	// Outvoted says that a new job will not start in this trainer's form.
+	Outvoted *Outvoted
+}
+
+// Envelope is a message for one peer, or with no To for all.
+type Envelope struct {
+	To      peer.ID
+	Message Message
+}
+
+// Outvoted names the form that won, and who holds which.
+type Outvoted struct {
+	Spec            Hash
+	Winners, Losers []peer.ID
+}
+
+// Machine is one peer's state in one job. It is not safe for concurrent use.
+type Machine struct {
+	job    string
+	timing Timing
+	now    time.Duration
+	out    Actions
+
+	me       Status // Seq lags until Advance publishes it
+	head     *Manifest
+	accepted *Manifest // me.Vote.Value
+	runs     []Run
+	forgot   int
+	// witnessed is set once this process has committed a head itself, which
+	// proves that no earlier process used that head's first attempt.
+	witnessed bool
+
+	links    map[peer.ID][]peer.ID
+	statuses map[peer.ID]*Status
+	peers    []peer.ID        // the sorted keys of statuses
+	absent   map[peer.ID]bool // members that no longer announce the job
+	suspects suspects
+
+	slot    slot
+	work    *Task // this peer's part in the newest plan that it follows
+	catchUp *Task
+	// retryFetch holds back the next catch-up after one that failed.
+	retryFetch time.Duration
+
+	published Status
+	told      peer.ID // the proposer that has been sent the published status
+	nextBeat  time.Duration
+	unsaved   bool
+	loud      bool // the next status is for everyone, not just the proposer
+}
+
+// slot is the state that ends with the round.
+type slot struct {
+	attempt  *attempt
+	failures int
+	retry    time.Duration
+	// quiet is since when a round could have started, with no word from its proposer.
+	quiet since
+	// quorum is since when a quorum has offered, and barrier since when the
+	// round has waited for barriers.
+	quorum, barrier since
+	// split is since when this founder has been on the losing side of a tie.
+	split  since
+	void   []Contributor
+	notice Hash // the next roster that was last passed to a barrier
+}
+
+// since measures how long a condition has held without a break.
+type since struct {
+	held bool
+	from time.Duration
+}
+
+func (s *since) track(holds bool, now time.Duration) time.Duration {
+	if !holds || !s.held {
+		*s = since{held: holds, from: now}
+	}
+	return now - s.from
+}
+
+// New returns a machine that only serves and carries, until Join. head and
+// accepted are the manifests that saved names, whose models must be stored.
+// boot should exceed that of any earlier process, even one whose state is lost.
+func New(self peer.ID, job string, timing Timing, boot uint64, saved Saved, head, accepted *Manifest) *Machine {
+	m := &Machine{
+		job: job, timing: timing, head: head, accepted: accepted, forgot: saved.Forgot,
+		me: Status{
+			Peer: self, Boot: max(boot, saved.Boot+1), Life: saved.Life,
+			Head: head.Ref(), Vote: saved.Vote, Policy: Policy{Last: saved.Last},
+		},
+		links:    map[peer.ID][]peer.ID{self: nil},
+		statuses: map[peer.ID]*Status{},
+		absent:   map[peer.ID]bool{},
+		unsaved:  head != nil,
+	}
+	if saved.Left {
+		m.me.Role = Left
+	}
+	m.put(&m.me)
+	for _, s := range saved.Goodbyes {
+		m.put(&s)
+	}
+	return m
+}
+
+// Head is the newest committed manifest whose model this peer stores, or nil.
+func (m *Machine) Head() *Manifest { return m.head }
+
+// Accepted is the manifest that this peer has acknowledged since, or nil.
+func (m *Machine) Accepted() *Manifest { return m.accepted }
+
+// Role is this peer's part in the job.
+func (m *Machine) Role() Role { return m.me.Role }
+
+// Join makes this peer a trainer. founder counts only if the job is new.
+func (m *Machine) Join(policy Policy, founder Founder, runs []Run) {
+	if m.me.Role == Left || m.me.Life == 0 {
+		m.me.Life = max(m.me.Life+1, m.me.Boot)
+	}
+	m.me.Role, m.me.Policy, m.runs = Trainer, policy, runs
+	if m.head == nil {
+		for _, s := range m.statuses {
+			if s.Founder != nil && s != &m.me {
+				founder.Arrival = max(founder.Arrival, s.Founder.Arrival+1)
+			}
+		}
+		m.me.Founder, m.slot.split = &founder, since{}
+	}
+	m.unsaved, m.loud = true, true
+}
+
+// Leave says goodbye. When a whole job has finished the seats stay as they are,
+// so that any majority can resume it.
+func (m *Machine) Leave() {
+	if m.me.Role != Trainer {
+		return
+	}
+	over := m.finished(&m.me) && !slices.ContainsFunc(m.trainers(), func(s *Status) bool { return !m.finished(s) })
+	m.Halt()
+	if !over {
+		m.me.Role, m.unsaved = Left, true
+	}
+}
+
+// Halt stops training and voting without a goodbye, as a crash would. It is for
+// a peer that can no longer store anything.
+func (m *Machine) Halt() {
+	m.Withdraw()
+	if m.work != nil && m.work.Receives {
+		m.fail(m.work, "")
+	}
+	m.stop(m.catchUp)
+	if m.me.Role == Trainer || m.unsaved {
+		m.me.Role = Holder
+	}
+	m.me.Founder, m.slot.attempt, m.catchUp = nil, nil, nil
+	m.unsaved, m.loud = false, true
+}
+
+// Offer says that the driver holds an update to the head's model.
+func (m *Machine) Offer(o Offer) {
+	m.me.Offer, m.slot.notice = &o, Hash{}
+}
+
+// Withdraw takes the offer back, and stops any task that reads its update.
+func (m *Machine) Withdraw() {
+	if m.me.Offer != nil && m.work != nil && m.work.Contributes {
+		m.fail(m.work, "")
+	}
+	m.me.Offer = nil
+}
+
+// Clear says that the user's barrier has run for the next roster.
+func (m *Machine) Clear(next []peer.ID) { m.me.Cleared = rosterHash(next) }
+
+// SetLinks gives the members that take part in federation, and the neighbors of
+// each among them. The machine keeps the map, and does not change it.
+func (m *Machine) SetLinks(links map[peer.ID][]peer.ID) { m.links = links }
+
+// Dropped says that a member's announcement no longer mentions the job.
+func (m *Machine) Dropped(p peer.ID) {
+	if m.statuses[p] != nil {
+		m.absent[p] = true
+	}
+}
+
+// Receive takes a message that has passed Check.
+func (m *Machine) Receive(from peer.ID, msg Message) {
+	switch {
+	case msg.Status != nil:
+		m.hear(from, msg.Status)
+	case msg.Plan != nil && from == msg.Plan.Ballot.Proposer:
+		m.follow(msg.Plan)
+	case msg.Report != nil:
+		m.noteReport(from, msg.Report)
+	case msg.Notice != nil:
+		m.heed(msg.Notice)
+	}
+}
+
+func (m *Machine) hear(from peer.ID, s *Status) {
+	old := m.statuses[s.Peer]
+	// Only a goodbye is passed on by others, as its author may be gone.
+	if s.Peer == m.me.Peer || from != s.Peer && !m.vacated(s) || old != nil && !s.newer(old) {
+		return
+	}
+	m.put(s)
+	delete(m.absent, s.Peer)
+	if m.me.Role != Trainer {
+		return
+	}
+	if m.vacated(s) && (old == nil || !m.vacated(old)) {
+		m.unsaved = true
+	}
+	if s.Leading && m.current(s) && s.Peer == m.proposer() {
+		m.slot.quiet = since{}
+	}
+}
+
+func (m *Machine) put(s *Status) {
+	if i, ok := slices.BinarySearch(m.peers, s.Peer); !ok {
+		m.peers = slices.Insert(m.peers, i, s.Peer)
+	}
+	m.statuses[s.Peer] = s
+}
+
+// Advance applies the rules at time now, which never decreases, and returns
+// what is to be done. Call it after each batch of events, and a few times a Beat.
+func (m *Machine) Advance(now time.Duration) Actions {
+	m.resume(now)
+	beat := now >= m.nextBeat
+	if beat {
+		m.nextBeat = now + m.timing.Beat
+		m.suspects.expire(now)
+		m.prune()
+	}
+	if m.me.Role == Trainer {
+		m.learn()
+		m.fetchNewer()
+		m.promise()
+		m.lead(beat)
+		m.learn() // a quorum of one needs no further event
+	}
+	m.tend(beat)
+	m.publish(beat)
+	out := m.out
+	m.out = Actions{}
+	return out
+}
+
+// resume moves the clock. A peer that was itself frozen or starved has heard
+// nothing through no fault of the others, so its time-outs start afresh.
+func (m *Machine) resume(now time.Duration) {
+	if now-m.now > 2*m.timing.Beat {
+		m.slot.quiet = since{}
+		if a := m.slot.attempt; a != nil {
+			a.progress = now
+		}
+		if m.work != nil {
+			m.work.progress = now
+		}
+	}
+	m.now = now
+}
+
+// prune forgets peers that are neither members nor in the roster.
+func (m *Machine) prune() {
+	m.peers = slices.DeleteFunc(m.peers, func(p peer.ID) bool {
+		_, member := m.links[p]
+		if _, seated := m.head.Seat(p); member || seated || p == m.me.Peer {
+			return false
+		}
+		if _, seated := m.accepted.Seat(p); seated {
+			return false
+		}
+		delete(m.statuses, p)
+		delete(m.absent, p)
+		return true
+	})
+}
+
+// publish saves and sends this peer's status. The proposer gets each change at
+// once, and everyone else with the next announcement.
+func (m *Machine) publish(beat bool) {
+	if m.me.Life == 0 && m.head == nil {
+		return
+	}
+	m.me.Amnesia = m.round() < m.forgot
+	if m.unsaved {
+		m.out.Save, m.unsaved = m.saved(), false
+	}
+	var to peer.ID
+	if m.me.Role == Trainer {
+		to = m.proposer()
+	}
+	m.me.Leading = to == m.me.Peer
+	pending := m.me.Role == Trainer && m.pending()
+	if beat && pending && m.me.Leading {
+		m.loud = true
+	}
+	changed := m.me != m.published || m.loud
+	if changed {
+		m.me.Seq++
+		m.published = m.me
+	}
+	status := m.published
+	if changed {
+		m.out.Announce = &status
+	}
+	switch {
+	case m.loud:
+		m.send("", Message{Status: &status})
+	case to != "" && !m.me.Leading && (changed || to != m.told || beat && pending):
+		m.send(to, Message{Status: &status})
+	}
+	if beat && pending && !m.me.Leading && to != "" {
+		for _, s := range m.goodbyes() {
+			m.send(to, Message{Status: &s})
+		}
+	}
+	m.told, m.loud = to, false
+}
+
+// pending reports whether any trainer is waiting for this round.
+func (m *Machine) pending() bool {
+	return slices.ContainsFunc(m.trainers(), func(s *Status) bool {
+		return m.current(s) && (s.Offer != nil || s.Founder != nil || !s.Vote.Value.IsZero())
+	})
+}
+
+func (m *Machine) saved() *Saved {
+	return &Saved{
+		Head: m.head.ID(), Vote: m.me.Vote, Life: m.me.Life, Left: m.me.Role == Left,
+		Boot: m.me.Boot, Forgot: m.forgot, Goodbyes: m.goodbyes(), Last: m.me.Policy.Last,
+	}
+}
+
+func (m *Machine) goodbyes() []Status {
+	var gone []Status
+	for _, p := range m.peers {
+		if s := m.statuses[p]; p != m.me.Peer && m.vacated(s) {
+			gone = append(gone, *s)
+		}
+	}
+	return gone
+}
+
+func (m *Machine) send(to peer.ID, msg Message) {
+	msg.Job = m.job
+	if to == m.me.Peer {
+		m.Receive(to, msg)
+		return
+	}
+	m.out.Send = append(m.out.Send, Envelope{to, msg})
+}
+
+// broadcast sends msg to everyone, this peer included.
+func (m *Machine) broadcast(msg Message) {
+	m.send("", msg)
+	m.send(m.me.Peer, msg)
+}
+
+func sortedKeys[K cmp.Ordered, V any](set map[K]V) []K { return slices.Sorted(maps.Keys(set)) }

@@ -1,0 +1,277 @@
+package round
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/internal/mean"
+)
+
+// Limits on what a message holds.
+const (
+	MaxPeers      = 4096
+	MaxMetrics    = 32
+	MaxMetricName = 64
+)
+
+// Message is what machines exchange. One field besides Job is set. Each is
+// repeated while it matters, so any may be lost, repeated or reordered.
+type Message struct {
+	Job    string  `cbor:"1,keyasint"`
+	Status *Status `cbor:"2,keyasint,omitempty"`
+	Plan   *Plan   `cbor:"3,keyasint,omitempty"`
+	Report *Report `cbor:"4,keyasint,omitempty"`
+	Notice *Notice `cbor:"5,keyasint,omitempty"`
+}
+
+// Ballot orders the attempts at one round. Attempt 1 belongs to the peer that
+// the last manifest picks, and needs no promises since none can precede it.
+type Ballot struct {
+	Attempt  uint32  `cbor:"1,keyasint"`
+	Proposer peer.ID `cbor:"2,keyasint"`
+	Boot     uint64  `cbor:"3,keyasint"` // keeps a restarted proposer from reusing a ballot
+}
+
+const firstAttempt = 1
+
+// IsZero reports whether b is lower than any attempt.
+func (b Ballot) IsZero() bool { return b.Attempt == 0 }
+
+// Less reports whether b precedes o.
+func (b Ballot) Less(o Ballot) bool {
+	return cmp.Or(cmp.Compare(b.Attempt, o.Attempt), cmp.Compare(b.Proposer, o.Proposer), cmp.Compare(b.Boot, o.Boot)) < 0
+}
+
+// Role is a peer's part in a job.
+type Role uint8
+
+// The roles.
+const (
+	Holder  Role = iota // serves what it stores; its seat, if any, stays empty
+	Trainer             // votes, and is waited for
+	Left                // has said goodbye, so its seat no longer counts
+)
+
+// Status is all that a peer has to say about a job. Offering, promising,
+// acknowledging, committing and saying goodbye are each a change of status.
+type Status struct {
+	Peer peer.ID `cbor:"1,keyasint"`
+	// Boot and Seq order one peer's statuses.
+	Boot uint64 `cbor:"2,keyasint"`
+	Seq  uint64 `cbor:"3,keyasint"`
+	Role Role   `cbor:"4,keyasint,omitempty"`
+	Life uint64 `cbor:"5,keyasint,omitempty"`
+	// Head is the newest committed round that the peer stores. The fields below
+	// Policy concern the round after it.
+	Head   Ref    `cbor:"6,keyasint,omitzero"`
+	Policy Policy `cbor:"7,keyasint,omitzero"`
+
+	Founder *Founder `cbor:"8,keyasint,omitempty"`
+	Offer   *Offer   `cbor:"9,keyasint,omitempty"`
+	Vote    Vote     `cbor:"10,keyasint,omitzero"`
+	// Amnesia says that the peer may have voted in this round and lost the record.
+	Amnesia bool `cbor:"11,keyasint,omitempty"`
+	// Decided is a manifest that the peer has seen a quorum acknowledge.
+	Decided Hash `cbor:"12,keyasint,omitzero"`
+	// Leading says that the peer takes itself for the proposer.
+	Leading bool `cbor:"13,keyasint,omitempty"`
+	// Cleared is the hash of the next roster for which the peer's barrier has run.
+	Cleared Hash `cbor:"14,keyasint,omitzero"`
+}
+
+func (s *Status) newer(o *Status) bool {
+	return cmp.Or(cmp.Compare(s.Boot, o.Boot), cmp.Compare(s.Seq, o.Seq)) > 0
+}
+
+// Policy is a trainer's wishes on when rounds start. A proposer meets the
+// strictest, so the outcome does not depend on who proposes.
+type Policy struct {
+	Peers    int           `cbor:"1,keyasint,omitempty"`
+	MinPeers int           `cbor:"2,keyasint,omitempty"` // 0 asks for a majority
+	Wait     time.Duration `cbor:"3,keyasint,omitempty"`
+	Last     int           `cbor:"4,keyasint,omitempty"` // the trainer's last round, or 0
+	Barrier  bool          `cbor:"5,keyasint,omitempty"`
+}
+
+// Founder is what a trainer would start a new job with.
+type Founder struct {
+	Form  Hash `cbor:"1,keyasint"` // equal for trainers that can work together
+	Spec  Hash `cbor:"2,keyasint"`
+	Model Hash `cbor:"3,keyasint,omitzero"`
+	Init  bool `cbor:"4,keyasint,omitempty"`
+	// Arrival exceeds that of every founder that this one found waiting.
+	Arrival uint32 `cbor:"5,keyasint,omitempty"`
+}
+
+// Offer says that a trainer holds an update to its head's model.
+type Offer struct {
+	ID      uint64             `cbor:"1,keyasint"`
+	Samples int64              `cbor:"2,keyasint"`
+	Metrics map[string]float64 `cbor:"3,keyasint,omitempty"`
+}
+
+// Vote is a Paxos acceptor's state for one round.
+type Vote struct {
+	// Promised is the highest ballot seen. No lower one is acknowledged again.
+	Promised Ballot `cbor:"1,keyasint,omitzero"`
+	// Accepted is the ballot under which the manifest Value, with its model, was
+	// stored and acknowledged.
+	Accepted Ballot `cbor:"2,keyasint,omitzero"`
+	Value    Hash   `cbor:"3,keyasint,omitzero"`
+}
+
+// Plan is one attempt at a round. It either sums offers over Links, or has
+// everyone fetch the finished manifest Adopt from Holders.
+type Plan struct {
+	Base   Ref    `cbor:"1,keyasint,omitzero"`
+	Ballot Ballot `cbor:"2,keyasint"`
+	// Draft lacks only the model's hash. With Adopt it is set in round 0 alone,
+	// where no peer stores the manifest yet.
+	Draft *Manifest `cbor:"3,keyasint,omitempty"`
+	// Peers is sorted. Links and Receives have an entry for each, and Links
+	// names each link once, at its lower end.
+	Peers    []peer.ID `cbor:"4,keyasint"`
+	Receives []bool    `cbor:"5,keyasint"`
+	Links    [][]int   `cbor:"6,keyasint,omitempty"`
+	Runs     []Run     `cbor:"7,keyasint,omitempty"`
+	Adopt    Hash      `cbor:"8,keyasint,omitzero"`
+	Holders  []peer.ID `cbor:"9,keyasint,omitempty"`
+	Suspects []Suspect `cbor:"10,keyasint,omitempty"`
+}
+
+// Run is a stretch of a model's data that has one kind. The runs are all that a
+// peer needs to know of a model to sum it.
+type Run struct {
+	Kind mean.Kind `cbor:"1,keyasint"`
+	Size int       `cbor:"2,keyasint"`
+}
+
+// Key names an attempt.
+type Key struct {
+	Base   Hash   `cbor:"1,keyasint,omitzero"`
+	Ballot Ballot `cbor:"2,keyasint"`
+}
+
+// Key names the attempt that p is.
+func (p *Plan) Key() Key { return Key{p.Base.ID, p.Ballot} }
+
+// Index finds id among the plan's peers.
+func (p *Plan) Index(id peer.ID) (int, bool) { return slices.BinarySearch(p.Peers, id) }
+
+// Size is the size of the model's data in bytes.
+func (p *Plan) Size() int {
+	size := 0
+	for _, r := range p.Runs {
+		size += r.Size
+	}
+	return size
+}
+
+// Report tells the proposer how a peer's part in an attempt is going.
+type Report struct {
+	Key   Key    `cbor:"1,keyasint"`
+	Moved int64  `cbor:"2,keyasint,omitempty"` // grows with any progress
+	Waits []Wait `cbor:"3,keyasint,omitempty"`
+	// Failed ends the attempt. Broken is the neighbor whose stream failed, if one did.
+	Failed bool    `cbor:"4,keyasint,omitempty"`
+	Broken peer.ID `cbor:"5,keyasint,omitempty"`
+}
+
+// Wait says whom one direction of one shard's tree is blocked on. A root that is
+// blocked in the other direction names itself.
+type Wait struct {
+	Shard int     `cbor:"1,keyasint"`
+	Down  bool    `cbor:"2,keyasint,omitempty"`
+	On    peer.ID `cbor:"3,keyasint"`
+}
+
+// Notice tells trainers why the proposer makes no plan.
+type Notice struct {
+	Base Hash `cbor:"1,keyasint"`
+	// Void lists offers that together have no samples.
+	Void []Contributor `cbor:"2,keyasint,omitempty"`
+	// Next is a changed roster that waits for the trainers' barriers.
+	Next []peer.ID `cbor:"3,keyasint,omitempty"`
+}
+
+// Check refuses a message that a machine or a reducer could not safely act on.
+func (m *Message) Check() error {
+	if m.Status != nil {
+		return m.Status.Check()
+	}
+	if m.Plan != nil {
+		return m.Plan.check()
+	}
+	return nil
+}
+
+// Check refuses a status whose numbers are out of range.
+func (s *Status) Check() error {
+	if s.Peer == "" || s.Head.Round < 0 || s.Vote.Promised.Attempt == math.MaxUint32 {
+		return errors.New("malformed status")
+	}
+	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil) {
+		return errors.New("malformed offer")
+	}
+	return nil
+}
+
+// CheckMetrics keeps metrics small enough to ride on an announcement.
+func CheckMetrics(metrics map[string]float64) error {
+	if len(metrics) > MaxMetrics {
+		return fmt.Errorf("%d metrics are more than the limit of %d", len(metrics), MaxMetrics)
+	}
+	for name, v := range metrics {
+		if len(name) > MaxMetricName || !utf8.ValidString(name) {
+			return fmt.Errorf("metric name %.80q must be UTF-8 of at most %d bytes", name, MaxMetricName)
+		}
+		if math.IsNaN(v) || math.IsInf(v, 0) {
+			return fmt.Errorf("metric %q is %v; report only finite numbers", name, v)
+		}
+	}
+	return nil
+}
+
+func (p *Plan) check() error {
+	malformed := errors.New("malformed plan")
+	n := len(p.Peers)
+	if n > MaxPeers || len(p.Receives) != n || !slices.IsSorted(p.Peers) || !slices.Contains(p.Receives, true) || p.Ballot.Attempt == math.MaxUint32 {
+		return malformed
+	}
+	if p.Draft != nil && (p.Draft.check() != nil || p.Draft.Parent != p.Base.ID) {
+		return malformed
+	}
+	if !p.Adopt.IsZero() {
+		return nil
+	}
+	if p.Draft == nil || p.Draft.Round != p.Base.Round+1 || len(p.Links) != n || len(p.Draft.Contributors) == 0 {
+		return malformed
+	}
+	for a, links := range p.Links {
+		if slices.ContainsFunc(links, func(b int) bool { return b <= a || b >= n }) {
+			return malformed
+		}
+	}
+	var total int64
+	for i, c := range p.Draft.Contributors {
+		at, ok := p.Index(c.Peer)
+		if !ok || !p.Receives[at] || c.Samples <= 0 || c.Samples > math.MaxInt64-total || i > 0 && c.Peer <= p.Draft.Contributors[i-1].Peer {
+			return malformed
+		}
+		total += c.Samples
+	}
+	for i, r := range p.Runs {
+		if !r.Kind.Valid() || r.Size < 0 || r.Size > layout.MaxBytes || r.Size%r.Kind.Width() != 0 || i > 0 && r.Kind <= p.Runs[i-1].Kind {
+			return malformed
+		}
+	}
+	return nil
+}

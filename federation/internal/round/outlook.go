@@ -1,0 +1,151 @@
+package round
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Outlook is a job as one peer sees it, for people and for the driver.
+type Outlook struct {
+	// Newest is the best head among the members, and Freshest who stores it.
+	Newest   Ref
+	Freshest []peer.ID
+	// Holders store some round, and Needy are trainers behind this peer.
+	Holders, Needy []peer.ID
+	// Blocked says that no round can start for lack of trainers or of the model.
+	Blocked, Scaling, Finished bool
+	// Busy says that this peer has a part in a transfer.
+	Busy bool
+	// Known says that some member, this one included, has a part in the job.
+	Known   bool
+	Waiting string
+}
+
+// Outlook describes the job.
+func (m *Machine) Outlook() Outlook {
+	var o Outlook
+	o.Newest, o.Freshest = m.newest()
+	o.Busy = m.work != nil && !m.work.over && !m.work.report.Failed
+	training := false
+	for _, p := range m.peers {
+		s := m.statuses[p]
+		if !m.live(p) {
+			continue
+		}
+		if !s.Head.IsZero() {
+			o.Holders = append(o.Holders, p)
+		}
+		if s.Role == Trainer && m.me.Head.Beats(s.Head) {
+			o.Needy = append(o.Needy, p)
+		}
+		done := s.Policy.Last > 0 && o.Newest.Round >= s.Policy.Last
+		o.Finished = o.Finished || done
+		training = training || s.Role == Trainer && !done
+	}
+	o.Known = training || len(o.Holders) > 0
+	o.Finished = o.Finished && !training || m.me.Role == Trainer && m.finished(&m.me)
+	switch {
+	case o.Finished:
+	case m.me.Role == Trainer:
+		m.explain(&o)
+	case !training:
+		o.Blocked, o.Waiting = true, "trainers: none is running"
+	case o.Newest.IsZero():
+		o.Blocked, o.Waiting = true, fmt.Sprintf("%d of %d trainers have joined", len(m.trainers()), m.rule().Peers)
+	}
+	return o
+}
+
+func (m *Machine) explain(o *Outlook) {
+	if o.Newest.Beats(m.me.Head) && !o.Busy {
+		o.Blocked, o.Waiting = true, fmt.Sprintf("the model of round %d, from %s", o.Newest.Round, Names(o.Freshest))
+		return
+	}
+	f := m.survey()
+	if m.head == nil {
+		o.Blocked, o.Waiting = true, m.explainStart(f, o.Busy)
+		return
+	}
+	o.Scaling = !slices.Equal(peersOf(m.nextRoster()), m.head.Trainers())
+	switch {
+	case o.Busy:
+		o.Waiting = "weights"
+		var on []peer.ID
+		for _, w := range m.work.report.Waits {
+			if w.On != m.me.Peer && !slices.Contains(on, w.On) {
+				on = append(on, w.On)
+			}
+		}
+		if slices.Sort(on); len(on) > 0 {
+			o.Waiting += " to or from " + Names(on)
+		}
+	case !m.countOf(filter(m.trainers(), func(s *Status) bool { return f.graph.has(s.Peer) })).ok():
+		o.Blocked, o.Waiting = true, m.explainQuorum(f)
+	case m.accepted != nil:
+		o.Waiting = "a quorum to store the round's model"
+	case len(f.missing) > 0:
+		o.Waiting = fmt.Sprintf("updates: %d of %d trainers have offered, not yet %s", len(f.offers), len(f.offers)+len(f.missing), Names(idsOf(f.missing)))
+	case o.Scaling && slices.ContainsFunc(f.offers, func(s *Status) bool { return m.gates(s, rosterHash(peersOf(m.nextRoster()))) }):
+		o.Waiting = "the trainers' barriers, before the roster changes"
+	default:
+		o.Waiting = "a plan from " + Names([]peer.ID{m.proposer()})
+		if gone := m.unsettled(); len(gone) > 0 {
+			o.Blocked, o.Waiting = true, Names(gone)+" to come back: it left with a model that may have been committed"
+		}
+	}
+}
+
+func (m *Machine) explainStart(f field, busy bool) string {
+	if busy || f.ready {
+		return "the starting model"
+	}
+	text := fmt.Sprintf("%d of %d trainers have joined", len(f.present), m.rule().Peers)
+	if cut := filter(m.trainers(), func(s *Status) bool { return !f.graph.has(s.Peer) }); len(cut) > 0 {
+		text += "; no chain of peers that serve federation leads to " + Names(idsOf(cut))
+	}
+	for _, camp := range m.camps() {
+		if camp[0].Founder.Form != m.me.Founder.Form {
+			text += "; other tensors or settings are held by " + Names(idsOf(camp))
+		}
+	}
+	return text
+}
+
+func (m *Machine) explainQuorum(f field) string {
+	text := fmt.Sprintf("a quorum: %d of %d trainers needed are here", f.quorum.have, f.quorum.need)
+	away := slices.DeleteFunc(m.head.Trainers(), func(p peer.ID) bool {
+		return slices.ContainsFunc(f.present, func(s *Status) bool { return s.Peer == p })
+	})
+	if len(away) > 0 {
+		text += ", without " + Names(away)
+	}
+	return text + " (a lower --min-peers goes on, at the risk of a fork)"
+}
+
+// unsettled lists the peers whose goodbye shows a model that this peer lacks.
+func (m *Machine) unsettled() []peer.ID {
+	var gone []peer.ID
+	for _, s := range m.goodbyes() {
+		if !m.live(s.Peer) && (s.Head.Beats(m.me.Head) || m.current(&s) && !s.Vote.Value.IsZero()) {
+			gone = append(gone, s.Peer)
+		}
+	}
+	return gone
+}
+
+// Names lists the first few of some peers.
+func Names(peers []peer.ID) string {
+	const shown = 4
+	var names []string
+	for _, p := range peers[:min(len(peers), shown)] {
+		names = append(names, p.String())
+	}
+	text := strings.Join(names, ", ")
+	if len(peers) > shown {
+		text += fmt.Sprintf(" and %d more", len(peers)-shown)
+	}
+	return text
+}

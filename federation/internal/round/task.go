@@ -1,0 +1,211 @@
+package round
+
+import (
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+)
+
+// Task is a transfer that the driver runs for the machine. The driver reads the
+// exported fields, and answers with Progress, then Done or Failed.
+//
+// With no Plan, it fetches the newest round that one of Holders stores. With a
+// plan that adopts, it fetches that manifest. Otherwise it takes part in the sum.
+type Task struct {
+	Plan    *Plan
+	Holders []peer.ID
+	// Receives says that the result is to be stored; otherwise the peer only
+	// carries for others. Contributes says that its update is part of the sum.
+	Receives, Contributes bool
+
+	over     bool
+	report   Report
+	started  time.Duration
+	progress time.Duration // when report.Moved last grew
+}
+
+// Progress tells how far a task has come, and whom it is blocked on.
+func (m *Machine) Progress(t *Task, moved int64, waits []Wait) {
+	if t.over {
+		return
+	}
+	if moved > t.report.Moved {
+		t.progress = m.now
+		if t == m.work && t.Receives {
+			m.slot.quiet = since{}
+		}
+	}
+	t.report.Moved, t.report.Waits = moved, waits
+}
+
+// Done ends a task. If it Receives, manifest and its model are now stored.
+func (m *Machine) Done(t *Task, manifest *Manifest) {
+	if t.over {
+		return
+	}
+	t.over, t.report.Waits = true, nil
+	t.report.Moved++
+	switch {
+	case !t.Receives:
+	case t.Plan == nil:
+		m.catchUp = nil
+		if manifest.Ref().Beats(m.me.Head) {
+			m.commit(manifest)
+		} else {
+			m.retryFetch = m.now + m.timing.Beat/4
+		}
+	case t.Plan.Ballot == m.me.Vote.Promised:
+		m.accept(t.Plan.Ballot, manifest)
+	}
+}
+
+// Failed ends a task. broken is the neighbor whose stream failed, if one did.
+//
+// The driver leaves the task's other streams open until it is told to stop it,
+// or their other ends would report this peer as broken too.
+func (m *Machine) Failed(t *Task, broken peer.ID) {
+	switch {
+	case t.over || t.report.Failed:
+	case t.Plan == nil:
+		t.over, m.catchUp, m.retryFetch = true, nil, m.now+m.timing.Beat/4
+	default:
+		t.report.Failed, t.report.Broken = true, broken
+		m.report(t)
+	}
+}
+
+// fail gives up this peer's part in an attempt for a reason of its own.
+func (m *Machine) fail(t *Task, broken peer.ID) {
+	m.Failed(t, broken)
+	m.stop(t)
+}
+
+func (m *Machine) stop(t *Task) {
+	if t == nil || t.over {
+		return
+	}
+	t.over = true
+	if i := slices.Index(m.out.Start, t); i >= 0 {
+		m.out.Start = slices.Delete(m.out.Start, i, i+1)
+		return
+	}
+	m.out.Stop = append(m.out.Stop, t)
+}
+
+func (m *Machine) accept(b Ballot, manifest *Manifest) {
+	m.accepted, m.unsaved = manifest, true
+	m.me.Vote.Accepted, m.me.Vote.Value = b, manifest.ID()
+}
+
+func (m *Machine) report(t *Task) {
+	r := t.report
+	m.send(t.Plan.Ballot.Proposer, Message{Report: &r})
+}
+
+// follow takes up this peer's part in a plan.
+func (m *Machine) follow(p *Plan) {
+	if w := m.work; w != nil && w.Plan.Key() == p.Key() {
+		m.report(w) // the proposer repeats a plan to those that it has not heard from
+		return
+	}
+	m.suspects.merge(p.Suspects, m.now)
+	voting := m.me.Role == Trainer && p.Base == m.me.Head
+	if voting {
+		if p.Ballot.Less(m.me.Vote.Promised) {
+			return
+		}
+		m.raise(p.Ballot)
+	}
+	i, listed := p.Index(m.me.Peer)
+	if w := m.work; w != nil && !w.over {
+		switch {
+		case w.Plan.Base == p.Base && p.Ballot.Less(w.Plan.Ballot), w.Plan.Base.Beats(p.Base) && !voting && !w.report.Failed:
+			return
+		case listed || w.Plan.Base == p.Base:
+			m.stop(w)
+		}
+	}
+	if !listed {
+		return
+	}
+
+	t := &Task{Plan: p, Holders: p.Holders, Receives: p.Receives[i], started: m.now, progress: m.now, report: Report{Key: p.Key()}}
+	m.work = t
+	able := voting || !t.Receives
+	if p.Adopt.IsZero() {
+		var c Contributor
+		if c, t.Contributes = p.Draft.Contribution(m.me.Peer); t.Contributes {
+			able = able && m.me.Offer != nil && m.me.Offer.ID == c.Offer
+		}
+	}
+	switch {
+	case !able:
+		m.Failed(t, "")
+		t.over = true
+	case voting && !p.Adopt.IsZero() && p.Adopt == m.accepted.ID():
+		m.Done(t, m.accepted)
+	default:
+		m.out.Start = append(m.out.Start, t)
+	}
+}
+
+// tend reports on a long task, and ends one that its proposer has abandoned.
+func (m *Machine) tend(beat bool) {
+	w := m.work
+	switch {
+	case w == nil || w.over:
+	case m.now-w.progress > 3*m.stall(w.Plan.Ballot):
+		m.fail(w, "")
+	case beat && (w.report.Failed || m.now-w.started >= m.timing.Beat/2):
+		m.report(w)
+	}
+}
+
+// stall doubles with every second attempt, up to eight times. Where control
+// messages queue behind weights on a slow link, some attempt then gets through.
+func (m *Machine) stall(b Ballot) time.Duration {
+	return m.timing.Stall << min((max(b.Attempt, 1)-1)/2, 3)
+}
+
+// fetchNewer starts to catch up with a member whose head is better. A download
+// is never dropped for a newer round, or short rounds could starve it.
+func (m *Machine) fetchNewer() {
+	best, holders := m.newest()
+	if m.catchUp != nil && !best.Beats(m.me.Head) {
+		m.stop(m.catchUp)
+		m.catchUp = nil
+	}
+	if m.catchUp != nil || !best.Beats(m.me.Head) || m.now < m.retryFetch {
+		return
+	}
+	if w := m.work; w != nil && w.Receives && !w.over {
+		// A quorum commits while the slowest peers are still being sent the model.
+		if !w.report.Failed && best.Round == m.round() && m.now-w.progress < 3*m.timing.Beat {
+			return
+		}
+		m.stop(w)
+	}
+	// Any member that is ahead will do, since each serves the newest that it has.
+	for _, p := range m.peers {
+		if s := m.statuses[p]; m.live(p) && s.Head.Beats(m.me.Head) && s.Head != best {
+			holders = append(holders, p)
+		}
+	}
+	m.catchUp = &Task{Holders: holders, Receives: true}
+	m.out.Start = append(m.out.Start, m.catchUp)
+}
+
+// heed acts on the proposer's reason for making no plan.
+func (m *Machine) heed(n *Notice) {
+	o := m.me.Offer
+	if o == nil || n.Base != m.me.Head.ID {
+		return
+	}
+	if slices.Contains(n.Void, Contributor{Peer: m.me.Peer, Offer: o.ID}) {
+		m.me.Offer, m.out.Void = nil, true
+	}
+	if next := rosterHash(n.Next); len(n.Next) > 0 && m.gates(&m.me, next) && m.slot.notice != next {
+		m.slot.notice, m.out.Barrier = next, n.Next
+	}
+}

@@ -1,0 +1,181 @@
+// Package federation trains one model across the peers of a network. Each
+// round's model is the sample-weighted mean of the updates that its manifest
+// lists, and every trainer is handed the same bytes.
+//
+// The package averages and agrees. Training is left to the caller, and links
+// and membership to the node package.
+package federation
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+// Errors that a caller can act on. Test for them with [errors.Is].
+var (
+	// ErrMismatch means that this peer's tensors or settings are not the job's.
+	ErrMismatch = weights.ErrMismatch
+	// ErrNoSamples means that every trainer offered 0 samples. The model is
+	// unchanged, and the round can be tried again.
+	ErrNoSamples = weights.ErrNoSamples
+	// ErrBadUpdate means that an update, its sample count or its metrics were
+	// refused. No other peer saw them.
+	ErrBadUpdate = errors.New("update refused")
+	// ErrFinished means that the job's last round has been committed.
+	ErrFinished = errors.New("the job is finished")
+	// ErrTimeout means that Config.Timeout passed. The error says what was missing.
+	ErrTimeout = errors.New("timed out")
+	// ErrUnknownJob means that no member holds a model of the job.
+	ErrUnknownJob = errors.New("unknown job")
+	// ErrBusy means that another caller on this peer is using the job.
+	ErrBusy = errors.New("the job is in use on this peer")
+	// ErrClosed means that the job was left, or its node closed.
+	ErrClosed = errors.New("this peer has left the job")
+)
+
+// Config describes a trainer's part in a job. Only Name is required.
+type Config struct {
+	// Name is the job's name, at most 128 bytes. Joining a name again resumes it.
+	Name string
+	// Peers is how many trainers a new job waits for. The default is 2. Later
+	// rounds wait for the trainers that are alive.
+	Peers int
+	// MinPeers is the quorum. The default, a majority of the roster, rules out
+	// forks. If it is set, a new job also starts with this many after Wait.
+	MinPeers int
+	// Wait is the longest that a round waits for slow trainers once a quorum has
+	// offered. The default is an hour.
+	Wait time.Duration
+	// Timeout limits each call of Join and Average. The default is no limit.
+	Timeout time.Duration
+	// Rounds is the job's last round, counted from the job's start. The default
+	// is no last round.
+	Rounds int
+	// Init says that the starting weights were given on purpose, so that they
+	// beat the random ones of other trainers.
+	Init bool
+	// Settings holds whatever else shapes the result. A trainer whose settings
+	// differ from the job's is refused, and told which.
+	Settings map[string]string
+	// Frozen names tensors that are shared once, with the starting model, and
+	// never averaged or sent again. Updates may leave them out.
+	Frozen []string
+	// BeforeScale, if set, is a barrier: a round that changes the set of
+	// trainers starts only when it has returned on every trainer that set it, or
+	// after Wait. It runs within Average, which returns its error.
+	BeforeScale func(context.Context, Change) error
+	// AfterScale, if set, runs within Average once the set of trainers has
+	// changed, and Rank and Size with it.
+	AfterScale func(Change)
+}
+
+// Change describes a change in the set of trainers. Its lists are sorted.
+type Change struct {
+	Roster []peer.ID `json:"roster"` // the trainers after the change
+	Joined []peer.ID `json:"joined"`
+	Left   []peer.ID `json:"left"`
+}
+
+// Manifest is the record of one round, equal on every peer. Round 0 is the
+// job's start.
+type Manifest struct {
+	Job string `json:"job"`
+	// JobID tells apart jobs that have had the same name.
+	JobID string `json:"job_id"`
+	Round int    `json:"round"`
+	// Hash is the [weights.Model.Hash] of the model less its frozen tensors. It
+	// is empty in round 0 of a job that has no starting model.
+	Hash string `json:"hash"`
+	// Parent is the Hash of the round before.
+	Parent       string                `json:"parent"`
+	Samples      int64                 `json:"samples"`
+	Contributors []weights.Contributor `json:"contributors"`
+	// Roster lists the trainers of the next round, in order of rank.
+	Roster []peer.ID `json:"roster"`
+	// Metrics holds each metric's sample-weighted mean over the contributors
+	// that reported it.
+	Metrics map[string]float64 `json:"metrics,omitempty"`
+}
+
+// Result is what a round gave one trainer.
+type Result struct {
+	Manifest
+	// Model is the newest model. It belongs to the caller.
+	Model *weights.Model `json:"-"`
+	// Included reports whether this trainer's update was counted. It was not if
+	// it had no samples or if the round went on without it.
+	Included bool `json:"included"`
+	// Forked reports that the history which this trainer followed lost to another.
+	Forked bool `json:"forked"`
+	// Sent and Received count the bytes of weights that this peer moved.
+	Sent     int64 `json:"sent"`
+	Received int64 `json:"received"`
+	// Elapsed runs from the offer to the result, waiting included.
+	Elapsed time.Duration `json:"elapsed_ns"`
+}
+
+// State is what a job is doing, as one peer sees it.
+type State string
+
+// The states of a job.
+const (
+	Waiting  State = "waiting"  // for enough trainers, or for the model
+	Running  State = "running"  // trainers are training or averaging
+	Scaling  State = "scaling"  // the next round changes the set of trainers
+	Finished State = "finished" // the last round is committed
+)
+
+// Status is one peer's view of a job.
+type Status struct {
+	Job   string `json:"job"`
+	State State  `json:"state"`
+	// Round is the newest committed round that this peer knows of.
+	Round int `json:"round"`
+	// Hash is the hash of the newest model that this peer holds.
+	Hash string `json:"hash"`
+	// Trainer reports whether this peer trains in the job.
+	Trainer bool      `json:"trainer"`
+	Roster  []peer.ID `json:"roster"`
+	// Holders lists the members that store a round of the job.
+	Holders []peer.ID `json:"holders"`
+	// Waiting says in a sentence what the next round waits for, if anything.
+	Waiting string `json:"waiting"`
+	// Moved and Total measure the transfer under way, in bytes of the model.
+	Moved int64 `json:"moved"`
+	Total int64 `json:"total"`
+	// Contributed counts the rounds, among those whose manifests are kept, that
+	// each trainer contributed to.
+	Contributed Counts `json:"contributed"`
+	// Absent counts the latest rounds that a trainer of the roster missed in a row.
+	Absent Counts `json:"absent"`
+}
+
+// Counts holds a number of rounds for each trainer.
+type Counts map[peer.ID]int
+
+// MarshalJSON spells the keys as peer IDs, where a plain map would give their
+// raw bytes.
+func (c Counts) MarshalJSON() ([]byte, error) {
+	spelled := make(map[string]int, len(c))
+	for id, n := range c {
+		spelled[id.String()] = n
+	}
+	return json.Marshal(spelled)
+}
+
+// Option adds something to one call of Average.
+type Option func(*options)
+
+type options struct{ metrics map[string]float64 }
+
+// Metrics reports up to 32 finite numbers with an update. The round's manifest
+// holds their means.
+func Metrics(values map[string]float64) Option {
+	return func(o *options) { o.metrics = values }
+}
