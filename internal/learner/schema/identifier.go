@@ -53,7 +53,7 @@ func yesOrNo(c *table.Column, rows int) bool {
 			return false
 		}
 	}
-	return true
+	return c.Kind() != table.Empty
 }
 
 // identifies reports whether words are too varied to be categories. Names that

@@ -115,6 +115,8 @@ func (t *Table) readRecords(r *csv.Reader, headerLine int) error {
 			err = t.setHeader(header, line)
 		case slices.Equal(cells, header):
 			repeats++
+		case t.Rows == 0 && len(t.Skipped) == 0 && slices.Contains(cells, "") && strings.Trim(strings.Join(cells, ""), "-") == "":
+			t.Skipped = append(t.Skipped, fmt.Sprintf("the dashes in row %d", line)) // where units would be
 		default:
 			err = t.addRow(cells, line)
 		}

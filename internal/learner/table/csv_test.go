@@ -117,6 +117,7 @@ func TestEveryWayOfSavingATableMeansTheSame(t *testing.T) {
 		"group names":        {file: "Place,Values,,Habits\n" + clean},
 		"empty rows":         {file: "\n" + strings.ReplaceAll(clean, "true\n", "true\n\n , ,,\n  \n")},
 		"trailing separator": {file: strings.ReplaceAll(clean, "\n", ",\n")},
+		"dashes for units":   {file: strings.Replace(clean, "smoker\n", "smoker\n,-,-,\n", 1)},
 		"totals":             {file: clean + "Total,1231.5,,\n"},
 		"header again":       {file: strings.Replace(clean, "true\n", "true\ntown,dose,rate,smoker\n", 1)},
 		"case and spacing":   {file: " TOWN , Dose,rate,smoker\nKo\u0308ln, 1234.5 ,0.125,true\n\"Bern,\u00a0CH\", −3,0.5,false\nKÖLN,NA,0.073,true"},
