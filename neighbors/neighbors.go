@@ -10,6 +10,7 @@ import (
 	"errors"
 	"maps"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -239,6 +240,9 @@ func (m *Manager) beat() {
 		case <-m.ctx.Done():
 			return
 		}
+		// A timer wakes its goroutine ahead of the run queue, where the links' readers
+		// wait. Yielding makes the beat as late as they are.
+		runtime.Gosched()
 		if err := m.cfg.Policy.Reload(); err != nil {
 			m.noisy.Warn().Err(err).Msg("keeping the allow list as it was")
 		}

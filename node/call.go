@@ -117,7 +117,7 @@ func (n *Node) call(ctx context.Context, to peer.ID, m commands.Message, oneWay 
 	if m.Weights != nil {
 		p, err := n.parcels.offer(*m.Weights)
 		if err != nil {
-			return nil, err
+			return nil, invalid{err}
 		}
 		defer n.parcels.withdraw(p)
 		req.Weights = p.label

@@ -92,6 +92,9 @@ func TestBadMessagesAreRefusedWithTheRemedy(t *testing.T) {
 	wantError(t, n.Broadcast(ctx, commands.Message{Command: "x", Payload: make([]byte, 1<<20+1)}), "Weights")
 	wantError(t, n.Broadcast(ctx, commands.Message{Command: "x", Args: make([]string, 1<<17)}), "payload")
 	wantError(t, n.Send(ctx, n.ID(), commands.Message{Command: "x", Weights: &weights.Partial{}}), "no model")
+	if err := n.Send(ctx, n.ID(), commands.Message{}); !errors.Is(err, node.ErrInvalid) {
+		t.Errorf("a message with no command gave %v", err)
+	}
 	stranger := nettest.Start(t, node.Config{}).ID()
 	if _, err := n.Call(ctx, stranger, ping); !errors.Is(err, node.ErrNotMember) {
 		t.Errorf("a call to a stranger gave %v", err)

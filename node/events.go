@@ -145,7 +145,7 @@ func (ev *events) close() {
 // It travels like a broadcast.
 func (n *Node) Emit(ctx context.Context, name string, payload []byte) error {
 	if err := wire.CheckName(name); err != nil {
-		return fmt.Errorf("emit: %w", err)
+		return invalid{fmt.Errorf("emit: %w", err)}
 	}
 	if err := n.Broadcast(ctx, commands.Message{Command: eventCommand, Args: []string{name}, Payload: payload}); err != nil {
 		return err

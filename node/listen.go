@@ -65,7 +65,7 @@ func (n *Node) listenOn(addr multiaddr.Multiaddr) error {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return fmt.Errorf("listen on %s: port %d: %w; stop what holds it, or give --listen another port", addr, port(addr), syscall.EADDRINUSE)
 	case errors.Is(err, swarm.ErrNoTransport):
-		return fmt.Errorf("listen on %s: only IP addresses with TCP work; write it like /ip4/127.0.0.1/tcp/4001", addr)
+		return invalid{fmt.Errorf("listen on %s: only IP addresses with TCP work; write it like /ip4/127.0.0.1/tcp/4001", addr)}
 	}
 	return fmt.Errorf("listen on %s: %w", addr, err)
 }

@@ -57,7 +57,10 @@ func (n *Node) SetState(key string, value []byte) error {
 	if n.ctx.Err() != nil {
 		return ErrClosed
 	}
-	return n.router.SetState(key, value)
+	if err := n.router.SetState(key, value); err != nil {
+		return invalid{err}
+	}
+	return nil
 }
 
 // Neighbors lists the peers that this one has a link to, in order.
@@ -68,7 +71,7 @@ func (n *Node) Neighbors() []peer.ID { return n.links.Neighbors() }
 func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
 	p, err := dialable(addr)
 	if err != nil {
-		return fmt.Errorf("connect: %w", err)
+		return invalid{fmt.Errorf("connect: %w", err)}
 	}
 	if err = n.links.Connect(ctx, p); err == nil {
 		err = n.awaitNeighbor(ctx, p.ID)

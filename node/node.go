@@ -29,6 +29,9 @@ import (
 var (
 	// ErrClosed means that the node has stopped.
 	ErrClosed = errors.New("the node is closed")
+	// ErrInvalid means that a Config, an address or a message is wrong in itself,
+	// so that trying again cannot help.
+	ErrInvalid = errors.New("invalid argument")
 	// ErrDirInUse means that another node runs in Config.Dir.
 	ErrDirInUse = peerdir.ErrInUse
 	// ErrRefused means that a handshake was turned down. The error says why.
@@ -41,6 +44,11 @@ var (
 	// that were themselves started by handlers already do.
 	ErrBusy = errors.New("too many handlers are waiting on other peers")
 )
+
+// invalid marks an error as ErrInvalid, and leaves its text alone.
+type invalid struct{ error }
+
+func (e invalid) Unwrap() []error { return []error{e.error, ErrInvalid} }
 
 // patience is how long Close waits for something that makes no progress.
 const patience = 2 * time.Second
@@ -78,7 +86,7 @@ type Node struct {
 func New(ctx context.Context, cfg Config) (*Node, error) {
 	s, err := cfg.check()
 	if err != nil {
-		return nil, err
+		return nil, invalid{err}
 	}
 	policy, err := admission.Load(s.NetworkKey, s.Allow)
 	if err != nil {

@@ -38,7 +38,7 @@ func (n *Node) Broadcast(ctx context.Context, m commands.Message, opts ...Option
 		opt(&o)
 	}
 	if o.ttl < 0 {
-		return fmt.Errorf("a TTL of %d reaches no one; 0 reaches the neighbors", o.ttl)
+		return invalid{fmt.Errorf("a TTL of %d reaches no one; 0 reaches the neighbors", o.ttl)}
 	}
 	req, err := n.encode(ctx, m)
 	if err != nil {
@@ -111,16 +111,16 @@ func (n *Node) encode(ctx context.Context, m commands.Message) (*wire.Request, e
 		return nil, err
 	}
 	if err := wire.CheckName(m.Command); err != nil {
-		return nil, fmt.Errorf("command: %w", err)
+		return nil, invalid{fmt.Errorf("command: %w", err)}
 	}
 	if len(m.Payload) > wire.MaxPayload {
-		return nil, fmt.Errorf("the payload has %d bytes, and the limit is %d; send large data as Weights or over a stream", len(m.Payload), wire.MaxPayload)
+		return nil, invalid{fmt.Errorf("the payload has %d bytes, and the limit is %d; send large data as Weights or over a stream", len(m.Payload), wire.MaxPayload)}
 	}
 	req := &wire.Request{Command: m.Command, Round: int64(m.Round), Payload: bytes.Clone(m.Payload)}
 	size := 0
 	for _, arg := range m.Args {
 		if size += max(1, len(arg)); size > maxArgs {
-			return nil, fmt.Errorf("the arguments take more than %d bytes; send large data as the payload", maxArgs)
+			return nil, invalid{fmt.Errorf("the arguments take more than %d bytes; send large data as the payload", maxArgs)}
 		}
 		req.Args = append(req.Args, []byte(arg))
 	}

@@ -79,7 +79,7 @@ func (p *pulse) beat(heard uint64, starved bool) (due bool, fault string) {
 	case p.clock-p.progressAt >= p.limit && p.stale >= heartbeats:
 		return false, fmt.Sprintf("it has stopped reading for %v", p.liveness)
 	}
-	return p.beats%p.every == 0, ""
+	return starved || p.beats%p.every == 0, ""
 }
 
 // report takes a heartbeat. Our own heartbeats give the neighbor something to
