@@ -1,0 +1,175 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/testnet"
+)
+
+type testnetFlags struct {
+	topology, split string
+	keep, json      bool
+	job             jobFlags
+	learner         learnerFlags
+	chaos           chaosFlags
+	passed          *pflag.FlagSet // the flags that peers take too
+}
+
+func newTestnetCommand() *cobra.Command {
+	f := &testnetFlags{passed: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	cmd := &cobra.Command{
+		Use:   "testnet",
+		Short: "Train with many peers on this machine",
+		Long: `Start peers on this machine, each a real process with its own share of the data,
+and have them train one model. It is then tested on rows that no peer had,
+against the models that the peers get alone.
+
+With --chaos, peers are killed, frozen and restarted instead, and every model
+that they commit is checked.`,
+		Example: `  p2pnode testnet
+  p2pnode testnet --peers 8 --topology ring --data table.csv --label outcome --split labels:2
+  p2pnode testnet --chaos --peers 8 --duration 10m`,
+		Args: needs(),
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	fs := cmd.Flags()
+	fs.SortFlags, f.passed.SortFlags = false, false
+	fs.StringVar(&f.topology, "topology", "full", "link the peers in the `SHAPE` full, ring, line, star or random")
+	fs.StringVar(&f.split, "split", "dirichlet:0.5", "deal the rows by the `RULE` iid, dirichlet:A or labels:K")
+	fs.BoolVar(&f.keep, "keep", false, "leave the peers up to play with, until Ctrl-C")
+	fs.BoolVar(&f.json, "json", false, "print the result as JSON")
+	f.job.add(f.passed)
+	f.learner.add(f.passed)
+	redefine(f.passed, "peers", "5", "start `N` peers")
+	redefine(f.passed, "job", "testnet", "the job's `NAME`")
+	fs.AddFlagSet(f.passed)
+	f.chaos.add(fs)
+	cmd.AddCommand(newChaosPeerCommand())
+	return cmd
+}
+
+func redefine(fs *pflag.FlagSet, name, value, usage string) {
+	flag := fs.Lookup(name)
+	flag.DefValue, flag.Usage = value, usage
+	if err := flag.Value.Set(value); err != nil {
+		panic(err)
+	}
+}
+
+func (f *testnetFlags) run(cmd *cobra.Command) error {
+	job, err := f.job.config()
+	if err != nil {
+		return err
+	}
+	cfg := testnet.Config{Data: f.learner.data, Split: f.split, Rounds: job.Rounds, Keep: f.keep}
+	if cfg.Learner, err = f.learner.config(cmd); err != nil {
+		return err
+	}
+	cfg.Network = testnet.Network{Peers: job.Peers, Topology: f.topology, Seed: cfg.Learner.Seed, Job: job.Name}
+	if cfg.Binary, err = os.Executable(); err != nil {
+		return err
+	}
+	if err := f.chaos.refuseStrays(cmd.Flags()); err != nil {
+		return err
+	}
+	// The testnet gives each peer its own value for these.
+	own := []string{"job", "peers", "rounds", "data", "decimal", "encoding", "task", "ignore"}
+	if f.chaos.on {
+		own = append(own, "seed")
+	}
+	f.passed.VisitAll(func(flag *pflag.Flag) {
+		if value := flag.Value.String(); flag.Changed && !slices.Contains(own, flag.Name) {
+			if _, isList := flag.Value.(pflag.SliceValue); isList {
+				value = value[1 : len(value)-1]
+			}
+			cfg.Flags = append(cfg.Flags, "--"+flag.Name+"="+value)
+		}
+	})
+
+	screen := &testnetScreen{cfg: &cfg, out: cmd.OutOrStdout(), progress: cmd.OutOrStdout(), json: f.json}
+	if f.json {
+		screen.progress = cmd.ErrOrStderr()
+	}
+	if f.chaos.on {
+		return f.chaos.run(cmd.Context(), screen)
+	}
+	if err := cfg.Check(); err != nil {
+		return usagef("%w", err)
+	}
+	if cfg.Init, err = f.job.initial(); err != nil {
+		return err
+	}
+	return testnet.Train(cmd.Context(), cfg, screen)
+}
+
+// testnetScreen shows a run as it goes.
+type testnetScreen struct {
+	cfg           *testnet.Config
+	out, progress io.Writer
+	json, headed  bool
+}
+
+func (s *testnetScreen) say(format string, a ...any) {
+	fmt.Fprintln(s.progress, printableLines(fmt.Sprintf(format, a...)))
+}
+
+func (s *testnetScreen) Dealt(data string, rows []int) {
+	s.say("Training on %s: %s, topology %s, split %s, seed %d.", data, counted(s.cfg.Peers, "peer"), s.cfg.Topology, s.cfg.Split, s.cfg.Seed)
+	s.say("Rows at each peer: %s.", strings.Trim(fmt.Sprint(rows), "[]"))
+}
+
+func (s *testnetScreen) Warning(peer int, text string) { note("Peer %d: %s", peer, text) }
+
+func (s *testnetScreen) Round(r learner.Round) {
+	const layout = "%5v  %8v  %9v  %12v  %9v  %7v"
+	name, score, loss := "ACCURACY*", "-", "-"
+	if r.Accuracy != nil {
+		score = percent(*r.Accuracy)
+	} else if r.RMSE != nil {
+		name, score = "RMSE*", fmt.Sprintf("%.4g", *r.RMSE)
+	}
+	if r.Loss != nil {
+		loss = fmt.Sprintf("%.4f", *r.Loss)
+	}
+	if !s.headed {
+		s.headed = true
+		s.say("\n"+layout, "ROUND", "LOSS", name, "CONTRIBUTORS", "SENT", "TIME")
+	}
+	s.say(layout, r.Round, loss, score, r.Contributors, byteCount(r.Sent), time.Duration(r.Seconds*1000+0.5)*time.Millisecond)
+	if r.Round == s.cfg.Rounds {
+		s.say("* of the model that the round started from, on rows that the peers hold out\n\nTraining each peer alone, to compare.")
+	}
+}
+
+func (s *testnetScreen) Done(r *testnet.Result) error {
+	name, spell, together, alone := "Accuracy", percent, r.Accuracy, r.AloneAccuracy
+	if together == nil {
+		name, spell, together, alone = "RMSE", func(v float64) string { return fmt.Sprintf("%.4g", v) }, r.RMSE, r.AloneRMSE
+	}
+	s.say("\n%s on %s that no peer had:", name, counted(r.TestRows, "row"))
+	s.say("  together  %s", spell(*together))
+	s.say("  alone     %s on average, from %s to %s", spell(*alone), spell(slices.Min(r.Alone)), spell(slices.Max(r.Alone)))
+	s.say("Every peer holds model %s, after %.1f s.", shortHash(r.Hashes[0]), r.Seconds)
+	if s.cfg.Keep {
+		binary, dir := shellWord(s.cfg.Binary), shellWord(r.Dirs[0])
+		s.say("\nThe peers stay up until Ctrl-C. In another terminal, try:")
+		s.say("  %s status --dir %s", binary, dir)
+		s.say("  %s history --dir %s --job %s", binary, dir, shellWord(s.cfg.Job))
+		s.say("  %s predict %s %s --json", binary, shellWord(r.Model), shellWord(r.Test))
+	}
+	if s.json {
+		return printJSON(s.out, r)
+	}
+	return nil
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }

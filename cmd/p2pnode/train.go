@@ -1,0 +1,200 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/node"
+)
+
+// defaultJob is the job of a peer that is given --data alone.
+const defaultJob = "default"
+
+// learnerFlags say how data is read and a model trained on it.
+type learnerFlags struct {
+	data string
+	cfg  learner.Config
+}
+
+func (f *learnerFlags) add(fs *pflag.FlagSet) {
+	f.cfg = learner.Defaults()
+	c := &f.cfg
+	fs.StringVar(&f.data, "data", "", "train on the CSV file, IDX file or folder of IDX files at `PATH` (default: the built-in digits)")
+	fs.StringVar(&c.Columns.Label, "label", "", "predict `COLUMN` (default: the one named label)")
+	fs.StringVar(&c.Columns.Task, "task", "", "the `TASK`, classification or regression (default: by the label's values)")
+	fs.StringSliceVar(&c.Columns.Ignore, "ignore", nil, "leave out the `COLUMNS`")
+	fs.StringSliceVar(&c.Columns.Use, "use", nil, "use the `COLUMNS` although they look like identifiers")
+	fs.StringSliceVar(&c.Columns.Categories, "categories", nil, "read the `COLUMNS` as categories, even if they hold numbers")
+	fs.IntVar(&c.Columns.MinCount, "min-count", c.Columns.MinCount, "share no value that fewer than `N` rows have")
+	addReadFlags(fs, &c.Read)
+	fs.Float64Var(&c.Holdout, "holdout", c.Holdout, "the `SHARE` of the rows that scores the model and never trains it")
+	fs.IntSliceVar(&c.Hidden, "hidden", c.Hidden, "the `WIDTHS` of the hidden layers; 0 gives a linear model")
+	fs.Float64Var(&c.Rate, "lr", c.Rate, "the learning `RATE`")
+	fs.IntVar(&c.Epochs, "epochs", 0, "pass `N` times over the rows in a round (default: 1, and up to 10 for small sites)")
+	fs.IntVar(&c.Batch, "batch", c.Batch, "take `N` rows in a step")
+	fs.Uint64Var(&c.Seed, "seed", c.Seed, "the `SEED` of every random choice")
+}
+
+func addReadFlags(fs *pflag.FlagSet, opts *table.Options) {
+	fs.StringVar(&opts.Decimal, "decimal", "", "the decimal `MARK`, point or comma, where the file leaves it in doubt")
+	fs.StringVar(&opts.Encoding, "encoding", "", "the file's `ENCODING`, such as windows-1252 (default: by its byte-order mark, or UTF-8)")
+}
+
+func (f *learnerFlags) config(cmd *cobra.Command) (learner.Config, error) {
+	c := f.cfg
+	if slices.Equal(c.Hidden, []int{0}) {
+		c.Hidden = nil
+	}
+	if err := c.Check(); err != nil {
+		return c, usagef("%w", err)
+	}
+	if f.data == "" && cmd.Flags().Changed("data") {
+		return c, usagef("--data is empty; name a file, or leave the flag out for the built-in digits")
+	}
+	return c, nil
+}
+
+// trainFlags make the peer a trainer.
+type trainFlags struct {
+	learnerFlags
+	output       string
+	dryRun, stay bool
+	own          *pflag.FlagSet
+	job          federation.Config // once prepared
+}
+
+func (f *trainFlags) add(fs *pflag.FlagSet) {
+	f.own = pflag.NewFlagSet("", pflag.ContinueOnError)
+	f.own.SortFlags = false
+	f.learnerFlags.add(f.own)
+	f.own.StringVarP(&f.output, "output", "o", "", "write the trained model to `FILE`")
+	f.own.BoolVar(&f.dryRun, "dry-run", false, "print how the data is read and all that would leave this site, then exit")
+	f.own.BoolVar(&f.stay, "stay", false, "go on serving the model after the last round, until stopped")
+	fs.AddFlagSet(f.own)
+}
+
+// prepare reads the data before the peer starts, so that bad input fails at
+// once. It returns no work for a plain peer, and done after a dry run.
+func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(context.Context, *node.Node) error, done bool, err error) {
+	jobCfg, err := job.config()
+	if err != nil {
+		return nil, false, err
+	}
+	cfg, err := f.config(cmd)
+	if err != nil {
+		return nil, false, err
+	}
+	if jobCfg.Name == "" && f.data == "" && !f.dryRun {
+		f.own.VisitAll(func(flag *pflag.Flag) {
+			if flag.Changed {
+				err = usagef("--%s is for a peer that trains; add --data PATH, or --job NAME for the built-in digits", flag.Name)
+			}
+		})
+		return nil, false, err
+	}
+	if jobCfg.Rounds == 0 {
+		return nil, false, usagef("--rounds is 0; the built-in learner needs a last round")
+	}
+	jobCfg.Name = cmp.Or(jobCfg.Name, defaultJob)
+	f.job = jobCfg
+	asJSON, _ := cmd.Flags().GetBool("json")
+
+	site, err := learner.Load(f.data, cfg)
+	if err != nil {
+		return nil, false, err
+	}
+	if f.dryRun {
+		return nil, true, printDryRun(cmd.OutOrStdout(), site, asJSON)
+	}
+	given, err := job.initial()
+	if err != nil {
+		return nil, false, err
+	}
+	if given != nil {
+		if err := site.Fits(given); err != nil {
+			return nil, false, fmt.Errorf("--init: %w", err)
+		}
+	}
+	var out outFile
+	if f.output != "" {
+		if out, err = checkOutput(f.output); err != nil {
+			return nil, false, err
+		}
+		if sameFile(f.output, f.data) {
+			return nil, false, usagef("-o names the file of data; name another for the model")
+		}
+	}
+
+	return func(ctx context.Context, n *node.Node) error {
+		summary, err := site.Train(ctx, n, jobCfg, given)
+		if err != nil {
+			return err
+		}
+		if f.output != "" {
+			err := out.write(func(w io.Writer) error { _, err := summary.Model.WriteTo(w); return err })
+			if err != nil {
+				return err
+			}
+		}
+		if asJSON {
+			err = printJSONLine(cmd.OutOrStdout(), summary)
+		} else {
+			err = printSummary(cmd.OutOrStdout(), summary, n.ID(), f.output)
+		}
+		if err == nil && f.stay {
+			n.Logger().Info().Msg("serving the model until stopped")
+			select {
+			case <-ctx.Done():
+			case <-n.Done():
+			}
+		}
+		return err
+	}, false, nil
+}
+
+// greet logs the peer's first line, which says whether it resumes the job.
+func (f *trainFlags) greet(n *node.Node) {
+	log := n.Logger().Info().Str("job", f.job.Name)
+	for _, job := range federation.Jobs(n) {
+		if job.Job == f.job.Name && job.Hash != "" {
+			log.Msgf("resuming the job after round %d of %d", job.Round, f.job.Rounds)
+			return
+		}
+	}
+	log.Msg("this peer is new to the job, and will start it or catch up with it")
+}
+
+func printSummary(w io.Writer, s *learner.Summary, self peer.ID, output string) error {
+	out := newColumns(w)
+	out.row(fmt.Sprintf("Job %s ended at round %d with model %s.", s.Job, s.Round, shortHash(s.Hash)))
+	if s.HeldOut.Rows > 0 {
+		out.row(fmt.Sprintf("It has %v that this site held out.", s.HeldOut))
+	}
+	out.row()
+	out.row("TRAINER", "ROUNDS")
+	for _, id := range slices.Sorted(maps.Keys(s.Contributed)) {
+		rounds := fmt.Sprintf("%d of %d", s.Contributed[id], s.Round)
+		if id == self {
+			rounds += " (this peer)"
+		}
+		out.row(id, rounds)
+	}
+	out.row()
+	if output == "" {
+		out.row("The model is in this peer's folder. To write it to a file, run the same command with -o FILE.")
+	} else {
+		out.row(fmt.Sprintf("Wrote %s. Use it with: p2pnode predict %s DATA", output, shellWord(output)))
+	}
+	return out.flush()
+}

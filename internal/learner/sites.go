@@ -1,0 +1,125 @@
+package learner
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/node"
+)
+
+const (
+	// noticeKey is where a peer's announcement says that it is a site.
+	noticeKey = "p2pnode/site"
+	// profileCommand returns a site's profile.
+	profileCommand = "p2pnode/profile"
+	noticeVersion  = 1
+)
+
+// A notice tells the members that a peer has a table for a job.
+type notice struct {
+	Version  int               `json:"version"`
+	Job      string            `json:"job"`
+	Profile  string            `json:"profile"` // its digest
+	Settings map[string]string `json:"settings"`
+	Waiting  string            `json:"waiting,omitempty"` // while it waits for other sites
+
+	from peer.ID
+}
+
+func digest(profile []byte) string {
+	sum := sha256.Sum256(profile)
+	return hex.EncodeToString(sum[:])
+}
+
+func (c notice) post(n *node.Node) error {
+	data, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	return n.SetState(noticeKey, data)
+}
+
+// notices returns those of all members, in the order of their IDs.
+func notices(n *node.Node) []notice {
+	var all []notice
+	for _, m := range n.Members() {
+		c := notice{from: m.ID}
+		if json.Unmarshal(m.State[noticeKey], &c) == nil && c.Version == noticeVersion {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// Gathering returns the jobs whose sites are still waiting for one another.
+// Those have no starting model yet, so [federation.Jobs] does not know them.
+func Gathering(n *node.Node) []federation.Status {
+	var jobs []federation.Status
+	for _, c := range notices(n) {
+		if c.Waiting == "" {
+			continue
+		}
+		status := federation.Status{Job: c.Job, State: federation.Waiting, Trainer: c.from == n.ID(), Waiting: c.Waiting}
+		if i := slices.IndexFunc(jobs, func(s federation.Status) bool { return s.Job == c.Job }); i < 0 {
+			jobs = append(jobs, status)
+		} else if status.Trainer {
+			jobs[i] = status
+		}
+	}
+	return jobs
+}
+
+// A roll is the sites of one job, as one of them sees them.
+type roll struct {
+	alike      []notice // with its settings, itself included
+	difference string   // how the largest other group's settings differ
+	outvoted   bool     // that group is larger than its own
+}
+
+func callRoll(n *node.Node, own notice) roll {
+	r := roll{alike: []notice{own}}
+	groups := map[string][]notice{}
+	var largest []notice
+	for _, c := range notices(n) {
+		switch {
+		case c.Job != own.Job || c.from == own.from:
+		case maps.Equal(c.Settings, own.Settings):
+			r.alike = append(r.alike, c)
+		default:
+			key := fmt.Sprint(c.Settings)
+			if groups[key] = append(groups[key], c); len(groups[key]) > len(largest) {
+				largest = groups[key]
+			}
+		}
+	}
+	if len(largest) == 0 {
+		return r
+	}
+	r.outvoted = len(largest) > len(r.alike)
+	var holders []peer.ID
+	for _, c := range largest[:min(len(largest), 5)] {
+		holders = append(holders, c.from)
+	}
+	r.difference = fmt.Sprintf("%v have settings that this peer does not know", holders)
+	for _, name := range slices.Sorted(maps.Keys(own.Settings)) {
+		if theirs := largest[0].Settings[name]; theirs != own.Settings[name] {
+			r.difference = fmt.Sprintf("--%s is %q here and %.60q at %v", name, own.Settings[name], theirs, holders)
+			break
+		}
+	}
+	return r
+}
+
+// hasNew reports whether r has a site, or a table, that earlier lacks.
+func (r roll) hasNew(earlier roll) bool {
+	return slices.ContainsFunc(r.alike, func(c notice) bool {
+		return !slices.ContainsFunc(earlier.alike, func(e notice) bool { return e.from == c.from && e.Profile == c.Profile })
+	})
+}

@@ -1,0 +1,187 @@
+package learner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/learner/schema"
+	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/node"
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+// RoundMessage is the message of the log line that ends each round. Its fields
+// are those of [Round].
+const RoundMessage = "round done"
+
+// A Round is what a site logs of one round. The metrics are means over the
+// contributors. Accuracy and RMSE are on their held-out rows, for the model that
+// the round started from.
+type Round struct {
+	Round        int      `json:"round"`
+	Contributors int      `json:"contributors"`
+	Loss         *float64 `json:"loss"`
+	Accuracy     *float64 `json:"accuracy"`
+	RMSE         *float64 `json:"rmse"`
+	Sent         int64    `json:"sent"` // bytes of weights, by this site
+	Seconds      float64  `json:"seconds"`
+}
+
+// A Summary says how a job ended.
+type Summary struct {
+	federation.Manifest
+	Resumed     bool              `json:"resumed"`
+	Contributed federation.Counts `json:"contributed"` // rounds, by trainer
+	HeldOut     schema.Score      `json:"held_out"`    // of the last model, at this site
+	Model       *weights.Model    `json:"-"`
+}
+
+// Train takes part in a job up to its last round, and leaves it. The given
+// starting weights may be nil. A node can run one Train at a time.
+func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, given *weights.Model) (_ *Summary, err error) {
+	if err := federation.Serve(n); err != nil {
+		return nil, err
+	}
+	cfg.Settings = s.Settings()
+	log := n.Logger().With().Str("job", cfg.Name).Logger()
+	j := &joiner{site: s, node: n, cfg: cfg, given: given, log: log}
+	s.logFindings(log)
+
+	stop, err := j.serve()
+	if err != nil {
+		return nil, err
+	}
+	defer stop()
+	job, err := j.join(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, job.Leave()) }()
+	resumed := job.Resumed()
+	if resumed {
+		log.Info().Msgf("the job has run before; its newest model is that of round %d", job.Round())
+	}
+
+	data, err := s.rounds(ctx, job, cfg.Rounds, log)
+	if err != nil {
+		return nil, err
+	}
+	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Contributed: job.Status().Contributed, Model: job.Model()}
+	last, err := Open(summary.Model)
+	if err != nil {
+		return nil, err
+	}
+	summary.HeldOut = last.Score(data.held)
+	return summary, nil
+}
+
+func (s *Site) rounds(ctx context.Context, job *federation.Job, last int, log zerolog.Logger) (*share, error) {
+	var data *share
+	var encoded string
+	for {
+		model := job.Model()
+		// The schema can change once the job is under way: after a fork, the
+		// history that wins may have had another start.
+		if text := model.Metadata[schema.MetadataKey]; data == nil || text != encoded {
+			agreed, err := schema.FromMetadata(model.Metadata)
+			if err != nil {
+				return nil, err
+			}
+			if data, err = s.share(agreed); err != nil {
+				return nil, err
+			}
+			encoded = text
+			s.logShare(log, data)
+		}
+		if job.Round() >= last {
+			return data, nil
+		}
+		began := time.Now()
+		metrics, err := data.round(ctx, model, job.Round()+1)
+		if err != nil {
+			return nil, err
+		}
+		result, err := job.Average(ctx, model, int64(data.train.Len()), federation.Metrics(metrics))
+		if errors.Is(err, federation.ErrFinished) {
+			return data, nil
+		} else if err != nil {
+			return nil, err
+		}
+		logRound(log, result, time.Since(began))
+	}
+}
+
+func logRound(log zerolog.Logger, r federation.Result, took time.Duration) {
+	line := log.Info().Int("round", r.Round).Int("contributors", len(r.Contributors))
+	for _, name := range []string{"loss", "accuracy"} {
+		if v, ok := r.Metrics[name]; ok {
+			line.Float64(name, fourDigits(v))
+		}
+	}
+	if v, ok := r.Metrics["mse"]; ok && v >= 0 {
+		line.Float64("rmse", fourDigits(math.Sqrt(v)))
+	}
+	line.Int64("sent", r.Sent).Float64("seconds", float64(took.Milliseconds())/1000).Msg(RoundMessage)
+}
+
+func fourDigits(v float64) float64 {
+	v, _ = strconv.ParseFloat(strconv.FormatFloat(v, 'g', 4, 64), 64)
+	return v
+}
+
+// logFindings reports whatever was not taken as it stands in the file.
+func (s *Site) logFindings(log zerolog.Logger) {
+	log.Info().Str("from", s.Table.Name).Int("rows", s.Table.Rows).Int("columns", len(s.Table.Columns)).Msg("read " + s.Table.Format)
+	for _, skipped := range s.Table.Skipped {
+		log.Info().Msg("skipped " + skipped)
+	}
+	for _, f := range s.Findings {
+		log := log.With().Str("column", f.Column).Logger()
+		switch {
+		case f.Role == schema.LeftOut:
+			log.Info().Msg("left out: " + f.Detail)
+		case f.Missing > 0 && f.Role == schema.Label:
+			log.Info().Int("rows", f.Missing).Msg("left out rows with no label")
+		case f.Missing > 0:
+			log.Info().Int("cells", f.Missing).Msg("filled in empty cells")
+		}
+		if f.Rare > 0 {
+			log.Info().Int("values", f.Rare).Msg("rare values stay at this site")
+		}
+	}
+}
+
+func (s *Site) logShare(log zerolog.Logger, data *share) {
+	var unused []string
+	features := map[string]bool{}
+	for _, c := range data.schema.Features {
+		features[c.Name] = true
+	}
+	for _, c := range s.Profile.Columns {
+		if !features[c.Name] {
+			unused = append(unused, c.Name)
+		}
+	}
+	if len(unused) > 0 {
+		log.Warn().Msg("the model does without " + table.List(unused, 20) + ", which not every site shared at its start")
+	}
+	if lost := int(s.Profile.Rows) - data.train.Len() - data.held.Len(); lost > 0 {
+		log.Warn().Int("rows", lost).Msg("left out rows whose class is not one of the model's")
+	}
+	if data.counts.Unknown > 0 {
+		log.Info().Int("cells", data.counts.Unknown).Msg("categories that the model does not know count as none")
+	}
+	task := "a quantity"
+	if data.schema.Classifies() {
+		task = fmt.Sprintf("one of %d classes", data.schema.Outputs())
+	}
+	log.Info().Int("sites", data.schema.Sites).Int("rows", data.train.Len()).Int("held_out", data.held.Len()).Int("epochs", data.sgd.Epochs).
+		Msgf("the model predicts %q, %s, from %d columns", data.schema.Label.Name, task, len(data.schema.Features))
+}

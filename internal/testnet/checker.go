@@ -1,0 +1,117 @@
+package testnet
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+// tolerance is the promised error of an F32 mean, relative to the largest
+// input at its position.
+const tolerance = 1e-6
+
+// A checker holds the trainers' receipts to the promises. It shares no
+// arithmetic with the rounds that it checks.
+type checker struct {
+	dir         string          // where the trainers leave copies
+	rounds      map[int]receipt // the first for each
+	checked     int             // rounds below this are known to be exact
+	base        []float32       // the model of round checked-1
+	contributed map[peer.ID]int
+}
+
+func newChecker(dir string) *checker {
+	return &checker{dir: dir, rounds: map[int]receipt{}, contributed: map[peer.ID]int{}}
+}
+
+// add takes receipts in any order. Each round is checked once its parent has been.
+func (c *checker) add(r receipt) error {
+	m := r.Manifest
+	first, ok := c.rounds[m.Round]
+	if !ok {
+		first, c.rounds[m.Round] = r, r
+	}
+	if r.Digest != first.Digest || m.Hash != first.Manifest.Hash {
+		return fmt.Errorf("round %d: %s was handed model %s, and %s model %s", m.Round, first.Peer, first.Digest, r.Peer, r.Digest)
+	}
+	if !slices.Equal(m.Contributors, first.Manifest.Contributors) {
+		return fmt.Errorf("round %d: %s and %s were told of different contributors", m.Round, first.Peer, r.Peer)
+	}
+	if m.Round < c.checked {
+		return c.discard(r)
+	}
+	for next, ok := c.rounds[c.checked]; ok; next, ok = c.rounds[c.checked] {
+		if err := c.check(next); err != nil {
+			return fmt.Errorf("round %d: %w", c.checked, err)
+		}
+		c.checked++
+		if err := c.discard(next); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *checker) discard(r receipt) error {
+	if err := os.Remove(filepath.Join(c.dir, r.Digest)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func (c *checker) check(r receipt) error {
+	model, err := weights.ReadFile(filepath.Join(c.dir, r.Digest))
+	if err != nil {
+		return err
+	}
+	got, err := weights.Values[float32](model.Tensors[chaosTensor])
+	if err != nil {
+		return err
+	}
+	m, base := r.Manifest, c.base
+	if c.base = got; m.Round == 0 {
+		return nil
+	}
+	if parent := c.rounds[m.Round-1].Manifest.Hash; m.Parent != parent || len(got) != len(base) {
+		return fmt.Errorf("its parent is %s, not the model of the round before, %s", m.Parent, parent)
+	}
+	var recipes []recipe
+	var samples []float64
+	var total int64
+	for i, who := range m.Contributors {
+		recipe := recipeOf(who.ID, m.Round)
+		if slices.ContainsFunc(m.Contributors[:i], func(o weights.Contributor) bool { return o.ID == who.ID }) {
+			return fmt.Errorf("%s is counted twice", who.ID)
+		}
+		if who.Samples != recipe.samples() {
+			return fmt.Errorf("%s is listed with %d samples, and offered %d", who.ID, who.Samples, recipe.samples())
+		}
+		recipes, samples, total = append(recipes, recipe), append(samples, float64(who.Samples)), total+who.Samples
+		c.contributed[who.ID]++
+	}
+	if total == 0 || total != m.Samples {
+		return fmt.Errorf("its manifest claims %d samples, and its contributors have %d", m.Samples, total)
+	}
+	for i, b := range base {
+		var sum, largest float64
+		for j, recipe := range recipes {
+			v := float64(recipe.value(i, b))
+			sum += v * samples[j]
+			if v = math.Abs(v); v > largest {
+				largest = v
+			}
+		}
+		if want := sum / float64(total); !(math.Abs(float64(got[i])-want) <= tolerance*largest) {
+			return fmt.Errorf("value %d is %v, and the mean of its %d contributors is %v", i, got[i], len(recipes), want)
+		}
+	}
+	return nil
+}
