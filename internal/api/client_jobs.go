@@ -1,0 +1,121 @@
+package api
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/p2pnode/p2pnode/federation"
+)
+
+const copyBuffer = 1 << 20
+
+// Jobs lists the jobs that the peer trains, stores or hears of.
+func (c *Client) Jobs(ctx context.Context) ([]federation.Status, error) {
+	return roundTrip[[]federation.Status](ctx, c, http.MethodGet, "/v1/jobs", nil)
+}
+
+// Job asks for one job's state.
+func (c *Client) Job(ctx context.Context, job string) (federation.Status, error) {
+	return roundTrip[federation.Status](ctx, c, http.MethodGet, jobPath(job), nil)
+}
+
+// Forget drops the peer's copy of a job.
+func (c *Client) Forget(ctx context.Context, job string) (Forgotten, error) {
+	return roundTrip[Forgotten](ctx, c, http.MethodDelete, jobPath(job), nil)
+}
+
+// History returns a job's manifests, oldest first.
+func (c *Client) History(ctx context.Context, job string) ([]federation.Manifest, error) {
+	return roundTrip[[]federation.Manifest](ctx, c, http.MethodGet, jobPath(job)+"/history", nil)
+}
+
+// Model writes the network's newest model of a job to out, as safetensors.
+func (c *Client) Model(ctx context.Context, job string, out io.Writer) (Report, error) {
+	return c.download(ctx, http.MethodGet, jobPath(job)+"/model?report=true", File{}, out)
+}
+
+// File is a safetensors file to upload. Size is -1 where it is not known.
+type File struct {
+	Data io.Reader
+	Size int64
+}
+
+// Offer is one update for one round.
+type Offer struct {
+	// Config's Name, Peers, MinPeers, Rounds, Wait and Timeout are used.
+	Config federation.Config
+	// Init is the job's starting weights, if there are any. It needs a Size.
+	Init    File
+	Update  File
+	Samples int64
+	Metrics map[string]float64
+}
+
+// Average takes part in one round, and writes its model to out.
+func (c *Client) Average(ctx context.Context, o Offer, out io.Writer) (Report, error) {
+	q := url.Values{"report": {"true"}}
+	for name, value := range map[string]any{
+		"samples":   o.Samples,
+		"init_size": o.Init.Size,
+		"peers":     o.Config.Peers,
+		"min_peers": o.Config.MinPeers,
+		"rounds":    o.Config.Rounds,
+		"wait":      o.Config.Wait,
+		"timeout":   o.Config.Timeout,
+	} {
+		q.Set(name, fmt.Sprint(value))
+	}
+	for name, value := range o.Metrics {
+		q.Set(metricPrefix+name, strconv.FormatFloat(value, 'g', -1, 64))
+	}
+	// A body that is a bare *os.File goes out by sendfile, with no copy here.
+	body := o.Update
+	if o.Init.Data != nil {
+		body.Data = io.MultiReader(o.Init.Data, o.Update.Data)
+		if body.Size >= 0 {
+			body.Size += o.Init.Size
+		}
+	}
+	return c.download(ctx, http.MethodPost, jobPath(o.Config.Name)+"/average?"+q.Encode(), body, out)
+}
+
+func (c *Client) download(ctx context.Context, method, path string, upload File, out io.Writer) (Report, error) {
+	body, err := c.request(ctx, method, path, upload.Data, upload.Size)
+	if err != nil {
+		return Report{}, err
+	}
+	defer body.Close()
+	r := bufio.NewReader(body)
+	line, err := r.ReadBytes('\n')
+	if err != nil {
+		return Report{}, c.lost(ctx, err)
+	}
+	var report Report
+	if err := json.Unmarshal(line, &report); err != nil {
+		return Report{}, err
+	}
+	// Not io.Copy, whose error does not say whether the peer or the disk failed.
+	for buf := make([]byte, copyBuffer); ; {
+		n, readErr := r.Read(buf)
+		if _, err := out.Write(buf[:n]); err != nil {
+			return Report{}, err
+		}
+		if readErr == io.EOF {
+			return report, nil
+		} else if readErr != nil {
+			return Report{}, c.lost(ctx, readErr)
+		}
+	}
+}
+
+// jobPath escapes dots too, or a name such as ".." would be read as a path.
+func jobPath(job string) string {
+	return "/v1/jobs/" + strings.ReplaceAll(url.PathEscape(job), ".", "%2E")
+}

@@ -1,0 +1,127 @@
+package api
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+// jobs includes those whose sites are still agreeing on their tables, which
+// have no model yet.
+func (s *Server) jobs() []federation.Status {
+	jobs := list(federation.Jobs(s.node))
+	for _, early := range learner.Gathering(s.node) {
+		if !slices.ContainsFunc(jobs, func(known federation.Status) bool { return known.Job == early.Job }) {
+			jobs = append(jobs, early)
+		}
+	}
+	return jobs
+}
+
+func (s *Server) getJobs(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, s.jobs())
+}
+
+func (s *Server) getJob(w http.ResponseWriter, r *http.Request) error {
+	status, err := s.job(r.PathValue("job"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, status)
+}
+
+func (s *Server) job(name string) (federation.Status, error) {
+	for _, status := range s.jobs() {
+		if status.Job == name {
+			return status, nil
+		}
+	}
+	return federation.Status{}, errorf(http.StatusNotFound, "unknown_job", "this peer knows no job %q; `p2pnode jobs` lists those that it does", name)
+}
+
+// Forgotten names the other peers that still hold a forgotten job. Its name
+// starts afresh once none does.
+type Forgotten struct {
+	Job     string   `json:"job"`
+	Holders []string `json:"holders"`
+}
+
+func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
+	status, err := s.job(r.PathValue("job"))
+	if err != nil {
+		return err
+	}
+	if err := federation.Forget(s.node, status.Job); err != nil {
+		return err
+	}
+	reply := Forgotten{Job: status.Job, Holders: []string{}}
+	for _, id := range status.Holders {
+		if id != s.node.ID() {
+			reply.Holders = append(reply.Holders, id.String())
+		}
+	}
+	return writeJSON(w, reply)
+}
+
+func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
+	history, err := federation.History(r.Context(), s.node, r.PathValue("job"))
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, list(history))
+}
+
+func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
+	q := parseQuery(r)
+	withReport := q.bool("report")
+	if err := q.done(); err != nil {
+		return err
+	}
+	model, manifest, err := federation.Model(r.Context(), s.node, r.PathValue("job"))
+	if err != nil {
+		return err
+	}
+	return writeModel(w, model, Report{Manifest: manifest}, withReport)
+}
+
+func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
+	q := parseQuery(r)
+	initSize := q.int64("init_size")
+	cfg := federation.Config{
+		Name:     r.PathValue("job"),
+		Peers:    q.int("peers"),
+		MinPeers: q.int("min_peers"),
+		Rounds:   q.int("rounds"),
+		Wait:     q.duration("wait"),
+		Timeout:  q.duration("timeout"),
+		Init:     initSize > 0,
+	}
+	samples, metrics := q.offer()
+	withReport := q.bool("report")
+	if initSize < 0 || (r.ContentLength >= 0 && initSize > r.ContentLength) {
+		q.fail("init_size is %d; it counts the bytes of the starting weights, which go first in the body", initSize)
+	}
+	err := q.done()
+	if err != nil {
+		return err
+	}
+
+	var initial *weights.Model
+	if cfg.Init {
+		if initial, err = readModel(r.Body, initSize, "the starting weights"); err != nil {
+			return err
+		}
+	}
+	update, err := readModel(r.Body, r.ContentLength-initSize, "the update")
+	if err != nil {
+		return err
+	}
+	result, err := federation.Average(r.Context(), s.node, cfg, initial, update, samples, federation.Metrics(metrics))
+	if err != nil {
+		return err
+	}
+	return writeModel(w, result.Model, Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, withReport)
+}

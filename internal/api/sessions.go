@@ -1,0 +1,270 @@
+package api
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+const maxSessions = 256
+
+type sessionRequest struct {
+	Job      string   `json:"job"`
+	Peers    int      `json:"peers"`
+	MinPeers int      `json:"min_peers"`
+	Rounds   int      `json:"rounds"`
+	Wait     Duration `json:"wait"`
+	Timeout  Duration `json:"timeout"`
+	Init     bool     `json:"init"`
+	Frozen   []string `json:"frozen"`
+}
+
+// A session makes the peer a trainer of a job for as long as the request that
+// opened it lasts. The kernel closes that connection when the training process
+// dies, so the job waits for no time-out.
+type session struct {
+	id  string
+	cfg federation.Config
+	ctx context.Context
+	end context.CancelCauseFunc
+
+	// turn holds a token while a request uses job. A channel, unlike a mutex,
+	// lets a request stop waiting for it.
+	turn   chan struct{}
+	job    *federation.Job
+	scaled bool // the latest round changed the set of trainers
+
+	left     chan struct{} // closed once leaveErr is set
+	leaveErr error
+}
+
+type sessions struct {
+	mu   sync.Mutex
+	open map[string]*session // by ID
+}
+
+// add waits for a session of the same job that is on its way out, so that a
+// training program can be restarted at once.
+func (all *sessions) add(s *session) error {
+	for {
+		leaving, err := all.tryAdd(s)
+		if leaving == nil {
+			return err
+		}
+		select {
+		case <-leaving.left:
+		case <-s.ctx.Done():
+			return context.Cause(s.ctx)
+		}
+	}
+}
+
+func (all *sessions) tryAdd(s *session) (leaving *session, err error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, other := range all.open {
+		if other.cfg.Name != s.cfg.Name {
+			continue
+		}
+		if other.ctx.Err() != nil {
+			return other, nil
+		}
+		return nil, errorf(http.StatusConflict, "busy", "another program already trains job %q through this peer; give each trainer a peer and a folder of its own", s.cfg.Name)
+	}
+	if len(all.open) >= maxSessions {
+		return nil, errorf(http.StatusConflict, "busy", "this peer has %d sessions open, which is the limit; close one", maxSessions)
+	}
+	if all.open == nil {
+		all.open = map[string]*session{}
+	}
+	all.open[s.id] = s
+	return nil, nil
+}
+
+func (all *sessions) get(id string) (*session, error) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if s, ok := all.open[id]; ok {
+		return s, nil
+	}
+	return nil, errSessionEnded()
+}
+
+func (all *sessions) remove(s *session) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	delete(all.open, s.id)
+}
+
+func errSessionEnded() *Error {
+	return errorf(http.StatusNotFound, "unknown_session", "no such session: it lasts only while the reply that opened it is kept open")
+}
+
+func (s *Server) openSession(w http.ResponseWriter, r *http.Request) error {
+	var req sessionRequest
+	if err := readJSON(w, r, &req); err != nil {
+		return err
+	}
+	if req.Job == "" {
+		return badRequest("job is missing; name the job to train")
+	}
+	ses := &session{id: rand.Text(), turn: make(chan struct{}, 1), left: make(chan struct{})}
+	ses.cfg = federation.Config{
+		Name:     req.Job,
+		Peers:    req.Peers,
+		MinPeers: req.MinPeers,
+		Rounds:   req.Rounds,
+		Wait:     time.Duration(req.Wait),
+		Timeout:  time.Duration(req.Timeout),
+		Init:     req.Init,
+		Frozen:   req.Frozen,
+
+		AfterScale: func(federation.Change) { ses.scaled = true },
+	}
+	ses.ctx, ses.end = context.WithCancelCause(r.Context())
+	defer ses.end(nil)
+	if err := s.sessions.add(ses); err != nil {
+		return err
+	}
+	openLines(w).send(map[string]string{"session": ses.id})
+
+	<-ses.ctx.Done()
+	ses.turn <- struct{}{} // never given back: nothing may use the job from now on
+	if ses.job != nil {
+		ses.leaveErr = ses.job.Leave()
+	}
+	s.sessions.remove(ses)
+	close(ses.left)
+	return nil
+}
+
+func (s *Server) closeSession(w http.ResponseWriter, r *http.Request) error {
+	ses, err := s.sessions.get(r.PathValue("id"))
+	if err != nil {
+		return err
+	}
+	ses.end(nil)
+	select {
+	case <-ses.left:
+	case <-r.Context().Done():
+		return context.Cause(r.Context())
+	}
+	if ses.leaveErr != nil {
+		return ses.leaveErr
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// A step is one of a session's requests: a model comes in, and one goes out.
+type step func(context.Context, *session, *query, *http.Request) (*weights.Model, Report, error)
+
+// inSession runs steps one at a time, each for no longer than its session.
+func (s *Server) inSession(do step) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		ses, err := s.sessions.get(r.PathValue("id"))
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		control := http.NewResponseController(w)
+		interrupted := make(chan struct{})
+		release := context.AfterFunc(ses.ctx, func() {
+			// A transfer that has stalled must not keep the peer in the job.
+			defer close(interrupted)
+			cancel()
+			_ = control.SetReadDeadline(time.Now())
+			_ = control.SetWriteDeadline(time.Now().Add(closeGrace))
+		})
+		defer func() {
+			if !release() {
+				<-interrupted
+			}
+		}()
+
+		select {
+		case ses.turn <- struct{}{}:
+			defer func() { <-ses.turn }()
+		case <-ctx.Done():
+			return ses.whyCanceled(ctx.Err())
+		}
+		q := parseQuery(r)
+		withReport := q.bool("report")
+		model, report, err := do(ctx, ses, q, r)
+		if err != nil {
+			return ses.whyCanceled(err)
+		}
+		report.Place = &Place{
+			Rank:     ses.job.Rank(),
+			Size:     ses.job.Size(),
+			Scaled:   ses.scaled,
+			Resumed:  ses.job.Resumed(),
+			Finished: ses.job.Status().State == federation.Finished,
+		}
+		// The job would keep these tensors all through the next round, for a
+		// trainer in this process.
+		defer clear(model.Tensors)
+		return writeModel(w, model, report, withReport)
+	}
+}
+
+func (ses *session) whyCanceled(err error) error {
+	cause := context.Cause(ses.ctx)
+	switch {
+	case cause == nil:
+		return err
+	case errors.Is(cause, context.Canceled):
+		return errSessionEnded()
+	default:
+		return cause
+	}
+}
+
+func (s *Server) joinSession(ctx context.Context, ses *session, q *query, r *http.Request) (*weights.Model, Report, error) {
+	if ses.job != nil {
+		q.fail("this session has joined its job already")
+	}
+	if err := q.done(); err != nil {
+		return nil, Report{}, err
+	}
+	initial, err := readModel(r.Body, r.ContentLength, "the starting weights")
+	if err != nil {
+		return nil, Report{}, err
+	}
+	job, err := federation.Join(ctx, s.node, ses.cfg, initial)
+	if err != nil {
+		return nil, Report{}, err
+	}
+	ses.job = job
+	return job.Model(), Report{Manifest: job.Manifest()}, nil
+}
+
+func (s *Server) averageSession(ctx context.Context, ses *session, q *query, r *http.Request) (*weights.Model, Report, error) {
+	if ses.job == nil {
+		q.fail("this session has not joined its job; POST the starting weights to its /join first")
+	}
+	samples, metrics := q.offer()
+	if err := q.done(); err != nil {
+		return nil, Report{}, err
+	}
+	update, err := readModel(r.Body, r.ContentLength, "the update")
+	if err != nil {
+		return nil, Report{}, err
+	}
+	ses.scaled = false
+	result, err := ses.job.Average(ctx, update, samples, federation.Metrics(metrics))
+	if err != nil {
+		return nil, Report{}, err
+	}
+	for _, name := range ses.cfg.Frozen {
+		delete(result.Model.Tensors, name)
+	}
+	return result.Model, Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, nil
+}
