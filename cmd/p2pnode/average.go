@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/p2pnode/p2pnode/internal/api"
+)
+
+type averageFlags struct {
+	job     jobFlags
+	samples int64
+	metrics []string
+	output  string
+}
+
+func newAverageCommand() *cobra.Command {
+	var f averageFlags
+	cmd := newVerb(&cobra.Command{
+		Use:   "average --job NAME --samples N IN -o OUT",
+		Short: "Join a job for one round with a safetensors file, and write the result",
+		Long: `Join a job for one round with the safetensors file IN, and write the round's
+model to OUT. The peer stays a trainer of the job, so the next round waits for
+the next average here, unless the peer is stopped or has forgotten the job.`,
+		Example: "  p2pnode average --job study --peers 3 --samples 1200 mine.safetensors -o ours.safetensors",
+		Args:    needs("IN"),
+	}, f.run)
+	fs := cmd.Flags()
+	fs.Int64Var(&f.samples, "samples", 0, "the update's weight: the `N` examples behind it, or 0 to only receive")
+	fs.StringVarP(&f.output, "output", "o", "", "write the round's model to `FILE`")
+	fs.StringArrayVar(&f.metrics, "metric", nil, "report `NAME=VALUE`, and get its sample-weighted mean; repeatable")
+	f.job.add(fs)
+	// The script that repeats this verb decides how often.
+	f.job.cfg.Rounds, fs.Lookup("rounds").DefValue = 0, "0"
+	fs.Lookup("rounds").Usage += " (default: none)"
+	require(cmd, "job", "samples", "output")
+	return cmd
+}
+
+func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
+	offer, err := f.offer()
+	if err != nil {
+		return err
+	}
+	out, err := checkOutput(f.output)
+	if err != nil {
+		return err
+	}
+	update, err := openUpload(args[0], &offer.Update)
+	if err != nil {
+		return err
+	}
+	defer update.Close()
+	if f.job.initFile != "" {
+		initial, err := openUpload(f.job.initFile, &offer.Init)
+		if err != nil {
+			return err
+		}
+		defer initial.Close()
+		if offer.Init.Size <= 0 {
+			return fmt.Errorf("--init %s is empty or not a plain file; give a safetensors file", f.job.initFile)
+		}
+	}
+	c, err := v.dial(ctx)
+	if err != nil {
+		return err
+	}
+
+	var report api.Report
+	stop := showProgress(ctx, c, offer.Config.Name)
+	err = out.write(func(w io.Writer) (err error) {
+		report, err = c.Average(ctx, offer, w)
+		return err
+	})
+	stop()
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == "bad_model" {
+		// The peer knows the files only by their part in the request.
+		return errors.New(strings.NewReplacer("the update:", args[0]+":", "the starting weights:", f.job.initFile+":").Replace(refusal.Message))
+	} else if err != nil {
+		return err
+	}
+	if report.Forked {
+		note("the network had split, and this peer has taken on the other side's history")
+	}
+	if !report.Included && offer.Samples > 0 {
+		note("this update came too late and is not in the model, which is the job's newest")
+	}
+	return printReport(v, report, f.output)
+}
+
+func (f *averageFlags) offer() (o api.Offer, err error) {
+	if o.Config, err = f.job.config(); err != nil {
+		return o, err
+	}
+	if o.Samples = f.samples; o.Samples < 0 {
+		return o, usagef("--samples is %d; give the number of examples behind the update, or 0 to only receive", o.Samples)
+	}
+	o.Metrics = map[string]float64{}
+	for _, metric := range f.metrics {
+		name, text, _ := strings.Cut(metric, "=")
+		if o.Metrics[name], err = strconv.ParseFloat(text, 64); err != nil || name == "" {
+			return o, usagef("--metric is %q; write it like loss=0.31", metric)
+		}
+	}
+	return o, nil
+}
+
+// openUpload opens a file to be streamed, never held in memory.
+func openUpload(path string, upload *api.File) (io.Closer, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	if err == nil && info.IsDir() {
+		err = fmt.Errorf("%s is a folder; give a safetensors file", path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	*upload = api.File{Data: f, Size: -1}
+	if info.Mode().IsRegular() {
+		upload.Size = info.Size()
+	}
+	return f, nil
+}

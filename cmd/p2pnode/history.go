@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/api"
+)
+
+func newHistoryCommand() *cobra.Command {
+	var job string
+	cmd := newVerb(&cobra.Command{
+		Use:   "history --job NAME",
+		Short: "List a job's manifests, oldest first",
+		Args:  needs(),
+	}, func(ctx context.Context, v *verb, _ []string) error {
+		return query(ctx, v, func(c *api.Client, ctx context.Context) ([]federation.Manifest, error) {
+			return c.History(ctx, job)
+		}, printHistory)
+	})
+	cmd.Flags().StringVar(&job, "job", "", "the job's `NAME`")
+	require(cmd, "job")
+	return cmd
+}
+
+func printHistory(out columns, history []federation.Manifest) {
+	out.row("ROUND", "HASH", "CONTRIBUTORS", "SAMPLES", "METRICS")
+	for _, m := range history {
+		out.row(m.Round, orDash(shortHash(m.Hash)), len(m.Contributors), m.Samples, orDash(metricsText(m.Metrics)))
+	}
+}
+
+func metricsText(metrics map[string]float64) string {
+	var words []string
+	for _, name := range slices.Sorted(maps.Keys(metrics)) {
+		words = append(words, fmt.Sprintf("%s=%.4g", name, metrics[name]))
+	}
+	return strings.Join(words, " ")
+}

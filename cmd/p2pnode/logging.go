@@ -1,0 +1,90 @@
+package main
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/pflag"
+)
+
+type logFlags struct {
+	format, level string
+}
+
+func (f *logFlags) add(fs *pflag.FlagSet) {
+	fs.StringVar(&f.format, "log-format", "text", "the log's `FORMAT`: text or json")
+	fs.StringVar(&f.level, "log-level", "info", "the least `LEVEL` that is logged: debug, info, warn or error")
+}
+
+func (f *logFlags) logger(out *os.File) (zerolog.Logger, error) {
+	level, err := zerolog.ParseLevel(f.level)
+	if err != nil || level < zerolog.TraceLevel || level > zerolog.ErrorLevel {
+		return zerolog.Nop(), usagef("--log-level is %q; use debug, info, warn or error", f.level)
+	}
+	switch f.format {
+	case "json":
+		return jsonLogger(out).Level(level), nil
+	case "text":
+		return textLogger(out, isTerminal(out) && os.Getenv("NO_COLOR") == "").Level(level), nil
+	default:
+		return zerolog.Nop(), usagef("--log-format is %q; use text or json", f.format)
+	}
+}
+
+func jsonLogger(out io.Writer) zerolog.Logger {
+	return zerolog.New(printableJSONWriter{out}).With().Timestamp().Logger()
+}
+
+func textLogger(out io.Writer, color bool) zerolog.Logger {
+	return zerolog.New(zerolog.ConsoleWriter{
+		Out:        out,
+		NoColor:    !color,
+		TimeFormat: time.TimeOnly,
+		// The writer quotes a string field that needs it, but passes the
+		// message, and the strings inside other fields, as they are.
+		FormatPrepare: func(fields map[string]any) error {
+			for key, value := range fields {
+				if _, quoted := value.(string); !quoted || key == zerolog.MessageFieldName {
+					fields[key] = printableValue(value)
+				}
+			}
+			return nil
+		},
+	}).With().Timestamp().Logger()
+}
+
+func printableValue(value any) any {
+	switch v := value.(type) {
+	case string:
+		return printable(v)
+	case []any:
+		for i := range v {
+			v[i] = printableValue(v[i])
+		}
+	case map[string]any:
+		safe := make(map[string]any, len(v))
+		for key, item := range v {
+			safe[printable(key)] = printableValue(item)
+		}
+		return safe
+	}
+	return value
+}
+
+// printableJSONWriter takes whole JSON values, as zerolog and encoding/json
+// write them, and escapes what JSON allows but a terminal would act on.
+type printableJSONWriter struct{ out io.Writer }
+
+func (w printableJSONWriter) Write(p []byte) (int, error) {
+	safe := p
+	if bytes.ContainsFunc(p, func(r rune) bool { return r >= 0x7f }) {
+		safe = escapeJSON(p)
+	}
+	if _, err := w.out.Write(safe); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}

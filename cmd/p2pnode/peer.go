@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/node"
+)
+
+// peerFlags are the flags of the peer itself.
+type peerFlags struct {
+	node          node.Config
+	api           string
+	log           logFlags
+	json          bool
+	stopWithStdin bool
+
+	// greet, if set, writes the first line of the log.
+	greet func(*node.Node)
+}
+
+func (f *peerFlags) add(fs *pflag.FlagSet) {
+	c := &f.node
+	fs.StringArrayVar(&c.Bootstrap, "bootstrap", nil, "join through the peer at `ADDR`, retried until it answers; repeatable")
+	fs.StringArrayVar(&c.Listen, "listen", nil, "listen on the multiaddr `ADDR`; repeatable (default: loopback, on a port that is kept)")
+	fs.StringArrayVar(&c.Announce, "announce", nil, "the `ADDR` that others should dial, where it differs; repeatable")
+	fs.StringVar(&c.Dir, "dir", "", "keep identity and checkpoints in `DIR` (default: the first free slot in your data folder)")
+	fs.BoolVar(&c.Static, "static", false, "have as neighbors only the peers named and those that dial in")
+	fs.StringVar(&c.Network, "network", "p2pnode", "the network's `NAME`; peers of another network are refused")
+	fs.StringVar(&c.NetworkKey, "network-key", "", "admit only peers that hold the key in `FILE`; see keygen")
+	fs.StringVar(&c.Allow, "allow", "", "admit only the peer IDs listed in `FILE`")
+	fs.BoolVar(&c.Open, "open", false, "admit anyone who can reach this peer")
+	fs.StringVar(&c.Role, "role", "", "a `NAME` that group calls can select")
+	fs.IntVar(&c.Inbound, "inbound", 64, "run at most `N` commands for other peers at once")
+	fs.IntVar(&c.Outbound, "outbound", 256, "have at most `N` messages, and N calls, on their way at once")
+	fs.StringVar(&f.api, "api", "127.0.0.1:0", "serve the local API on `HOST:PORT`, which must be loopback")
+	fs.BoolVar(&f.stopWithStdin, "stop-with-stdin", false, "stop when standard input closes, so as not to outlive a parent process")
+	fs.BoolVar(&f.json, "json", false, "print results as JSON")
+	f.log.add(fs)
+}
+
+// run runs a peer until it is told to stop or, if there is work, until that
+// returns.
+func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.Node) error) (err error) {
+	logger, err := f.log.logger(os.Stderr)
+	if err != nil {
+		return err
+	}
+	// The reader of the log may die first, and the peer still owes its goodbyes.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	if f.stopWithStdin {
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			stop(errors.New("standard input closed"))
+		}()
+	}
+
+	listener, err := api.Listen(f.api)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	cfg := f.node
+	cfg.Logger = &logger
+	n, err := openNode(context.WithoutCancel(ctx), cfg)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, n.Close()) }()
+	if err := federation.Serve(n); err != nil {
+		return err
+	}
+	if f.greet != nil {
+		f.greet(n)
+	}
+	server, err := api.Serve(n, listener, version())
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, server.Close()) }()
+
+	self := server.Identity()
+	unlist, err := listRunning(self.Dir)
+	if err != nil {
+		logger.Info().Err(err).Msg("verbs will need --dir to find this peer")
+	}
+	defer unlist()
+	logger.Info().Stringer("id", self.ID).Str("dir", self.Dir).Str("api", self.API).Msg("peer is running")
+	if work != nil {
+		// Standard output is the work's.
+		for _, line := range f.invitations(self) {
+			logger.Info().Msg("others join with: " + line)
+		}
+		if err := work(ctx, n); !errors.Is(err, context.Canceled) || ctx.Err() == nil {
+			return err
+		}
+		return fmt.Errorf("%w before the job's last round; run the same command to resume", context.Cause(ctx))
+	}
+
+	if f.json {
+		_ = printJSONLine(os.Stdout, self) // a peer whose output nobody reads still serves
+	} else {
+		for _, line := range f.invitations(self) {
+			fmt.Println(line)
+		}
+	}
+	select {
+	case <-ctx.Done():
+		logger.Info().Str("reason", context.Cause(ctx).Error()).Msg("stopping; a second Ctrl-C skips the goodbyes")
+		return nil
+	case <-n.Done():
+		return errors.New("the peer stopped by itself; its log says why")
+	}
+}
+
+// invitations are the command lines with which others join this peer.
+func (f *peerFlags) invitations(self api.Identity) []string {
+	var rest string
+	if f.node.Network != "p2pnode" {
+		rest += " --network " + shellWord(f.node.Network)
+	}
+	if f.node.NetworkKey != "" {
+		rest += " --network-key " + shellWord(f.node.NetworkKey)
+	}
+	lines := make([]string, len(self.Addrs))
+	for i, addr := range self.Addrs {
+		lines[i] = "p2pnode --bootstrap " + addr + rest
+	}
+	return lines
+}
+
+func shellWord(s string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./:"
+	if strings.Trim(s, plain) == "" {
+		return s
+	}
+	return "'" + strings.ReplaceAll(printable(s), "'", `'\''`) + "'"
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/api"
+)
+
+func newStatusCommand() *cobra.Command {
+	return newVerb(&cobra.Command{
+		Use:   "status",
+		Short: "Show who the peer is, whom it sees, and what each job waits for",
+		Args:  needs(),
+	}, func(ctx context.Context, v *verb, _ []string) error {
+		return query(ctx, v, (*api.Client).Status, printStatus)
+	})
+}
+
+func printStatus(out columns, s api.Status) {
+	out.row("peer", s.ID)
+	for _, addr := range s.Addrs {
+		out.row("address", addr)
+	}
+	if s.Role != "" {
+		out.row("role", s.Role)
+	}
+	out.row("folder", s.Dir)
+	out.row("network", counted(len(s.Members), "member")+", "+counted(len(s.Neighbors), "neighbor"))
+	out.row("traffic", fmt.Sprintf("%s sent, %s received", byteCount(int64(s.BytesSent)), byteCount(int64(s.BytesReceived))))
+	for _, name := range slices.Sorted(maps.Keys(s.Commands)) {
+		if c := s.Commands[name]; c.Executed > 0 {
+			out.row("command", fmt.Sprintf("%s: %d executed, %d failed", name, c.Executed, c.Failed))
+		}
+	}
+	for _, job := range s.Jobs {
+		printJobStatus(out, job)
+	}
+}
+
+func printJobStatus(out columns, job federation.Status) {
+	out.row("job", fmt.Sprintf("%s: %s, round %d, %s", job.Job, job.State, job.Round, counted(len(job.Roster), "trainer")))
+	if doing := activity(job); doing != "" {
+		out.row("", "  "+doing)
+	}
+	for _, id := range slices.Sorted(maps.Keys(job.Absent)) {
+		out.row("", fmt.Sprintf("  %s has missed %s in a row", id, counted(job.Absent[id], "round")))
+	}
+}
