@@ -27,6 +27,8 @@ var (
 	// ErrBadUpdate means that an update, its sample count or its metrics were
 	// refused. No other peer saw them.
 	ErrBadUpdate = errors.New("update refused")
+	// ErrInvalid means that a Config or a starting model cannot be used.
+	ErrInvalid = errors.New("invalid job")
 	// ErrFinished means that the job's last round has been committed.
 	ErrFinished = errors.New("the job is finished")
 	// ErrTimeout means that Config.Timeout passed. The error says what was missing.

@@ -94,7 +94,7 @@ func (m *Machine) lead(beat bool) {
 	if a := m.slot.attempt; a != nil && a.ballot != m.me.Vote.Promised {
 		m.slot.attempt = nil
 	}
-	if m.behind() || m.me.Founder != nil && m.outvoted() {
+	if m.Behind() || m.me.Founder != nil && m.outvoted() {
 		return
 	}
 	if a := m.slot.attempt; a != nil && a.plan != nil && !m.watch(a, beat) {

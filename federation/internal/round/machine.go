@@ -88,6 +88,8 @@ type Machine struct {
 	// witnessed is set once this process has committed a head itself, which
 	// proves that no earlier process used that head's first attempt.
 	witnessed bool
+	// spent says that a goodbye may have been sent for this life.
+	spent bool
 
 	links    map[peer.ID][]peer.ID
 	statuses map[peer.ID]*Status
@@ -153,7 +155,7 @@ func New(self peer.ID, job string, timing Timing, boot uint64, saved Saved, head
 		unsaved:  head != nil,
 	}
 	if saved.Left {
-		m.me.Role = Left
+		m.me.Role, m.spent = Left, true
 	}
 	m.put(&m.me)
 	for _, s := range saved.Goodbyes {
@@ -173,8 +175,8 @@ func (m *Machine) Role() Role { return m.me.Role }
 
 // Join makes this peer a trainer. founder counts only if the job is new.
 func (m *Machine) Join(policy Policy, founder Founder, runs []Run) {
-	if m.me.Role == Left || m.me.Life == 0 {
-		m.me.Life = max(m.me.Life+1, m.me.Boot)
+	if m.spent || m.me.Life == 0 {
+		m.me.Life, m.spent = max(m.me.Life+1, m.me.Boot), false
 	}
 	m.me.Role, m.me.Policy, m.runs = Trainer, policy, runs
 	if m.head == nil {
@@ -197,7 +199,7 @@ func (m *Machine) Leave() {
 	over := m.finished(&m.me) && !slices.ContainsFunc(m.trainers(), func(s *Status) bool { return !m.finished(s) })
 	m.Halt()
 	if !over {
-		m.me.Role, m.unsaved = Left, true
+		m.me.Role, m.spent, m.unsaved = Left, true, true
 	}
 }
 
@@ -206,13 +208,10 @@ func (m *Machine) Leave() {
 func (m *Machine) Halt() {
 	m.Withdraw()
 	if m.work != nil && m.work.Receives {
-		m.fail(m.work, "")
+		m.abandon(m.work)
 	}
 	m.stop(m.catchUp)
-	if m.me.Role == Trainer || m.unsaved {
-		m.me.Role = Holder
-	}
-	m.me.Founder, m.slot.attempt, m.catchUp = nil, nil, nil
+	m.me.Role, m.me.Founder, m.slot.attempt, m.catchUp = Holder, nil, nil, nil
 	m.unsaved, m.loud = false, true
 }
 
@@ -224,7 +223,7 @@ func (m *Machine) Offer(o Offer) {
 // Withdraw takes the offer back, and stops any task that reads its update.
 func (m *Machine) Withdraw() {
 	if m.me.Offer != nil && m.work != nil && m.work.Contributes {
-		m.fail(m.work, "")
+		m.abandon(m.work)
 	}
 	m.me.Offer = nil
 }
@@ -260,11 +259,16 @@ func (m *Machine) Receive(from peer.ID, msg Message) {
 func (m *Machine) hear(from peer.ID, s *Status) {
 	old := m.statuses[s.Peer]
 	// Only a goodbye is passed on by others, as its author may be gone.
-	if s.Peer == m.me.Peer || from != s.Peer && !m.vacated(s) || old != nil && !s.newer(old) {
+	if s.Peer == m.me.Peer || from != s.Peer && !m.vacated(s) || old != nil && old.newer(s) {
+		return
+	}
+	if from == s.Peer {
+		delete(m.absent, s.Peer)
+	}
+	if old != nil && !s.newer(old) {
 		return
 	}
 	m.put(s)
-	delete(m.absent, s.Peer)
 	if m.me.Role != Trainer {
 		return
 	}
@@ -389,7 +393,7 @@ func (m *Machine) pending() bool {
 
 func (m *Machine) saved() *Saved {
 	return &Saved{
-		Head: m.head.ID(), Vote: m.me.Vote, Life: m.me.Life, Left: m.me.Role == Left,
+		Head: m.head.ID(), Vote: m.me.Vote, Life: m.me.Life, Left: m.spent,
 		Boot: m.me.Boot, Forgot: m.forgot, Goodbyes: m.goodbyes(), Last: m.me.Policy.Last,
 	}
 }

@@ -275,3 +275,14 @@ func (p *Plan) check() error {
 	}
 	return nil
 }
+
+// Round is the round that m concerns, for logs, or 0 if it does not say.
+func (m *Message) Round() int {
+	switch {
+	case m.Status != nil && !m.Status.Head.IsZero():
+		return m.Status.Head.Round + 1
+	case m.Plan != nil && !m.Plan.Base.IsZero():
+		return m.Plan.Base.Round + 1
+	}
+	return 0
+}

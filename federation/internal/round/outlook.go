@@ -54,7 +54,7 @@ func (m *Machine) Outlook() Outlook {
 	case !training:
 		o.Blocked, o.Waiting = true, "trainers: none is running"
 	case o.Newest.IsZero():
-		o.Blocked, o.Waiting = true, fmt.Sprintf("%d of %d trainers have joined", len(m.trainers()), m.rule().Peers)
+		o.Blocked, o.Waiting = true, fmt.Sprintf("trainers: %d of %d have joined", len(m.trainers()), m.rule().Peers)
 	}
 	return o
 }
@@ -102,7 +102,7 @@ func (m *Machine) explainStart(f field, busy bool) string {
 	if busy || f.ready {
 		return "the starting model"
 	}
-	text := fmt.Sprintf("%d of %d trainers have joined", len(f.present), m.rule().Peers)
+	text := fmt.Sprintf("trainers: %d of %d have joined", len(f.present), m.rule().Peers)
 	if cut := filter(m.trainers(), func(s *Status) bool { return !f.graph.has(s.Peer) }); len(cut) > 0 {
 		text += "; no chain of peers that serve federation leads to " + Names(idsOf(cut))
 	}

@@ -214,8 +214,8 @@ func (m *Machine) newest() (Ref, []peer.ID) {
 	return best, holders
 }
 
-// behind reports whether a member stores a better head than this peer.
-func (m *Machine) behind() bool {
+// Behind reports whether a member stores a better head than this peer.
+func (m *Machine) Behind() bool {
 	best, _ := m.newest()
 	return best.Beats(m.me.Head)
 }

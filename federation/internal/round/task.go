@@ -75,9 +75,9 @@ func (m *Machine) Failed(t *Task, broken peer.ID) {
 	}
 }
 
-// fail gives up this peer's part in an attempt for a reason of its own.
-func (m *Machine) fail(t *Task, broken peer.ID) {
-	m.Failed(t, broken)
+// abandon gives up this peer's part in an attempt for a reason of its own.
+func (m *Machine) abandon(t *Task) {
+	m.Failed(t, "")
 	m.stop(t)
 }
 
@@ -156,7 +156,7 @@ func (m *Machine) tend(beat bool) {
 	switch {
 	case w == nil || w.over:
 	case m.now-w.progress > 3*m.stall(w.Plan.Ballot):
-		m.fail(w, "")
+		m.abandon(w)
 	case beat && (w.report.Failed || m.now-w.started >= m.timing.Beat/2):
 		m.report(w)
 	}

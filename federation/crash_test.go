@@ -1,0 +1,5 @@
+package federation
+
+const childVariable = "FEDERATION_TEST_CHILD"
+
+func childMain() {}

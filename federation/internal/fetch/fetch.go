@@ -1,0 +1,179 @@
+// Package fetch copies manifests and blobs from a peer that stores them, through
+// the peers between if it is no neighbor. Choosing the peer is left to the caller.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/node"
+)
+
+const (
+	maxRequest = 256 << 10
+	maxReply   = store.MaxHistoryBytes + 1<<20
+	bufferSize = 256 << 10
+)
+
+// Request opens a session. The holder answers with manifests, and keeps the
+// checkpoint of the first until the session ends. The client then asks for blobs
+// one at a time, each of which comes as a reply and Size bytes.
+type Request struct {
+	Job string `cbor:"1,keyasint"`
+	// Path lists the peers still to pass through. The last is the holder.
+	Path []peer.ID `cbor:"2,keyasint,omitempty"`
+	// Count is the most manifests wanted. They run backward from Want, or if that
+	// is zero from the holder's head, and stop before Have.
+	Count int        `cbor:"3,keyasint,omitempty"`
+	Want  codec.Hash `cbor:"4,keyasint,omitzero"`
+	Have  codec.Hash `cbor:"5,keyasint,omitzero"`
+}
+
+type reply struct {
+	Error     string   `cbor:"1,keyasint,omitempty"`
+	Manifests [][]byte `cbor:"2,keyasint,omitempty"`
+	Size      int64    `cbor:"3,keyasint,omitempty"`
+}
+
+// Opener opens a stream to a neighbor's Server.
+type Opener func(context.Context, peer.ID) (node.Stream, error)
+
+// patient is a stream that fails after a time without progress, or with its context.
+type patient struct {
+	node.Stream
+	ctx   context.Context
+	idle  time.Duration
+	moved func(int)
+	stop  func() bool
+}
+
+func watch(ctx context.Context, s node.Stream, idle time.Duration, moved func(int)) *patient {
+	return &patient{s, ctx, idle, moved, context.AfterFunc(ctx, func() { _ = s.SetDeadline(time.Now()) })}
+}
+
+func (p *patient) Read(b []byte) (int, error) { return p.move(p.Stream.Read, b) }
+
+func (p *patient) Write(b []byte) (int, error) {
+	written := 0
+	for written < len(b) {
+		n, err := p.move(p.Stream.Write, b[written:min(len(b), written+64<<10)])
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+// move extends both deadlines, since a relay's one direction is silent for as
+// long as the other is busy.
+func (p *patient) move(do func([]byte) (int, error), b []byte) (int, error) {
+	_ = p.SetDeadline(time.Now().Add(p.idle))
+	if err := p.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := do(b)
+	p.moved(n)
+	return n, err
+}
+
+func (p *patient) end(err error) {
+	if p.stop(); err == nil {
+		_ = p.Close()
+	} else {
+		_ = p.Reset()
+	}
+}
+
+// Session is the client's end.
+type Session struct {
+	// Manifests are newest first, each the parent of the one before.
+	Manifests []*round.Manifest
+	stream    *patient
+}
+
+// Do runs a session along r.Path. It fails after idle without progress, and
+// tells moved of all bytes.
+func Do(ctx context.Context, open Opener, r Request, idle time.Duration, moved func(int), use func(*Session) error) (err error) {
+	opening, cancel := context.WithTimeout(ctx, idle)
+	stream, err := open(opening, r.Path[0])
+	cancel()
+	if err != nil {
+		return err
+	}
+	s := &Session{stream: watch(ctx, stream, idle, moved)}
+	defer func() { s.stream.end(err) }()
+	r.Path = r.Path[1:]
+	answer, err := s.ask(r)
+	if err != nil {
+		return err
+	}
+	next := r.Want
+	for i, data := range answer.Manifests {
+		m, err := round.DecodeManifest(data)
+		if err != nil {
+			return err
+		}
+		if m.Job != r.Job || m.ID() != next && (i > 0 || !next.IsZero()) {
+			return errors.New("the holder sent a manifest that was not asked for")
+		}
+		s.Manifests, next = append(s.Manifests, m), m.Parent
+	}
+	if r.Count > 0 && len(s.Manifests) == 0 {
+		return errors.New("the holder sent no manifest")
+	}
+	return use(s)
+}
+
+func (s *Session) ask(question any) (reply, error) {
+	var r reply
+	if _, err := s.stream.Write(codec.Frame(question)); err != nil {
+		return r, err
+	}
+	if err := codec.ReadFrame(s.stream, maxReply, &r); err != nil {
+		return r, err
+	}
+	if r.Error != "" {
+		return r, fmt.Errorf("the holder says %.200q", r.Error)
+	}
+	return r, nil
+}
+
+// Read passes a blob of at most limit bytes to use, and then checks its hash.
+func (s *Session) Read(b store.Blob, limit int64, use func(r io.Reader, size int64) error) error {
+	answer, err := s.ask(b)
+	if err != nil {
+		return err
+	}
+	if answer.Size < 0 || answer.Size > min(limit, layout.MaxBytes) {
+		return fmt.Errorf("the holder offers %d bytes where at most %d are expected", answer.Size, limit)
+	}
+	body := &io.LimitedReader{R: s.stream, N: answer.Size}
+	err = store.Verify(body, b.Hash, func(r io.Reader) error { return use(r, answer.Size) })
+	if body.N > 0 && errors.Is(err, store.ErrDamaged) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// Copy stores a blob under lease. One that comes damaged or in part is not stored.
+func (s *Session) Copy(b store.Blob, limit int64, lease *store.Lease) error {
+	_, err := lease.Put(b.Kind, nil, func(w io.Writer) error {
+		return s.Read(b, limit, func(r io.Reader, size int64) error { return pump(w, r, size) })
+	})
+	return err
+}
+
+func pump(w io.Writer, r io.Reader, size int64) error {
+	// Hiding WriteTo keeps the buffer in use.
+	_, err := io.CopyBuffer(w, struct{ io.Reader }{r}, make([]byte, min(max(size, 1), bufferSize)))
+	return err
+}

@@ -1,0 +1,154 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/node"
+)
+
+// maxSessions bounds the sessions that a peer serves or relays at once.
+const maxSessions = 128
+
+// Server answers and relays sessions.
+type Server struct {
+	Open Opener
+	// Store returns a job's store, or nil.
+	Store func(job string) *store.Store
+	// Idle is how long a session may go without progress.
+	Idle time.Duration
+
+	// Sessions counts those under way, and Moved the bytes of all so far.
+	Sessions, Moved atomic.Int64
+}
+
+func (s *Server) watch(ctx context.Context, stream node.Stream) *patient {
+	return watch(ctx, stream, s.Idle, func(n int) { s.Moved.Add(int64(n)) })
+}
+
+// Accept takes over a stream that a neighbor has opened.
+func (s *Server) Accept(ctx context.Context, stream node.Stream) {
+	client := s.watch(ctx, stream)
+	busy := s.Sessions.Add(1) > maxSessions
+	defer s.Sessions.Add(-1)
+	var r Request
+	err := codec.ReadFrame(client, maxRequest, &r)
+	switch {
+	case err != nil:
+	case busy:
+		err = refuse(client, errors.New("too many fetches are under way"))
+	case len(r.Path) > 0:
+		err = s.relay(ctx, client, r)
+	default:
+		err = s.serve(client, r)
+	}
+	client.end(err)
+}
+
+func refuse(client io.Writer, why error) error {
+	_, err := client.Write(codec.Frame(reply{Error: why.Error()}))
+	return err
+}
+
+func (s *Server) relay(ctx context.Context, client *patient, r Request) (err error) {
+	opening, cancel := context.WithTimeout(ctx, s.Idle)
+	stream, err := s.Open(opening, r.Path[0])
+	cancel()
+	if err != nil {
+		return refuse(client, err)
+	}
+	holder := s.watch(ctx, stream)
+	defer func() { holder.end(err) }()
+	r.Path = r.Path[1:]
+	if _, err := holder.Write(codec.Frame(r)); err != nil {
+		return refuse(client, err)
+	}
+	questions := make(chan struct{})
+	go func() {
+		defer close(questions)
+		if pump(holder, client, 1024) == nil {
+			_ = holder.CloseWrite()
+		} else {
+			_ = holder.Reset()
+		}
+	}()
+	if err = pump(client, holder, bufferSize); err == nil {
+		err = client.CloseWrite()
+	} else {
+		_ = client.Reset()
+	}
+	<-questions
+	return err
+}
+
+func (s *Server) serve(client *patient, r Request) error {
+	st := s.Store(r.Job)
+	if st == nil {
+		return refuse(client, errors.New("it stores no such job"))
+	}
+	lease := st.Lease()
+	defer lease.Release()
+	manifests, err := chain(st, lease, r)
+	if err != nil {
+		return refuse(client, err)
+	}
+	if _, err := client.Write(codec.Frame(reply{Manifests: manifests})); err != nil {
+		return err
+	}
+	for {
+		var b store.Blob
+		if err := codec.ReadFrame(client, maxRequest, &b); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		lease.Hold(b)
+		body, size, err := st.Open(b)
+		if err != nil {
+			return refuse(client, errors.New("it no longer stores that"))
+		}
+		if _, err = client.Write(codec.Frame(reply{Size: size})); err == nil {
+			err = pump(client, body, size)
+		}
+		if err := errors.Join(err, body.Close()); err != nil {
+			return err
+		}
+	}
+}
+
+// chain returns the manifests that r asks for, and holds the first one's checkpoint.
+func chain(st *store.Store, lease *store.Lease, r Request) ([][]byte, error) {
+	if r.Count <= 0 {
+		return nil, nil
+	}
+	history := st.History()
+	if !r.Want.IsZero() {
+		m, err := st.Manifest(r.Want)
+		if err != nil {
+			return nil, errors.New("it no longer stores that round")
+		}
+		history = []*round.Manifest{m}
+	}
+	var manifests [][]byte
+	for _, m := range slices.Backward(history) {
+		if len(manifests) == 0 {
+			for _, b := range st.Checkpoint(m) {
+				lease.Hold(b)
+			}
+		} else if len(manifests) == r.Count || m.ID() == r.Have {
+			break
+		}
+		manifests = append(manifests, m.Encoded())
+	}
+	if len(manifests) == 0 {
+		return nil, errors.New("it stores no round of the job")
+	}
+	return manifests, nil
+}

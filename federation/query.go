@@ -1,0 +1,317 @@
+package federation
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/fetch"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/node"
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+// Jobs lists, by name, the jobs that the node trains, stores or hears of.
+func Jobs(n *node.Node) []Status {
+	jobs := []Status{}
+	s, err := serviceOf(n)
+	if err != nil {
+		return jobs
+	}
+	s.refresh()
+	for _, e := range s.all() {
+		if status, known := e.status(); known {
+			jobs = append(jobs, status)
+		}
+	}
+	slices.SortFunc(jobs, func(a, b Status) int { return cmp.Compare(a.Job, b.Job) })
+	return jobs
+}
+
+// Model returns the newest model of a job in the network, fetching it if this
+// peer does not store it. The peer need not be a trainer.
+func Model(ctx context.Context, n *node.Node, name string) (*weights.Model, Manifest, error) {
+	e, head, holders, err := locate(n, name)
+	if err != nil {
+		return nil, Manifest{}, err
+	}
+	var model *weights.Model
+	if head != nil {
+		lease := e.hold(head)
+		model, err = e.load(head, nil, &frozen{})
+		lease.Release()
+	}
+	if head == nil || err != nil && len(holders) > 0 {
+		err = e.download(ctx, holders, fetch.Request{Count: 1}, func(int) {}, func(s *fetch.Session) (err error) {
+			head = s.Manifests[0]
+			model, err = fetchModel(s, head)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, Manifest{}, fmt.Errorf("job %q: %w", name, err)
+	}
+	if model == nil {
+		return nil, Manifest{}, fmt.Errorf("%w: %q has no model until its first round ends", ErrUnknownJob, name)
+	}
+	return model, public(head), nil
+}
+
+// History returns a job's manifests, oldest first. Peers keep the last 1,000.
+func History(ctx context.Context, n *node.Node, name string) ([]Manifest, error) {
+	e, head, holders, err := locate(n, name)
+	if err != nil {
+		return nil, err
+	}
+	manifests := e.store.History()
+	if head == nil {
+		err := e.download(ctx, holders, fetch.Request{Count: store.MaxHistory}, func(int) {}, func(s *fetch.Session) error {
+			manifests = s.Manifests
+			slices.Reverse(manifests)
+			return nil
+		})
+		if err != nil {
+			return nil, fmt.Errorf("job %q: %w", name, err)
+		}
+	}
+	history := make([]Manifest, len(manifests))
+	for i, m := range manifests {
+		history[i] = public(m)
+	}
+	return history, nil
+}
+
+// Forget deletes this peer's copy of a job. The name starts afresh once every
+// peer in [Status.Holders] has forgotten it.
+func Forget(n *node.Node, name string) error {
+	s, err := serviceOf(n)
+	if err != nil {
+		return err
+	}
+	e := s.find(name)
+	if e == nil {
+		return s.unknown(name)
+	}
+	if _, known := e.status(); !known {
+		return s.unknown(name)
+	}
+	e.lock.Lock()
+	t := e.trainer
+	busy := t != nil && t.owned
+	e.lock.Unlock()
+	if busy {
+		return fmt.Errorf("%w: stop its trainer first", ErrBusy)
+	}
+	e.leave(t)
+	return e.retire(true)
+}
+
+// current returns a job's engine, once it has seen the members as they are now.
+func (s *service) current(name string) (*engine, error) {
+	s.refresh()
+	e, err := s.engine(name)
+	if err != nil {
+		return nil, err
+	}
+	e.lock.Lock()
+	defer e.lock.Unlock()
+	e.step()
+	return e, nil
+}
+
+// locate finds a job's newest round. head is set if this peer stores it, and
+// holders lists the other members that do.
+func locate(n *node.Node, name string) (e *engine, head *round.Manifest, holders []peer.ID, err error) {
+	s, err := serviceOf(n)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	s.refresh()
+	if e = s.find(name); e == nil {
+		return nil, nil, nil, s.unknown(name)
+	}
+	e.lock.Lock()
+	e.step()
+	o := e.machine.Outlook()
+	if head = e.machine.Head(); head.Ref() != o.Newest {
+		head = nil
+	}
+	e.lock.Unlock()
+	if o.Newest.IsZero() && o.Known {
+		return nil, nil, nil, fmt.Errorf("%w: %q has not started, and waits for %s", ErrUnknownJob, name, o.Waiting)
+	} else if o.Newest.IsZero() {
+		return nil, nil, nil, s.unknown(name)
+	}
+	return e, head, slices.DeleteFunc(o.Freshest, func(p peer.ID) bool { return p == n.ID() }), nil
+}
+
+func (s *service) unknown(name string) error {
+	var names []string
+	for _, status := range Jobs(s.node) {
+		names = append(names, status.Job)
+	}
+	if len(names) == 0 {
+		return fmt.Errorf("%w %q: no member has any job", ErrUnknownJob, name)
+	}
+	return fmt.Errorf("%w %q: the members have %q", ErrUnknownJob, name, names)
+}
+
+// status also reports whether any member has a part in the job.
+func (e *engine) status() (Status, bool) {
+	e.lock.Lock()
+	defer e.lock.Unlock()
+	e.step()
+	o, history := e.machine.Outlook(), e.store.History()
+	s := Status{
+		Job: e.name, State: Running, Round: o.Newest.Round, Trainer: e.trainer != nil, Waiting: o.Waiting,
+		Roster: []peer.ID{}, Holders: append([]peer.ID{}, o.Holders...),
+		Contributed: Counts{}, Absent: absences(history),
+	}
+	switch {
+	case o.Finished:
+		s.State = Finished
+	case o.Blocked:
+		s.State = Waiting
+	case o.Scaling:
+		s.State = Scaling
+	}
+	if head := e.machine.Head(); head != nil {
+		s.Hash, s.Roster = head.Model.String(), head.Trainers()
+	}
+	for _, p := range s.Roster {
+		s.Contributed[p] = 0
+	}
+	for _, m := range history {
+		for _, c := range m.Contributors {
+			s.Contributed[c.Peer]++
+		}
+	}
+	for _, t := range e.transfers {
+		if moved, total := t.extent(); total > s.Total {
+			s.Moved, s.Total = moved, total
+		}
+	}
+	return s, o.Known && !e.retired
+}
+
+// absences counts the latest rounds that each trainer of the roster has missed.
+func absences(history []*round.Manifest) Counts {
+	missed := Counts{}
+	if len(history) == 0 {
+		return missed
+	}
+	for _, p := range history[len(history)-1].Trainers() {
+		for _, m := range slices.Backward(history) {
+			_, seated := m.Seat(p)
+			if _, contributed := m.Contribution(p); contributed || !seated || m.Round == 0 {
+				break
+			}
+			missed[p]++
+		}
+	}
+	return missed
+}
+
+func public(m *round.Manifest) Manifest {
+	p := Manifest{
+		Job: m.Job, JobID: m.JobID, Round: m.Round, Hash: m.Model.String(), Parent: m.Base.String(),
+		Contributors: []weights.Contributor{}, Roster: m.Trainers(), Metrics: maps.Clone(m.Metrics),
+	}
+	for _, c := range m.Contributors {
+		p.Contributors = append(p.Contributors, weights.Contributor{ID: c.Peer, Samples: c.Samples})
+		p.Samples += c.Samples
+	}
+	return p
+}
+
+// hold keeps a round's checkpoint from being deleted.
+func (e *engine) hold(m *round.Manifest) *store.Lease {
+	lease := e.store.Lease()
+	for _, b := range e.store.Checkpoint(m) {
+		lease.Hold(b)
+	}
+	return lease
+}
+
+// frozen keeps a job's frozen tensors, which every round's model shares.
+type frozen struct {
+	hash  round.Hash
+	model *weights.Model
+}
+
+// load returns a round's model, or nil if it has none. data, if not nil, is its
+// data already in memory.
+func (e *engine) load(m *round.Manifest, data []byte, cache *frozen) (*weights.Model, error) {
+	sp, err := e.store.Spec(m.Spec)
+	if err != nil {
+		return nil, err
+	}
+	var model *weights.Model
+	if data != nil {
+		model = sp.Model(data)
+	} else if model, err = e.read(m.Model); model == nil {
+		return nil, err
+	}
+	if cache.hash != sp.Frozen {
+		fixed, err := e.read(sp.Frozen)
+		if err != nil {
+			return nil, err
+		}
+		*cache = frozen{sp.Frozen, fixed}
+	}
+	if cache.model != nil {
+		maps.Copy(model.Tensors, cache.model.Tensors)
+	}
+	return model, nil
+}
+
+// read returns a stored model, or nil for the zero hash.
+func (e *engine) read(hash round.Hash) (model *weights.Model, err error) {
+	if hash.IsZero() {
+		return nil, nil
+	}
+	err = e.store.Read(store.Blob{Kind: store.Model, Hash: hash}, func(r io.Reader) error {
+		model, err = weights.Read(r)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%w; restart the peer, which replaces a damaged checkpoint", err)
+	}
+	return model, nil
+}
+
+// fetchModel is load from a holder, and stores nothing.
+func fetchModel(s *fetch.Session, m *round.Manifest) (*weights.Model, error) {
+	if m.Model.IsZero() {
+		return nil, nil
+	}
+	sp, err := readSpec(s, m.Spec)
+	if err != nil {
+		return nil, err
+	}
+	model := &weights.Model{Tensors: map[string]weights.Tensor{}}
+	for _, hash := range []round.Hash{sp.Frozen, m.Model} {
+		if hash.IsZero() {
+			continue
+		}
+		err := s.Read(store.Blob{Kind: store.Model, Hash: hash}, layout.MaxBytes, func(r io.Reader, _ int64) error {
+			part, err := weights.Read(r)
+			if err == nil {
+				maps.Copy(model.Tensors, part.Tensors)
+				model.Metadata = part.Metadata
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return model, nil
+}
