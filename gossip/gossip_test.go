@@ -261,3 +261,37 @@ func TestStateTravelsByGossipSub(t *testing.T) {
 		return heard.Load()
 	})
 }
+
+// The caller's first announcement has no links, and its second has one, as when
+// a distant link breaks too briefly for the caller to hear of it.
+func TestAReplyOutlastsAShortBreak(t *testing.T) {
+	n := nettest.Start(t, patient)
+	relay, caller := nettest.NewPuppet(t), nettest.NewPuppet(t)
+	relay.Join(n)
+	ours := relay.Announcement(n.ID(), caller.ID())
+	ours.Version = 2
+	relay.Announce(relay.Sign(ours))
+	relay.Announce(caller.Sign(caller.Announcement()))
+
+	call := envelope(caller.ID(), 1, 0, "")
+	call.Messages[0].GetRequest().Call = 7
+	relay.Send(&wire.Frame{Kind: &wire.Frame_Copy{Copy: &wire.Copy{Envelope: caller.Sign(call)}}})
+	next := func() (*wire.Copy, *wire.Envelope) {
+		c := relay.Expect(func(f *wire.Frame) bool { return f.GetCopy() != nil }).GetCopy()
+		e, err := c.Envelope.Envelope()
+		must(t, err)
+		return c, e
+	}
+	c, e := next()
+	if !e.Flood {
+		t.Error("with no route, the reply was not flooded")
+	}
+	relay.Send(&wire.Frame{Kind: &wire.Frame_Acks{Acks: &wire.Acks{Done: []uint64{c.Id}}}})
+	mended := caller.Announcement(relay.ID())
+	mended.Version = 2
+	relay.Announce(caller.Sign(mended))
+	if c, e = next(); e.Attempt == 0 || e.Messages[0].GetReply().GetCall() != 7 {
+		t.Errorf("got %v, want the reply again", e)
+	}
+	relay.Send(&wire.Frame{Kind: &wire.Frame_Acks{Acks: &wire.Acks{Delivered: []uint64{c.Id}}}})
+}

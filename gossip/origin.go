@@ -20,6 +20,9 @@ const (
 	// finds it even while the routes disagree.
 	floodEvery = 4
 	maxRetry   = time.Second
+	// replyAttempts, which take about 3 s, outlast a break that is too short for
+	// the caller to hear of. Without them it would wait for ever.
+	replyAttempts = 12
 )
 
 // outbound holds this peer's own messages until they have arrived.
@@ -44,6 +47,7 @@ type flight struct {
 	route    link.Route
 	envelope *wire.Envelope
 	load     load
+	replies  bool // it holds more than requests
 }
 
 func (o *outbound) init(window int) {
@@ -98,6 +102,7 @@ func (r *Router) Post(route link.Route, m *wire.Message) (full <-chan struct{}, 
 		f = r.launch(l, route)
 	}
 	f.envelope.Messages = append(f.envelope.Messages, m)
+	f.replies = f.replies || m.GetRequest() == nil
 	f.load.add(size, +1)
 	l.load.add(size, +1)
 	return nil, nil
@@ -156,8 +161,7 @@ func (r *Router) seal(f *flight) {
 	r.mu.Lock()
 	e.Epoch = r.own.epoch
 	if target != "" {
-		r.refresh()
-		e.Flood = e.Attempt%floodEvery == floodEvery-1 || find(r.view.members, target) == nil
+		e.Flood = e.Attempt%floodEvery == floodEvery-1 || e.Attempt == 0 && r.stranded(f)
 	}
 	r.mu.Unlock()
 
@@ -174,13 +178,14 @@ func (r *Router) seal(f *flight) {
 	r.answer(rel, link.Done)
 }
 
-// land frees an envelope that has arrived, and sends one that has not again.
+// land frees an envelope that has arrived or whose target is gone, and sends any
+// other again. A target is gone when even a flood does not find it.
 func (r *Router) land(f *flight, outcome link.Outcome) {
 	e := f.envelope
 	switch rec := r.records[f.route.Target]; {
 	case outcome == link.Delivered, outcome == link.Done && f.route.Target == "":
 	case f.route.Target != "" && (rec == nil || rec.Leaving || rec.Run != f.route.Run):
-	case outcome == link.Done && e.Flood: // it went everywhere, and the target was not there
+	case r.stranded(f) && (e.Attempt >= replyAttempts || !f.replies && e.Flood && outcome == link.Done):
 	default:
 		if e.Attempt++; e.Attempt == 1 {
 			r.enqueue(f)
@@ -194,6 +199,12 @@ func (r *Router) land(f *flight, outcome link.Outcome) {
 		return
 	}
 	r.release(f)
+}
+
+// stranded reports whether f has a target to which no path is known.
+func (r *Router) stranded(f *flight) bool {
+	r.refresh()
+	return f.route.Target != "" && find(r.view.members, f.route.Target) == nil
 }
 
 func (r *Router) release(f *flight) {
@@ -218,7 +229,7 @@ func (r *Router) Flush(patience time.Duration) (left int) {
 		for {
 			pending := 0
 			for f := range r.flights {
-				if int(f.route.Lane) == i && f.envelope.Seq <= last {
+				if int(f.route.Lane) == i && f.envelope.Seq <= last && !r.stranded(f) {
 					pending += f.load.messages
 				}
 			}

@@ -104,8 +104,8 @@ func (n *Node) awaitNeighbor(ctx context.Context, p peer.ID) error {
 }
 
 // Disconnect ends the link to a neighbor. Neither peer dials the other again
-// until one of them calls Connect or restarts. They stay members of one network
-// if another path joins them.
+// until one of them calls Connect, or starts with the other as its bootstrap. They
+// stay members of one network if another path joins them.
 func (n *Node) Disconnect(ctx context.Context, p peer.ID) error {
 	if n.ctx.Err() != nil {
 		return ErrClosed

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -76,7 +77,7 @@ type Node struct {
 	attached attachments
 	snapshot snapshot
 
-	closing  sync.Once
+	closing  atomic.Bool
 	closeErr error
 	done     chan struct{}
 }
@@ -151,25 +152,27 @@ func (n *Node) start(s settings, policy *admission.Policy) error {
 // handlers, delivers what has been queued, and says goodbye. It gives each step
 // 2 s without progress, so neither a frozen peer nor a handler can hold it up.
 func (n *Node) Close() error {
-	n.closing.Do(func() {
-		err := n.attached.close()
-		n.cancel()
-		n.pools.close()
-		if !insideHandler() && !n.handlers.wait() {
-			n.log.Warn().Msg("closing while a handler ignores its context")
-		}
-		if left := n.router.Flush(patience); left > 0 {
-			n.log.Warn().Int("messages", left).Msg("closing before every message was confirmed")
-		}
-		n.router.Leave()
-		n.links.Close()
-		n.router.Close()
-		err = errors.Join(err, n.host.Close())
-		n.streams.wait()
-		n.events.close()
-		n.closeErr = errors.Join(err, n.dir.Close())
-		close(n.done)
-	})
+	if n.closing.Swap(true) {
+		<-n.done
+		return n.closeErr
+	}
+	err := n.attached.close()
+	n.cancel()
+	n.pools.close()
+	if !insideHandler() && !n.handlers.wait() {
+		n.log.Warn().Msg("closing while a handler ignores its context")
+	}
+	if left := n.router.Flush(patience); left > 0 {
+		n.log.Warn().Int("messages", left).Msg("closing before every message was confirmed")
+	}
+	n.router.Leave()
+	n.links.Close()
+	n.router.Close()
+	err = errors.Join(err, n.host.Close())
+	n.streams.wait()
+	n.events.close()
+	n.closeErr = errors.Join(err, n.dir.Close())
+	close(n.done)
 	return n.closeErr
 }
 

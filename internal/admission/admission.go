@@ -34,7 +34,8 @@ type Policy struct {
 	allowPath string
 
 	mu      sync.Mutex
-	raw     []byte
+	raw     []byte // what allowed was parsed from
+	last    []byte // what the last Reload read
 	allowed map[peer.ID]bool
 }
 
@@ -98,7 +99,8 @@ func readFile(path string) ([]byte, error) {
 	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
-// Reload reads the allow file again. After an error the old list stays.
+// Reload reads the allow file again. After an error the old list stays. A change
+// counts once it has been read twice, since an editor may be halfway through.
 func (p *Policy) Reload() error {
 	if p.allowPath == "" {
 		return nil
@@ -109,7 +111,8 @@ func (p *Policy) Reload() error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.allowed != nil && bytes.Equal(data, p.raw) {
+	steady := bytes.Equal(data, p.last)
+	if p.last = data; p.allowed != nil && (!steady || bytes.Equal(data, p.raw)) {
 		return nil
 	}
 	allowed := map[peer.ID]bool{}

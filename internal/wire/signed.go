@@ -38,6 +38,10 @@ func statement(m proto.Message, body []byte) []byte {
 
 // Envelope decodes s and checks its limits, but not its signature.
 func (s *Signed) Envelope() (*Envelope, error) {
+	// A forwarder's frame is a little longer than the origin's, and must still fit.
+	if size := proto.Size(s); size > (MaxMessage+MaxFrame)/2 {
+		return nil, fmt.Errorf("%w: an envelope of %d bytes", ErrMalformed, size)
+	}
 	e := new(Envelope)
 	if err := unmarshal(s.GetBody(), e); err != nil {
 		return nil, err
@@ -50,7 +54,7 @@ func (s *Signed) Envelope() (*Envelope, error) {
 
 // Announcement decodes s and checks its limits, but not its signature.
 func (s *Signed) Announcement() (*Announcement, error) {
-	if size := len(s.GetBody()); size > MaxAnnouncement {
+	if size := proto.Size(s); size > MaxAnnouncement {
 		return nil, fmt.Errorf("%w: an announcement of %d bytes", ErrMalformed, size)
 	}
 	a := new(Announcement)
