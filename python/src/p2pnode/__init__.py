@@ -1,0 +1,33 @@
+"""Federated learning with no server, from your own training loop.
+
+    with p2pnode.join("study", model, peers=3, bootstrap=ADDR) as job:
+        for _ in job.rounds(20):
+            train_one_epoch(model)
+            job.average(model, samples=len(data))
+
+The network and the arithmetic belong to the ``p2pnode`` program. This package moves tensors
+between a model and that program's local HTTP API.
+"""
+
+from ._errors import (
+    BadUpdateError,
+    Error,
+    FinishedError,
+    MismatchError,
+    PeerError,
+    WaitTimeoutError,
+)
+from ._job import Job, Result
+from ._join import join
+
+__all__ = [
+    "BadUpdateError",
+    "Error",
+    "FinishedError",
+    "Job",
+    "MismatchError",
+    "PeerError",
+    "Result",
+    "WaitTimeoutError",
+    "join",
+]

@@ -1,0 +1,228 @@
+"""A trainer's place in a job."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, SupportsFloat, SupportsIndex
+from urllib.parse import quote, urlencode
+
+from ._client import Client
+from ._errors import Error, MismatchError, PeerError
+from ._progress import Progress
+from ._safetensors import Upload, load
+from ._tensors import Model, Slot, distinct, slots
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a round gave."""
+
+    round: int
+    """The round's number. The first is 1."""
+    hash: str
+    """The hash of the round's model, equal on every peer."""
+    samples: int
+    """The contributors' samples, added up."""
+    contributors: Mapping[str, int]
+    """Each contributor's samples, by peer ID."""
+    metrics: Mapping[str, float]
+    """The sample-weighted mean of each metric that was reported."""
+    included: bool
+    """False if this update came too late. The model is the job's newest all the same."""
+    forked: bool
+    """True if this peer gave up its side of a network partition for the other's history."""
+    manifest: Mapping[str, Any]
+    """The round's manifest, as ``p2pnode history --json`` shows it."""
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """Which of a model's tensors stay out of the rounds."""
+
+    local: set[str]
+    frozen: set[str]
+    untrainable: set[str]  # those that are frozen only because they needed no gradient
+
+    def update(self, model: Model) -> dict[str, Slot]:
+        every = slots(model)
+        for name in sorted(self.untrainable & every.keys()):
+            if every[name].trainable:
+                raise MismatchError(
+                    f"parameter {name!r} was frozen at the start and is now trained, so peers "
+                    "would drift apart: start a new job, and name what stays fixed with frozen="
+                )
+        return distinct(every, self.local | self.frozen)
+
+
+class Job:
+    """A job that this process trains, made by ``join``. Use it from one thread at a time."""
+
+    def __init__(
+        self,
+        name: str,
+        client: Client,
+        session: str,
+        sharing: Sharing,
+        resources: ExitStack,
+        progress: bool,
+        after_scale: Callable[[Job], object] | None,
+    ) -> None:
+        self._name, self._client, self._sharing = name, client, sharing
+        self._path = f"/v1/sessions/{session}"
+        self._show_progress, self._after_scale = progress, after_scale
+        self._report: dict[str, Any] = {}
+        self._resumed = False
+        self._offers = 0
+        self._pid = os.getpid()
+        self._release = weakref.finalize(self, _release, resources, self._pid)
+
+    @property
+    def name(self) -> str:
+        """The job's name."""
+        return self._name
+
+    @property
+    def round(self) -> int:
+        """The round whose model was loaded last. 0 is the starting model."""
+        return int(self._report["manifest"]["round"])
+
+    @property
+    def rank(self) -> int:
+        """This trainer's place in the roster, from 0 to ``size - 1``."""
+        return int(self._report["rank"])
+
+    @property
+    def size(self) -> int:
+        """The number of trainers in the roster."""
+        return int(self._report["size"])
+
+    @property
+    def resumed(self) -> bool:
+        """Whether the job was past its start when this trainer joined."""
+        return self._resumed
+
+    @property
+    def state(self) -> str:
+        """``"waiting"``, ``"running"``, ``"scaling"`` or ``"finished"``, asked of the peer now."""
+        self._check_open()
+        return str(self._status()["state"])
+
+    def rounds(self, last: int) -> Iterator[int]:
+        """Yield the number of each round still to train, up to round ``last``.
+
+        Rounds are counted from the job's start, so a latecomer ends with the rest.
+        """
+        while self.round < last and not self._report["finished"]:
+            offers = self._offers
+            yield self.round + 1
+            if self._offers == offers:
+                raise RuntimeError(
+                    "each pass of job.rounds() must call job.average(); "
+                    "to sit a round out, call it with samples=0"
+                )
+
+    def average(
+        self,
+        model: Model,
+        samples: SupportsIndex,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+    ) -> Result:
+        """Offer the model as this round's update, wait, and load the result into it in place.
+
+        ``samples`` is the update's weight, usually the number of examples that it was trained
+        on; with 0 this trainer only receives. If the round fails, the model is left as it was.
+        """
+        self._check_open()
+        query = {"samples": repr(operator.index(samples))}
+        for metric, value in (metrics or {}).items():
+            query[f"metric.{metric}"] = repr(float(value))
+        self._offers += 1
+        self._exchange("average", self._sharing.update(model), query)
+        manifest = self._report["manifest"]
+        if self._after_scale is not None and self._report["scaled"]:
+            self._after_scale(self)
+        return Result(
+            round=manifest["round"],
+            hash=manifest["hash"],
+            samples=manifest["samples"],
+            contributors={c["id"]: c["samples"] for c in manifest["contributors"]},
+            metrics=manifest.get("metrics") or {},
+            included=self._report["included"],
+            forked=self._report["forked"],
+            manifest=manifest,
+        )
+
+    def close(self) -> None:
+        """Leave the job once no neighbor needs the model from here, and stop a started peer."""
+        if not self._release.alive or os.getpid() != self._pid:
+            return
+        progress = self._progress()
+        try:
+            with self._client.request("DELETE", self._path, tick=progress.tick):
+                pass
+        except PeerError:
+            pass  # a peer that has stopped has left the job
+        finally:
+            progress.clear()
+            self._release()
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._release()
+
+    def _start(self, tensors: Mapping[str, Slot]) -> None:
+        try:
+            self._exchange("join", tensors, {})
+        except BaseException:
+            self._release()
+            raise
+        self._resumed = self._report["resumed"]
+
+    def _exchange(self, step: str, tensors: Mapping[str, Slot], query: dict[str, str]) -> None:
+        path = f"{self._path}/{step}?{urlencode({**query, 'report': 'true'})}"
+        progress = self._progress()
+        try:
+            with self._client.request("POST", path, Upload(tensors), progress.tick) as reply:
+                report = json.loads(reply.readline())
+                load(reply, tensors, "the job's model")
+        finally:
+            progress.clear()
+        self._report = report
+
+    def _status(self) -> Mapping[str, Any]:
+        return dict(self._client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))
+
+    def _progress(self) -> Progress:
+        def status() -> Mapping[str, Any] | None:
+            try:
+                return self._status() if self._show_progress else None
+            except Error:
+                return None  # the request that is being waited for will give the reason
+
+        return Progress(status)
+
+    def _check_open(self) -> None:
+        if not self._release.alive:
+            raise PeerError(f"this process has left job {self._name!r}: join it again")
+
+
+def _release(resources: ExitStack, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child inherits the finalizer, but not the job
+        resources.close()

@@ -1,0 +1,161 @@
+"""Joining a job: find or start the peer, open a session, load the shared weights."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeAlias
+
+from ._client import Client
+from ._errors import Error
+from ._job import Job, Sharing
+from ._peer import Flag, Peer, StrPath, find_binary
+from ._progress import say
+from ._safetensors import load
+from ._tensors import Model, Slot, distinct, matching, slots
+
+Names: TypeAlias = str | Iterable[str]
+Duration: TypeAlias = float | str | timedelta
+
+
+def join(
+    name: str,
+    model: Model,
+    *,
+    peers: int | None = None,
+    min_peers: int | None = None,
+    wait: Duration | None = None,
+    timeout: Duration | None = None,
+    rounds: int | None = None,
+    init: bool | StrPath = False,
+    local: Names = (),
+    frozen: Names | None = None,
+    after_scale: Callable[[Job], object] | None = None,
+    progress: bool = True,
+    dir: StrPath | None = None,
+    binary: StrPath | None = None,
+    bootstrap: Names | None = None,
+    listen: Names | None = None,
+    announce: Names | None = None,
+    static: bool = False,
+    network: str | None = None,
+    network_key: StrPath | None = None,
+    allow: StrPath | None = None,
+    open: bool = False,
+    role: str | None = None,
+    api: str | None = None,
+) -> Job:
+    """Join the job ``name``, wait until it has started, and load its weights into ``model``.
+
+    Args:
+        model: A ``torch.nn.Module``, or a dict of NumPy arrays or PyTorch tensors.
+        peers: The number of trainers that a new job waits for. The default is 2.
+        min_peers: The quorum. The default is a majority of the roster.
+        wait: The longest that a round waits for slow trainers, in seconds or as ``"10m"``.
+        timeout: When to give up a wait with ``WaitTimeoutError``. The default is never.
+        rounds: The job's last round. The default is none.
+        init: True if the model's weights are the start on purpose, and so beat the random
+            weights of other trainers; or a safetensors file to start from.
+        local: Names or glob patterns of tensors that never leave this process.
+        frozen: Names or glob patterns of tensors that are shared once, at the start. The default
+            is the parameters that need no gradient.
+        after_scale: Called with the job when ``average`` finds that the trainers have changed.
+        progress: Whether to say on standard error what a long wait is for.
+        dir: The peer's folder. A peer that runs there is used; otherwise one is started.
+        binary: The program to start. The default is ``P2PNODE_BIN``, or ``p2pnode`` on PATH.
+
+    The other keywords are the flags of the peer that is started: see ``p2pnode --help``.
+    """
+    every = slots(model)
+    sharing = _sharing(every, local, frozen)
+    tensors = distinct(every, sharing.local)
+    _check_forms(tensors, sharing)
+    if not isinstance(init, bool):
+        with Path(init).open("rb") as file:
+            load(file, tensors, os.fspath(init))
+    settings = {
+        "job": name,
+        "peers": peers,
+        "min_peers": min_peers,
+        "wait": _duration(wait),
+        "timeout": _duration(timeout),
+        "rounds": rounds,
+        "init": bool(init),
+        "frozen": sorted(sharing.frozen & tensors.keys()),
+    }
+    flags: dict[str, Flag] = {
+        "listen": listen,
+        "announce": announce,
+        "static": static,
+        "network": network,
+        "network_key": network_key,
+        "allow": allow,
+        "open": open,
+        "role": role,
+        "api": api,
+    }
+    addrs = [bootstrap] if isinstance(bootstrap, str) else list(bootstrap or ())
+
+    with ExitStack() as resources:
+        folder = dir if dir is not None else os.environ.get("P2PNODE_DIR") or None
+        client = Client.find(Path(folder)) if folder is not None else None
+        if client is None:
+            peer = Peer(find_binary(binary), {**flags, "bootstrap": addrs, "dir": folder})
+            resources.callback(peer.stop)
+            client = peer.ready()
+            if progress and not addrs:
+                for addr in client.json("GET", "/v1/peer")["addrs"]:
+                    say(f'others join with bootstrap="{addr}"')
+        else:
+            _adopt(client, addrs, flags)
+        # The peer keeps this trainer in the job for as long as this reply stays open.
+        lifeline = client.request("POST", "/v1/sessions", settings, lifeline=True)
+        session = json.loads(resources.enter_context(lifeline).readline())["session"]
+        job = Job(name, client, session, sharing, resources.pop_all(), progress, after_scale)
+    job._start(tensors)
+    if progress and job.resumed:
+        say(f"{name}: resumed after round {job.round}; a new name would start afresh")
+    return job
+
+
+def _sharing(every: Mapping[str, Slot], local: Names, frozen: Names | None) -> Sharing:
+    kept = matching(every, local, "local")
+    if frozen is not None:
+        return Sharing(kept, matching(every, frozen, "frozen") - kept, set())
+    trained = {slot.identity for slot in every.values() if slot.trainable}
+    fixed = {slot.identity for slot in every.values() if slot.trainable is False} - trained
+    names = {name for name, slot in every.items() if slot.identity in fixed} - kept
+    return Sharing(kept, names, names)
+
+
+def _check_forms(tensors: Mapping[str, Slot], sharing: Sharing) -> None:
+    """Refuse a model that cannot be averaged before any peer is started."""
+    forms = {name: slot.form for name, slot in tensors.items()}
+    if not forms.keys() - sharing.frozen:
+        raise ValueError(
+            "nothing to average: the model has no tensor that is neither local nor frozen "
+            "(frozen=[] averages parameters that need no gradient too)"
+        )
+
+
+def _duration(value: Duration | None) -> str | None:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    return value if value is None or isinstance(value, str) else f"{value:f}s"
+
+
+def _adopt(client: Client, bootstrap: list[str], flags: Mapping[str, Flag]) -> None:
+    """Apply to a running peer what can be applied, and own up to the rest."""
+    if unused := [f"{name}=" for name, value in flags.items() if value]:
+        message = f"a peer already runs in {client.folder}, so {', '.join(unused)} had no effect"
+        warnings.warn(message, stacklevel=3)
+    for addr in bootstrap:
+        try:
+            client.json("POST", "/v1/connect", {"addr": addr})
+        except Error as error:
+            warnings.warn(f"the peer in {client.folder} did not connect: {error}", stacklevel=3)

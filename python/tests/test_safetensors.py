@@ -1,0 +1,47 @@
+"""The package's own reader and writer, against the reference library."""
+
+import io
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_array_equal
+
+from p2pnode._errors import from_reply
+from p2pnode._safetensors import Upload, load
+from p2pnode._tensors import slots
+
+
+def arrays(fill):
+    forms = [("u1", (3,)), ("f8", (2, 2)), ("?", (1,)), ("f2", ()), ("i8", (3, 0)), ("f4", (5,))]
+    return {f"é.{i}": np.full(shape, fill, dtype) for i, (dtype, shape) in enumerate(forms)}
+
+
+def test_the_reference_library_reads_an_upload():
+    upload = Upload(slots(arrays(1)))
+    body = b"".join(upload)
+    assert len(body) == upload.size
+    got = safetensors.numpy.load(body)
+    for key, want in arrays(1).items():
+        assert_array_equal(got[key], want, strict=True)
+
+
+def test_a_file_of_the_reference_library_loads():
+    got = arrays(0)
+    load(io.BytesIO(safetensors.numpy.save(arrays(1), {"format": "np"})), slots(got), "file")
+    for key, want in arrays(1).items():
+        assert_array_equal(got[key], want, strict=True)
+
+
+def test_a_transfer_cut_at_any_byte_leaves_the_model_as_it_was():
+    body = safetensors.numpy.save(arrays(1))
+    for length in range(len(body)):
+        got = arrays(0)
+        with pytest.raises(EOFError):
+            load(io.BytesIO(body[:length]), slots(got), "file")
+        assert not any(array.any() for array in got.values())
+
+
+def test_a_reason_cannot_drive_the_terminal():
+    error = from_reply("a later code", "é\x1b[2J\x9b\n")
+    assert (str(error), error.code) == (r"é\x1b[2J\x9b\n", "a later code")
