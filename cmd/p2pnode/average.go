@@ -73,13 +73,9 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 		return err
 	}
 
-	var report api.Report
-	stop := showProgress(ctx, c, offer.Config.Name)
-	err = out.write(func(w io.Writer) (err error) {
-		report, err = c.Average(ctx, offer, w)
-		return err
+	report, err := receiveModel(ctx, c, offer.Config.Name, out, func(w io.Writer) (api.Report, error) {
+		return c.Average(ctx, offer, w)
 	})
-	stop()
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Code == "bad_model" {
 		// The peer knows the files only by their part in the request.
 		return errors.New(strings.NewReplacer("the update:", args[0]+":", "the starting weights:", f.job.initFile+":").Replace(refusal.Message))

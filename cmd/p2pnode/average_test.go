@@ -102,7 +102,7 @@ func TestAverageRefusesABadUpdateAndHarmsNobody(t *testing.T) {
 		{savedModel(t, with(weights.Of([]float32{1, 2}, 2, 1))), []string{"bias", "[2]", "[2,1]"}},
 		{savedModel(t, with(weights.Of([]float64{1, 2}))), []string{"bias", "F32", "F64"}},
 		{savedModel(t, with(weights.Of([]float32{1, float32(math.NaN())}))), []string{"bias", "NaN"}},
-		{savedModel(t, with(weights.Of([]float32{1, float32(math.Inf(1))}))), []string{"bias", "infinit"}},
+		{savedModel(t, with(weights.Of([]float32{1, float32(math.Inf(1))}))), []string{"bias", "infinity"}},
 		{savedBytes(t, whole[:len(whole)-1]), []string{"raw.safetensors", "truncated"}},
 		{savedBytes(t, nil), []string{"raw.safetensors", "empty"}},
 		{savedBytes(t, rawSafetensors(`{"a":`+entry+`[0,2]},"b":`+entry+`[1,3]}}`, 1, 2, 3)), []string{"overlap"}},

@@ -2,10 +2,12 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"os"
 	"time"
 
+	"github.com/libp2p/go-libp2p/gologshim"
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 )
@@ -32,6 +34,21 @@ func (f *logFlags) logger(out *os.File) (zerolog.Logger, error) {
 	default:
 		return zerolog.Nop(), usagef("--log-format is %q; use text or json", f.format)
 	}
+}
+
+// adoptLibp2pLog brings libp2p's errors into the log's format, until ctx ends:
+// libp2p can report the closing of its own listeners as an error. Its variable
+// for debugging keeps working.
+func adoptLibp2pLog(ctx context.Context, logger zerolog.Logger) {
+	if os.Getenv("GOLOG_LOG_LEVEL") != "" {
+		return
+	}
+	untilStop := zerolog.HookFunc(func(e *zerolog.Event, _ zerolog.Level, _ string) {
+		if ctx.Err() != nil {
+			e.Discard()
+		}
+	})
+	gologshim.SetDefaultHandler(zerolog.NewSlogHandler(logger.Level(zerolog.ErrorLevel).Hook(untilStop)))
 }
 
 func jsonLogger(out io.Writer) zerolog.Logger {

@@ -27,13 +27,9 @@ func newModelCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var report api.Report
-		stop := showProgress(ctx, c, job)
-		err = out.write(func(w io.Writer) (err error) {
-			report, err = c.Model(ctx, job, w)
-			return err
+		report, err := receiveModel(ctx, c, job, out, func(w io.Writer) (api.Report, error) {
+			return c.Model(ctx, job, w)
 		})
-		stop()
 		if err != nil {
 			return err
 		}

@@ -60,6 +60,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
+	adoptLibp2pLog(ctx, logger)
 	if f.stopWithStdin {
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin)
@@ -78,7 +79,10 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, n.Close()) }()
+	defer func() {
+		stop(nil)
+		err = errors.Join(err, n.Close())
+	}()
 	if err := federation.Serve(n); err != nil {
 		return err
 	}

@@ -3,8 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/term"
@@ -21,9 +23,42 @@ const (
 	eraseLine     = "\r\x1b[K"
 )
 
-// showProgress says on standard error what a job waits for, until stop is
-// called. It asks beside the request that waits, and so delays nothing.
-func showProgress(ctx context.Context, c *api.Client, job string) (stop func()) {
+// receiveModel writes what fetch gets to out, and shows progress meanwhile.
+func receiveModel(ctx context.Context, c *api.Client, job string, out outFile, fetch func(io.Writer) (api.Report, error)) (report api.Report, err error) {
+	var file countingWriter
+	defer showProgress(ctx, func(ctx context.Context) string {
+		if n := file.written.Load(); n > 0 {
+			// The job's status is by now about the next round.
+			return fmt.Sprintf("%s: %s written", job, byteCount(n))
+		}
+		// Any error will reach the user through fetch.
+		if status, _ := c.Job(ctx, job); activity(status) != "" {
+			return job + ": " + activity(status)
+		}
+		return ""
+	})()
+	err = out.write(func(w io.Writer) (err error) {
+		file.w = w
+		report, err = fetch(&file)
+		return err
+	})
+	return report, err
+}
+
+type countingWriter struct {
+	w       io.Writer
+	written atomic.Int64
+}
+
+func (c *countingWriter) Write(p []byte) (int, error) {
+	n, err := c.w.Write(p)
+	c.written.Add(int64(n))
+	return n, err
+}
+
+// showProgress puts what describe returns on standard error, until stop is
+// called. It runs beside the work, and so delays nothing.
+func showProgress(ctx context.Context, describe func(context.Context) string) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
@@ -40,13 +75,12 @@ func showProgress(ctx context.Context, c *api.Client, job string) (stop func()) 
 				return
 			case <-time.After(pause):
 			}
-			status, err := c.Job(ctx, job)
-			doing := activity(status)
-			if err != nil || doing == "" || doing == shown {
-				continue // any error will reach the user through the request that waits
+			line := printable(describe(ctx))
+			if line == "" || line == shown {
+				continue
 			}
-			shown = doing
-			if line := printable(job + ": " + doing); redraw {
+			shown = line
+			if redraw {
 				fmt.Fprint(os.Stderr, eraseLine, fitTerminal(line))
 			} else {
 				fmt.Fprintln(os.Stderr, line)
@@ -76,7 +110,7 @@ func activity(job federation.Status) string {
 		parts = append(parts, fmt.Sprintf("%s of %s moved", byteCount(job.Moved), byteCount(job.Total)))
 	}
 	if job.Waiting != "" {
-		parts = append(parts, job.Waiting)
+		parts = append(parts, "waiting for "+job.Waiting)
 	}
 	return strings.Join(parts, "; ")
 }
