@@ -20,7 +20,8 @@ Flag: TypeAlias = "StrPath | Iterable[str] | bool | None"
 
 _log = logging.getLogger("p2pnode")
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING}
-_STOP_WAIT = 30.0  # seconds for goodbyes before the peer is killed
+# A stopping peer first hands the model to neighbors that still need it, over however slow a link.
+_STOP_QUIETLY, _STOP_WAIT = 5.0, 600.0  # seconds
 
 
 def find_binary(binary: StrPath | None) -> str:
@@ -80,14 +81,18 @@ class Peer:
     def stop(self) -> None:
         self._stdin.close()
         try:
-            self._process.wait(_STOP_WAIT)
+            try:
+                self._process.wait(_STOP_QUIETLY)
+            except subprocess.TimeoutExpired:
+                _log.warning("waiting for the peer to say its goodbyes; Ctrl-C skips them")
+                self._process.wait(_STOP_WAIT)
         except subprocess.TimeoutExpired:
             _log.warning("the peer did not stop within %.0f s, and is killed", _STOP_WAIT)
         finally:
             self._process.kill()
             self._process.wait()
             self._stdout.close()
-            self._reader.join(_STOP_WAIT)
+            self._reader.join(_STOP_QUIETLY)
 
     def _forward_logs(self, stderr: IO[bytes]) -> None:
         with stderr, open(stderr.fileno(), "rb", closefd=False) as lines:
