@@ -159,7 +159,9 @@ func (r *Router) seal(f *flight) {
 		return
 	}
 	r.mu.Lock()
+	l := &r.lanes[e.Lane]
 	e.Epoch = r.own.epoch
+	e.Hurry = e.Attempt > 0 || l.load.messages >= l.window/4 || l.load.bytes >= wire.MaxInFlight/4
 	if target != "" {
 		e.Flood = e.Attempt%floodEvery == floodEvery-1 || e.Attempt == 0 && r.stranded(f)
 	}

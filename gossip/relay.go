@@ -92,11 +92,11 @@ func (r *Router) screen(from *link.Link, c *wire.Copy, e *wire.Envelope, ttl uin
 	}
 	switch {
 	case v == refused:
-		from.Ack(c.Id, link.Broken)
+		from.Ack(c.Id, link.Broken, e.Hurry)
 	case v == seen && peer.ID(e.Target) == r.self:
-		from.Ack(c.Id, link.Delivered)
+		from.Ack(c.Id, link.Delivered, e.Hurry)
 	case v == seen:
-		from.Ack(c.Id, link.Done)
+		from.Ack(c.Id, link.Done, e.Hurry)
 	default:
 		return rec, v
 	}
@@ -118,7 +118,7 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 		r.mu.Unlock()
 		if !c.Envelope.Verify(origin, e) {
 			r.noisy.Warn().Stringer("neighbor", from.Peer).Stringer("source", origin).Msg("dropped a message with a false signature")
-			from.Ack(c.Id, link.Done)
+			from.Ack(c.Id, link.Done, e.Hurry)
 			return nil
 		}
 		r.mu.Lock()
@@ -128,12 +128,13 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 		r.mu.Unlock()
 		return nil
 	}
-	in, size, id := &rec.inbound[e.Lane], load{max(1, len(e.Messages)), len(c.Envelope.Body)}, c.Id
+	in, size := &rec.inbound[e.Lane], load{max(1, len(e.Messages)), len(c.Envelope.Body)}
+	id, hurry := c.Id, e.Hurry
 	in.note(e, ttl)
 	in.held.add(size, +1)
 	rel := &relay{waiting: 1, finish: func(outcome link.Outcome) {
 		in.held.add(size, -1)
-		from.Ack(id, outcome)
+		from.Ack(id, outcome, hurry)
 	}}
 	run := v == fresh && (target == "" || target == r.self && e.TargetRun == r.cfg.Run)
 	switch {

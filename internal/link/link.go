@@ -36,11 +36,12 @@ type Link struct {
 	ending chan struct{} // closed by Part or Drop
 	done   chan struct{}
 
-	mu     sync.Mutex
-	out    outbox
-	pulse  pulse
-	reason string // why the link ends; empty until then
-	bye    *wire.Goodbye
+	mu       sync.Mutex
+	out      outbox
+	ackTimer *time.Timer
+	pulse    pulse
+	reason   string // why the link ends; empty until then
+	bye      *wire.Goodbye
 }
 
 // New wraps a stream whose handshake is done. theirs is the neighbor's Hello.

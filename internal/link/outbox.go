@@ -1,6 +1,8 @@
 package link
 
 import (
+	"time"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/internal/wire"
@@ -13,6 +15,8 @@ const (
 	// maxAcks keeps an Acks frame within wire.MaxFrame. Only a neighbor that sends
 	// without reading gets near it.
 	maxAcks = 1 << 17
+	// ackDelay is the longest that an answer waits for a frame to ride along with.
+	ackDelay = 20 * time.Millisecond
 )
 
 // Outcome is the answer to a copy.
@@ -66,6 +70,11 @@ func (l *Link) queue(add func(*outbox)) {
 		add(&l.out)
 	}
 	l.mu.Unlock()
+	l.rouse()
+}
+
+// rouse wakes the writer.
+func (l *Link) rouse() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
@@ -102,24 +111,37 @@ func (l *Link) SendCopy(f *wire.Frame, urgent bool) {
 	})
 }
 
-// Ack answers a copy.
-func (l *Link) Ack(id uint64, outcome Outcome) {
-	l.queue(func(o *outbox) {
-		if o.acks == nil {
-			o.acks = new(wire.Acks)
-		}
-		switch outcome {
-		case Done:
-			o.acks.Done = append(o.acks.Done, id)
-		case Broken:
-			o.acks.Broken = append(o.acks.Broken, id)
-		case Delivered:
-			o.acks.Delivered = append(o.acks.Delivered, id)
-		}
-		if len(o.acks.Done)+len(o.acks.Broken)+len(o.acks.Delivered) >= maxAcks {
-			l.endLocked("it has stopped reading", nil)
-		}
-	})
+// Ack answers a copy. Unless its origin is in a hurry nothing waits for a good
+// answer, so that rides along with the next frame, which halves the writes.
+func (l *Link) Ack(id uint64, outcome Outcome, hurry bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.reason != "" {
+		return
+	}
+	acks, first := l.out.acks, l.out.acks == nil
+	if first {
+		acks = new(wire.Acks)
+		l.out.acks = acks
+	}
+	switch outcome {
+	case Done:
+		acks.Done = append(acks.Done, id)
+	case Broken:
+		acks.Broken = append(acks.Broken, id)
+	case Delivered:
+		acks.Delivered = append(acks.Delivered, id)
+	}
+	switch {
+	case len(acks.Done)+len(acks.Broken)+len(acks.Delivered) >= maxAcks:
+		l.endLocked("it has stopped reading", nil)
+	case hurry || outcome == Broken:
+		l.rouse()
+	case first && l.ackTimer == nil:
+		l.ackTimer = time.AfterFunc(ackDelay, l.rouse)
+	case first:
+		l.ackTimer.Reset(ackDelay)
+	}
 }
 
 // SendFirst queues the last frame of the handshake, before anything else is queued.

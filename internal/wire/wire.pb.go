@@ -1080,8 +1080,10 @@ type Envelope struct {
 	Target    []byte `protobuf:"bytes,8,opt,name=target,proto3" json:"target,omitempty"`
 	TargetRun uint64 `protobuf:"fixed64,9,opt,name=target_run,json=targetRun,proto3" json:"target_run,omitempty"`
 	// The envelope has a target, but travels like a broadcast.
-	Flood         bool       `protobuf:"varint,10,opt,name=flood,proto3" json:"flood,omitempty"`
-	Messages      []*Message `protobuf:"bytes,11,rep,name=messages,proto3" json:"messages,omitempty"`
+	Flood    bool       `protobuf:"varint,10,opt,name=flood,proto3" json:"flood,omitempty"`
+	Messages []*Message `protobuf:"bytes,11,rep,name=messages,proto3" json:"messages,omitempty"`
+	// The origin is using up its credit, so the answers should not be held back.
+	Hurry         bool `protobuf:"varint,12,opt,name=hurry,proto3" json:"hurry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1191,6 +1193,13 @@ func (x *Envelope) GetMessages() []*Message {
 		return x.Messages
 	}
 	return nil
+}
+
+func (x *Envelope) GetHurry() bool {
+	if x != nil {
+		return x.Hurry
+	}
+	return false
 }
 
 // Copy carries an envelope over one link. The receiver answers it in Acks.
@@ -1927,7 +1936,7 @@ const file_wire_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"V\n" +
 	"\x04News\x128\n" +
 	"\fannouncement\x18\x01 \x01(\v2\x14.p2pnode.wire.SignedR\fannouncement\x12\x14\n" +
-	"\x05links\x18\x02 \x01(\x04R\x05links\"\xb2\x02\n" +
+	"\x05links\x18\x02 \x01(\x04R\x05links\"\xc8\x02\n" +
 	"\bEnvelope\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\fR\x06origin\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -1941,7 +1950,8 @@ const file_wire_proto_rawDesc = "" +
 	"target_run\x18\t \x01(\x06R\ttargetRun\x12\x14\n" +
 	"\x05flood\x18\n" +
 	" \x01(\bR\x05flood\x121\n" +
-	"\bmessages\x18\v \x03(\v2\x15.p2pnode.wire.MessageR\bmessages\"p\n" +
+	"\bmessages\x18\v \x03(\v2\x15.p2pnode.wire.MessageR\bmessages\x12\x14\n" +
+	"\x05hurry\x18\f \x01(\bR\x05hurry\"p\n" +
 	"\x04Copy\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\benvelope\x18\x02 \x01(\v2\x14.p2pnode.wire.SignedR\benvelope\x12\x10\n" +
