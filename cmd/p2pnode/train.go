@@ -41,7 +41,7 @@ func (f *learnerFlags) add(fs *pflag.FlagSet) {
 	fs.Float64Var(&c.Holdout, "holdout", c.Holdout, "the `SHARE` of the rows that scores the model and never trains it")
 	fs.IntSliceVar(&c.Hidden, "hidden", c.Hidden, "the `WIDTHS` of the hidden layers; 0 gives a linear model")
 	fs.Float64Var(&c.Rate, "lr", c.Rate, "the learning `RATE`")
-	fs.IntVar(&c.Epochs, "epochs", 0, "pass `N` times over the rows in a round (default: 1, and up to 10 for small sites)")
+	fs.IntVar(&c.Epochs, "epochs", 0, "pass `N` times over the rows in a round (default: 1, and up to 5 for small sites)")
 	fs.IntVar(&c.Batch, "batch", c.Batch, "take `N` rows in a step")
 	fs.Uint64Var(&c.Seed, "seed", c.Seed, "the `SEED` of every random choice")
 }

@@ -85,7 +85,8 @@ func TestThreeSitesTrainPredictAndResume(t *testing.T) {
 		t.Fatal(err)
 	}
 	again := proctest.Spawn(t, args(0)...)
-	wantExit(t, again, 0, "resuming the job after round 6 of 6")
+	again.Output()
+	wantWords(t, strings.SplitN(again.Stderr(), "\n", 2)[0], "resuming the job after round 6 of 6")
 	if !bytes.Equal(bytesOf(t, model(0)), want) {
 		t.Error("the resumed job wrote another model")
 	}

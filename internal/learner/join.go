@@ -175,7 +175,7 @@ func (j *joiner) gather(ctx context.Context) (sites roll, err error) {
 		if count > most {
 			most, progress = count, time.Now()
 		}
-		waiting := fmt.Sprintf("%d of %d trainers are here", count, j.cfg.Peers)
+		waiting := fmt.Sprintf("trainers: %d of %d are here", count, j.cfg.Peers)
 		if count >= j.cfg.Peers || j.cfg.MinPeers > 0 && count >= j.cfg.MinPeers && time.Since(j.began) >= j.cfg.Wait {
 			failure := j.fetch(ctx, sites)
 			if failure == nil || ctx.Err() != nil {
@@ -186,12 +186,12 @@ func (j *joiner) gather(ctx context.Context) (sites roll, err error) {
 			waiting += ", not counting those that differ: " + sites.difference
 		}
 		if waiting != j.own.Waiting || time.Since(said) >= reminder {
-			j.log.Info().Msg("waiting: " + waiting)
+			j.log.Info().Msg("waiting for " + waiting)
 			j.own.Waiting, said = fmt.Sprintf("%.500s", waiting), time.Now()
 			err = j.own.post(j.node)
 		}
 		if j.cfg.Timeout > 0 && time.Since(progress) >= j.cfg.Timeout {
-			err = fmt.Errorf("%w after %v: %s; start the others with --job %q, or lower --peers", federation.ErrTimeout, j.cfg.Timeout, waiting, j.cfg.Name)
+			err = fmt.Errorf("%w after %v, waiting for %s; start the others with --job %q, or lower --peers", federation.ErrTimeout, j.cfg.Timeout, waiting, j.cfg.Name)
 		}
 		return err != nil
 	})

@@ -45,7 +45,7 @@ type Config struct {
 func Defaults() Config {
 	return Config{
 		Columns: schema.Options{MinCount: schema.DefaultMinCount},
-		Holdout: 0.1, Hidden: []int{128}, Rate: 0.05, Batch: 32, Seed: 1,
+		Holdout: 0.1, Hidden: []int{128}, Rate: 0.1, Batch: 32, Seed: 1,
 	}
 }
 
@@ -57,7 +57,7 @@ func (c Config) Check() error {
 	case len(c.Hidden) > maxLayers || slices.ContainsFunc(c.Hidden, func(w int) bool { return w < 1 || w > maxWidth }):
 		return fmt.Errorf("--hidden is %v; give up to %d widths from 1 to %d, or 0 alone for a linear model", c.Hidden, maxLayers, maxWidth)
 	case !(c.Rate > 0) || math.IsInf(c.Rate, 0):
-		return fmt.Errorf("--lr is %v; give a rate above 0, such as 0.05", c.Rate)
+		return fmt.Errorf("--lr is %v; give a rate above 0, such as 0.1", c.Rate)
 	case c.Epochs < 0:
 		return fmt.Errorf("--epochs is %d; give 1 or more, or leave it out", c.Epochs)
 	case c.Batch < 1:
@@ -178,7 +178,7 @@ func (s *Site) share(agreed *schema.Schema) (*share, error) {
 // epochs gives small sites enough steps in a round to get somewhere. It goes by
 // the mean site, since a site that made more passes would count for more.
 func (s *Site) epochs(agreed *schema.Schema) int {
-	const rowsInRound, most = 3000, 10
+	const rowsInRound, most = 1500, 5
 	if s.cfg.Epochs > 0 {
 		return s.cfg.Epochs
 	}

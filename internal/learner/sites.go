@@ -28,7 +28,7 @@ type notice struct {
 	Job      string            `json:"job"`
 	Profile  string            `json:"profile"` // its digest
 	Settings map[string]string `json:"settings"`
-	Waiting  string            `json:"waiting,omitempty"` // while it waits for other sites
+	Waiting  string            `json:"waiting,omitempty"` // as in federation.Status, while it waits for other sites
 
 	from peer.ID
 }

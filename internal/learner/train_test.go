@@ -112,7 +112,7 @@ func (tr *trainer) train(t *testing.T, path string, cfg Config, job federation.C
 	job.Name, job.Init = "study", given != nil
 	ctx, cancel := context.WithCancel(nettest.Context(t))
 	wait := sync.OnceValues(func() (*Summary, error) { return site.Train(ctx, tr.Node, job, given) })
-	go wait()
+	go func() { _, _ = wait() }()
 	t.Cleanup(func() { cancel(); _, _ = wait() })
 	return wait
 }
@@ -248,7 +248,7 @@ func TestASiteWithOtherSettingsIsToldAndHarmsNobody(t *testing.T) {
 	odd := kinds
 	odd.Rate = 0.5
 	_, err := sites[2].train(t, data, odd, job, nil)()
-	if !errors.Is(err, federation.ErrMismatch) || !strings.Contains(err.Error(), `--lr is "0.5" here and "0.05" at`) || !strings.Contains(err.Error(), sites[0].ID().String()) {
+	if !errors.Is(err, federation.ErrMismatch) || !strings.Contains(err.Error(), `--lr is "0.5" here and "0.1" at`) || !strings.Contains(err.Error(), sites[0].ID().String()) {
 		t.Errorf("got %v", err)
 	}
 	oneModel(t, first, second, sites[2].train(t, data, kinds, job, nil))

@@ -48,12 +48,7 @@ func New(widths []int, seed uint64) *weights.Model {
 	m := &weights.Model{Tensors: map[string]weights.Tensor{}}
 	for i := range len(widths) - 1 {
 		in, out := widths[i], widths[i+1]
-		// He's bound keeps the variance level through a ReLU. The last layer
-		// has none after it, and starts small so that the first loss is sane.
-		bound := math.Sqrt(6 / float64(in))
-		if i == len(widths)-2 {
-			bound = math.Sqrt(1 / float64(in))
-		}
+		bound := 1 / math.Sqrt(float64(in)) // as in PyTorch
 		w := make([]float32, out*in)
 		for j := range w {
 			w[j] = float32((rng.Float64() - 0.5) * 2 * bound)
