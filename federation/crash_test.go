@@ -1,5 +1,374 @@
 package federation
 
-const childVariable = "FEDERATION_TEST_CHILD"
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"testing"
 
-func childMain() {}
+	"github.com/multiformats/go-multiaddr"
+
+	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/node"
+)
+
+const (
+	childVariable = "FEDERATION_TEST_CHILD"
+	childValues   = 1 << 19
+)
+
+// hookedFolder calls write before each write to a file.
+type hookedFolder struct {
+	store.Folder
+	write func(size int) error
+}
+
+type hookedDraft struct {
+	store.Draft
+	write func(int) error
+}
+
+func (f hookedFolder) Create() (store.Draft, error) {
+	d, err := f.Folder.Create()
+	return hookedDraft{d, f.write}, err
+}
+
+func (d hookedDraft) Write(p []byte) (int, error) {
+	if err := d.write(len(p)); err != nil {
+		return 0, err
+	}
+	return d.Draft.Write(p)
+}
+
+type childConfig struct {
+	Dir       string
+	Bootstrap []string
+	Rounds    int
+	// StopIn is a round in which the child stops for good half way through
+	// writing its checkpoint, and says so.
+	StopIn int
+}
+
+type childLine struct {
+	Addr    string
+	Stopped bool
+	Result  Result
+}
+
+// childMain is a trainer in a process of its own, which a test can kill.
+func childMain() {
+	var cfg childConfig
+	check := func(err error) {
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+	}
+	check(json.Unmarshal([]byte(os.Getenv(childVariable)), &cfg))
+	go func() {
+		_, _ = os.Stdin.Read(make([]byte, 1)) // ends with the test
+		os.Exit(0)
+	}()
+	ctx, out := context.Background(), json.NewEncoder(os.Stdout)
+	n, err := node.New(ctx, node.Config{Dir: cfg.Dir, Bootstrap: cfg.Bootstrap})
+	check(err)
+	var armed atomic.Bool
+	var pieces atomic.Int32
+	env := defaultEnvironment(n)
+	env.folder = func(dir string) store.Folder {
+		return hookedFolder{store.Dir(dir), func(size int) error {
+			if armed.Load() && size >= 1<<20 && pieces.Add(1) == 2 {
+				check(out.Encode(childLine{Stopped: true}))
+				select {}
+			}
+			return nil
+		}}
+	}
+	_, err = attach(n, env)
+	check(err)
+	check(out.Encode(childLine{Addr: n.Addrs()[0].String()}))
+	p := &testPeer{Node: n}
+	p.job, err = Join(ctx, n, Config{Name: "j", Peers: 3}, filled(childValues, 0))
+	check(err)
+	check(out.Encode(childLine{Result: Result{Manifest: p.job.Manifest()}}))
+	for p.job.Round() < cfg.Rounds {
+		armed.Store(p.job.Round()+1 == cfg.StopIn)
+		r, err := p.average(ctx)
+		check(err)
+		check(out.Encode(childLine{Result: r}))
+	}
+	select {}
+}
+
+type child struct {
+	t    *testing.T
+	cmd  *exec.Cmd
+	out  *json.Decoder
+	addr string
+}
+
+func startChild(t *testing.T, cfg childConfig) *child {
+	t.Helper()
+	text, _ := json.Marshal(cfg)
+	c := &child{t: t, cmd: exec.CommandContext(nettest.Context(t), os.Args[0])}
+	c.cmd.Env, c.cmd.Stderr = append(os.Environ(), childVariable+"="+string(text)), os.Stderr
+	_, _ = c.cmd.StdinPipe()
+	stdout, _ := c.cmd.StdoutPipe()
+	if err := c.cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.kill)
+	c.out = json.NewDecoder(bufio.NewReader(stdout))
+	c.addr = c.until(func(l childLine) bool { return l.Addr != "" }).Addr
+	return c
+}
+
+func (c *child) kill() {
+	_ = c.cmd.Process.Kill()
+	_ = c.cmd.Wait()
+}
+
+func (c *child) until(done func(childLine) bool) childLine {
+	c.t.Helper()
+	for {
+		var line struct {
+			childLine
+			Result struct{ Manifest }
+		}
+		if err := c.out.Decode(&line); err != nil {
+			c.t.Fatalf("the child ended: %v", err)
+		}
+		if line.childLine.Result.Manifest = line.Result.Manifest; done(line.childLine) {
+			return line.childLine
+		}
+	}
+}
+
+func (c *child) round(n int) Manifest {
+	c.t.Helper()
+	return c.until(func(l childLine) bool { return l.Result.Job != "" && l.Result.Round >= n }).Result.Manifest
+}
+
+func TestEveryPeerIsKilledOneWhileWriting(t *testing.T) {
+	t.Parallel()
+	dirs := []string{t.TempDir(), t.TempDir(), t.TempDir()}
+	first := startChild(t, childConfig{Dir: dirs[0], Rounds: 3})
+	children := []*child{first,
+		startChild(t, childConfig{Dir: dirs[1], Bootstrap: []string{first.addr}, Rounds: 3}),
+		startChild(t, childConfig{Dir: dirs[2], Bootstrap: []string{first.addr}, Rounds: 3, StopIn: 3})}
+	children[2].until(func(l childLine) bool { return l.Stopped })
+	last := first.round(3)
+	for _, c := range children {
+		c.kill()
+	}
+	if drafts, _ := filepath.Glob(filepath.Join(dirs[2], "jobs", "*", "*.tmp")); len(drafts) == 0 {
+		t.Fatal("no checkpoint was half written")
+	}
+
+	// The bootstrap stays away, and the others find each other by themselves.
+	children = []*child{startChild(t, childConfig{Dir: dirs[1], Rounds: 5}), startChild(t, childConfig{Dir: dirs[2], Rounds: 5})}
+	a, b := children[0].round(5), children[1].round(5)
+	if a.Hash != b.Hash || a.JobID != last.JobID {
+		t.Fatalf("after the restart: %+v and %+v", a, b)
+	}
+	observer := startPeer(t, 3, node.Config{})
+	if err := observer.Connect(t.Context(), multiaddr.StringCast(children[1].addr)); err != nil {
+		t.Fatal(err)
+	}
+	var history []Manifest
+	nettest.Eventually(t, "the history", func() bool {
+		history, _ = History(t.Context(), observer.Node, "j")
+		return len(history) == 6
+	})
+	if !slices.Equal(history[3].Contributors, last.Contributors) || len(last.Contributors) != 3 {
+		t.Fatalf("round 3 was %+v, and is now %+v", last, history[3])
+	}
+}
+
+func TestAPeerRestartsAtOnceUnderItsIdentity(t *testing.T) {
+	t.Parallel()
+	peers := []*testPeer{startPeer(t, 0, node.Config{}), startPeer(t, 1, node.Config{})}
+	nettest.Connect(t, peers[0].Node, peers[1].Node)
+	cfg := childConfig{Dir: t.TempDir(), Bootstrap: []string{peers[0].Addrs()[0].String()}, Rounds: 1 << 30}
+	c := startChild(t, cfg)
+	join(t, peers, Config{Name: "j", Peers: 3}, filled(childValues, 0))
+	for range 3 {
+		c.round(peers[0].job.Round())
+		c.kill()
+		c = startChild(t, cfg)
+		// The old process may have left its update in one more round.
+		step(t, peers)
+		r := step(t, peers)
+		for len(r.Contributors) < 3 {
+			r = step(t, peers)
+		}
+		if got := c.round(r.Round); len(r.Contributors) != 3 || len(r.Roster) != 3 || got.Hash != r.Hash {
+			t.Fatalf("the restarted peer has %+v, and the others %+v", got, r.Manifest)
+		}
+	}
+}
+
+func inDirs(dirs []string) tweak {
+	return func(i int, cfg *node.Config, _ *environment) { cfg.Dir = dirs[i] }
+}
+
+func damage(t *testing.T, dir, name string) {
+	t.Helper()
+	paths, _ := filepath.Glob(filepath.Join(dir, "jobs", "*", name))
+	data, err := os.ReadFile(paths[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	data[len(data)-1] ^= 1
+	if err := os.WriteFile(paths[0], data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// twoRounds leaves a finished job of two different models in three folders.
+func twoRounds(t *testing.T) (dirs []string, first, second Result) {
+	dirs = []string{t.TempDir(), t.TempDir(), t.TempDir()}
+	peers := network(t, 3, nettest.Full(3), inDirs(dirs))
+	join(t, peers, Config{Name: "j", Peers: 3, Rounds: 2}, vector(0))
+	first = step(t, peers)
+	must(t, peers, func(i int, p *testPeer) error {
+		r, err := p.job.Average(nettest.Context(t), vector(-1), 1)
+		if i == 0 {
+			second = r
+		}
+		return errors.Join(err, p.Close())
+	})
+	return dirs, first, second
+}
+
+func TestDamagedCheckpointsAreReplaced(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{"from a peer", "from the one before", "the state file"} {
+		t.Run(name, func(t *testing.T) {
+			dirs, first, want := twoRounds(t)
+			switch file := want.Hash + ".safetensors"; name {
+			case "from a peer":
+				damage(t, dirs[0], file)
+				damage(t, dirs[1], file)
+			case "from the one before":
+				for _, dir := range dirs {
+					damage(t, dir, file)
+				}
+				want = first
+			default:
+				damage(t, dirs[0], "state")
+			}
+			peers := network(t, 3, nettest.Full(3), inDirs(dirs))
+			peers[0].awaitLog(t, "is damaged")
+			nettest.Eventually(t, "all holders are known", func() bool { return len(Jobs(peers[0].Node)[0].Holders) == 3 })
+			join(t, peers, Config{Name: "j", Peers: 3}, vector(0))
+			for _, p := range peers {
+				if !p.job.Resumed() || p.job.Model().Hash() != want.Hash {
+					t.Fatalf("resumed at round %d, want %d", p.job.Round(), want.Round)
+				}
+			}
+			awaitSeen(t, peers)
+			for range 3 {
+				must(t, peers, func(_ int, p *testPeer) error { _, err := p.average(nettest.Context(t)); return err })
+			}
+		})
+	}
+}
+
+func TestAFullDiskHarmsNothing(t *testing.T) {
+	t.Parallel()
+	var full atomic.Bool
+	dirs := []string{t.TempDir(), t.TempDir(), t.TempDir()}
+	peers := network(t, 3, nettest.Full(3), inDirs(dirs), func(i int, _ *node.Config, env *environment) {
+		env.folder = func(dir string) store.Folder {
+			return hookedFolder{store.Dir(dir), func(int) error {
+				if i == 0 && full.Load() {
+					return &fs.PathError{Op: "write", Path: dir, Err: syscall.ENOSPC}
+				}
+				return nil
+			}}
+		}
+	})
+	join(t, peers, Config{Name: "j", Peers: 3}, vector(0))
+	before := step(t, peers)
+	full.Store(true)
+	failed := background(func() (Result, error) { return peers[0].average(nettest.Context(t)) })
+	step(t, peers[1:])
+	_, err := failed()
+	wantText(t, err, "the disk is full", dirs[0])
+	step(t, peers[1:])
+
+	each(peers, func(_ int, p *testPeer) { _ = p.Close() })
+	again := startPeer(t, 0, node.Config{Dir: dirs[0]})
+	if _, m, err := Model(t.Context(), again.Node, "j"); err != nil || m.Round != 1 || m.Hash != before.Hash {
+		t.Fatalf("what was stored is now %+v, %v", m, err)
+	}
+}
+
+func TestTrainersOfAverageComeBackAfterAllSaidGoodbye(t *testing.T) {
+	t.Parallel()
+	dirs := []string{t.TempDir(), t.TempDir(), t.TempDir()}
+	for round := 1; round <= 3; round++ {
+		peers := network(t, 3, nettest.Full(3), inDirs(dirs))
+		must(t, peers, func(i int, p *testPeer) error {
+			r, err := Average(nettest.Context(t), p.Node, Config{Name: "j", Peers: 3}, nil, vector(float32(i*round)), 1)
+			if err == nil && (r.Round != round || floats(r.Model)[0] != float32(round)) {
+				return fmt.Errorf("round %d gave %v in %+v", round, floats(r.Model), r.Manifest)
+			}
+			return err
+		})
+		each(peers, func(_ int, p *testPeer) { _ = p.Close() })
+	}
+}
+
+// Not parallel, since it counts what the whole process holds.
+func TestResourcesLevelOff(t *testing.T) {
+	const size = 5_000_000
+	dirs := []string{t.TempDir(), t.TempDir()}
+	peers := network(t, 2, nettest.Full(2), inDirs(dirs))
+	join(t, peers, Config{Name: "j"}, filled(size/4, 0))
+	type usage struct{ heap, goroutines, descriptors, disk int }
+	measure := func() usage {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		fds, _ := os.ReadDir("/dev/fd")
+		u := usage{int(m.HeapAlloc), runtime.NumGoroutine(), len(fds), 0}
+		files, _ := filepath.Glob(filepath.Join(dirs[0], "jobs", "*", "*"))
+		for _, name := range files {
+			if info, err := os.Stat(name); err == nil {
+				u.disk += int(info.Size())
+			}
+		}
+		return u
+	}
+	var early usage
+	for round := 1; round <= 300; round++ {
+		must(t, peers, func(_ int, p *testPeer) error {
+			floats(p.job.Model())[0]++
+			_, err := p.job.Average(nettest.Context(t), p.job.Model(), 1)
+			return err
+		})
+		if round == 30 {
+			early = measure()
+		}
+	}
+	var late usage
+	defer func() { t.Logf("after 30 rounds: %+v; after 300: %+v", early, late) }()
+	nettest.Eventually(t, "usage levels off", func() bool {
+		late = measure()
+		return late.heap < early.heap+size && late.goroutines < early.goroutines+10 &&
+			late.descriptors < early.descriptors+5 && late.disk > size && late.disk < 5*size
+	})
+}

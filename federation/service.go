@@ -77,7 +77,8 @@ type environment struct {
 	timing round.Timing
 	open   func(ctx context.Context, neighbor peer.ID, name string) (node.Stream, error)
 	folder func(dir string) store.Folder
-	lose   func(round.Envelope) bool
+	// carry gives the messages that are sent for one that is posted.
+	carry func(round.Envelope) []round.Envelope
 }
 
 func defaultEnvironment(n *node.Node) environment {
@@ -85,7 +86,7 @@ func defaultEnvironment(n *node.Node) environment {
 		timing: round.Timing{Beat: time.Second, Stall: 10 * time.Second},
 		open:   n.OpenStream,
 		folder: func(dir string) store.Folder { return store.Dir(dir) },
-		lose:   func(round.Envelope) bool { return false },
+		carry:  func(out round.Envelope) []round.Envelope { return []round.Envelope{out} },
 	}
 }
 
@@ -267,9 +268,11 @@ func (s *service) receive(_ context.Context, m commands.Message) ([]byte, error)
 }
 
 func (s *service) post(out round.Envelope) {
-	select {
-	case s.outbox <- out:
-	default:
+	for _, out := range s.carry(out) {
+		select {
+		case s.outbox <- out:
+		default:
+		}
 	}
 }
 
@@ -277,9 +280,6 @@ func (s *service) post(out round.Envelope) {
 // is repeated by its machine.
 func (s *service) sendAll() {
 	for out := range s.outbox {
-		if s.lose(out) {
-			continue
-		}
 		ctx, cancel := context.WithTimeout(context.Background(), s.timing.Beat)
 		m := commands.Message{Command: jobCommand, Round: out.Message.Round(), Payload: codec.Marshal(out.Message)}
 		var err error

@@ -1,0 +1,253 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/mean"
+)
+
+// liveness is how long a frozen peer keeps its links.
+const liveness = 8 * sec
+
+// runs is large enough for several shards. Each shard holds a single value here.
+var runs = []round.Run{{Kind: mean.F64, Size: 3 * 8 << 10}}
+
+// simPeer stands in for the driver, the disk and the training loop.
+type simPeer struct {
+	*world
+	index            int
+	id               peer.ID
+	founder, trainer bool
+	truth            map[peer.ID][]peer.ID // caches view
+
+	// These outlast a crash.
+	saved          round.Saved
+	head, accepted *round.Manifest
+
+	process
+}
+
+type process struct {
+	machine          *round.Machine
+	joined, leaving  bool
+	frozen, timedOut bool
+	deferred         []func()
+	announced        *round.Status
+	announcing       bool
+	update           float64
+	sums             []*sum
+	early            []piece
+}
+
+func (p *simPeer) String() string { return string(p.id) }
+
+func (p *simPeer) reachable() bool { return p.machine != nil && !p.timedOut }
+
+// later runs do in the process that is running now, if that is still alive.
+func (p *simPeer) later(d time.Duration, do func()) {
+	machine := p.machine
+	if machine == nil {
+		return
+	}
+	var run func()
+	run = func() {
+		switch {
+		case p.machine != machine:
+		case p.frozen:
+			p.deferred = append(p.deferred, run)
+		default:
+			do()
+			p.step()
+		}
+	}
+	p.after(d, run)
+}
+
+func (p *simPeer) boot() {
+	if p.machine != nil {
+		return
+	}
+	p.trace("%s boots", p)
+	// The clock gives nothing but a boot number, so it may be anything.
+	p.machine = round.New(p.id, "job", timing, 1+p.rng.Uint64N(1000), p.saved, p.head, p.accepted)
+	var tick func()
+	tick = func() {
+		for _, s := range p.sums {
+			p.machine.Progress(s.task, s.moved, s.waits())
+		}
+		started := !slices.ContainsFunc(p.peers, func(q *simPeer) bool { return q.founder && q.head == nil })
+		if p.trainer && !p.joined && (p.founder || started || p.head != nil) {
+			p.join()
+		}
+		p.later(timing.Beat/3, tick)
+	}
+	p.later(p.between(0, 300*ms), tick)
+	p.rewire()
+}
+
+func (p *simPeer) join() {
+	p.joined = true
+	start := p.store([]float64{float64(p.index)})
+	p.machine.Join(p.policy, round.Founder{Form: codec.Sum(nil), Spec: codec.Sum(nil), Model: start}, runs)
+	if p.head != nil {
+		p.train()
+	}
+}
+
+func (p *simPeer) train() {
+	base := p.head
+	p.later(p.between(10*ms, []time.Duration{300 * ms, 300 * ms, 300 * ms, 3 * sec}[p.rng.IntN(4)]), func() {
+		if p.head != base || p.leaving || p.offeredOn(base) {
+			return
+		}
+		o := round.Offer{ID: p.rng.Uint64(), Samples: 1 + p.rng.Int64N(100)}
+		if p.chance(p.loss / 2) {
+			o.Samples = 0
+		}
+		p.update = p.rng.NormFloat64()
+		p.offers[o.ID] = offered{p.id, base.ID(), o.Samples, p.update}
+		p.machine.Offer(o)
+	})
+}
+
+func (p *simPeer) offeredOn(base *round.Manifest) bool {
+	return p.announced != nil && p.announced.Offer != nil && p.announced.Head.ID == base.ID()
+}
+
+func (p *simPeer) step() {
+	acts := p.machine.Advance(p.now)
+	if acts.Save != nil {
+		p.saved, p.head, p.accepted = *acts.Save, p.machine.Head(), p.machine.Accepted()
+		// A crash between the disk and the network is the hardest one.
+		if p.chance(p.loss / 50) {
+			p.crash()
+			p.after(p.between(10*ms, sec), p.boot)
+			return
+		}
+	}
+	if acts.Announce != nil {
+		p.announce(p, acts.Announce)
+	}
+	if acts.Commit != nil {
+		p.hand(p, acts.Commit)
+	}
+	if acts.Commit != nil || acts.Void {
+		p.train()
+	}
+	if next := acts.Barrier; next != nil {
+		p.later(p.latency(), func() { p.machine.Clear(next) })
+	}
+	if acts.Outvoted != nil {
+		p.fail("%s was outvoted, though all share one form", p)
+	}
+	for _, out := range acts.Send {
+		if plan := out.Message.Plan; plan != nil && out.To == "" {
+			p.trace("%s plans attempt %d after round %d: peers %q, receivers %v, adopt %.6s, suspects %d", p, plan.Ballot.Attempt, plan.Base.Round, names(plan.Peers), plan.Receives, plan.Adopt, len(plan.Suspects))
+		}
+		p.send(p, out)
+	}
+	for _, t := range acts.Stop {
+		p.stopSum(t)
+	}
+	for _, t := range acts.Start {
+		if t.Plan == nil || !t.Plan.Adopt.IsZero() {
+			p.fetch(t)
+		} else {
+			p.startSum(t)
+		}
+	}
+}
+
+func names(ids []peer.ID) (all string) {
+	for _, id := range ids {
+		all += string(id)
+	}
+	return all
+}
+
+func (p *simPeer) fetch(t *round.Task) {
+	p.later(p.latency()+p.latency(), func() {
+		for _, id := range t.Holders {
+			holder := p.byID[id]
+			if holder.machine == nil || holder.frozen || !p.connected(p, holder) {
+				continue
+			}
+			switch {
+			case t.Plan == nil && holder.head != nil:
+				p.machine.Done(t, holder.head)
+			case t.Plan == nil:
+				continue
+			case t.Plan.Draft != nil:
+				p.machine.Done(t, t.Plan.Draft)
+			case t.Plan.Adopt == holder.accepted.ID():
+				p.machine.Done(t, holder.accepted)
+			case t.Plan.Adopt == holder.head.ID():
+				p.machine.Done(t, holder.head)
+			default:
+				continue
+			}
+			return
+		}
+		p.machine.Failed(t, "")
+	})
+}
+
+func (p *simPeer) crash() {
+	p.trace("%s goes down", p)
+	for _, s := range p.sums {
+		s.reset()
+	}
+	p.process = process{}
+	p.rewire()
+}
+
+func (p *simPeer) freeze(length time.Duration) {
+	p.trace("%s freezes for %v", p, length)
+	p.frozen = true
+	if length > liveness {
+		p.after(liveness, func() {
+			p.timedOut = true
+			p.rewire()
+		})
+	}
+	p.after(length, func() {
+		for _, run := range p.deferred {
+			p.after(0, run)
+		}
+		p.frozen, p.timedOut, p.deferred = false, false, nil
+		p.rewire()
+	})
+}
+
+func (p *simPeer) leave(length time.Duration) {
+	p.trace("%s says goodbye", p)
+	p.leaving, p.joined = true, true
+	p.later(0, p.machine.Leave)
+	p.later(p.between(ms, sec), func() {
+		p.after(0, func() {
+			p.crash()
+			p.after(length, p.boot)
+		})
+	})
+}
+
+// damage loses the newest checkpoint, as the store would find at the next start.
+// A round that only one peer decided would be lost for good, so it spares those.
+func (p *simPeer) damage() bool {
+	if p.head == nil {
+		return false
+	}
+	parent := p.manifests[p.head.Parent]
+	if parent == nil || len(parent.Roster) < 2 || len(p.head.Roster) < 2 {
+		return false
+	}
+	p.trace("%s loses round %d", p, p.head.Round)
+	p.saved.Forgot, p.saved.Vote = p.head.Round+3, round.Vote{}
+	p.head, p.accepted = parent, nil
+	return true
+}
