@@ -203,8 +203,8 @@ func TestAPeerRestartsAtOnceUnderItsIdentity(t *testing.T) {
 	cfg := childConfig{Dir: t.TempDir(), Bootstrap: []string{peers[0].Addrs()[0].String()}, Rounds: 1 << 30}
 	c := startChild(t, cfg)
 	join(t, peers, Config{Name: "j", Peers: 3}, filled(childValues, 0))
+	c.round(0)
 	for range 3 {
-		c.round(peers[0].job.Round())
 		c.kill()
 		c = startChild(t, cfg)
 		// The old process may have left its update in one more round.

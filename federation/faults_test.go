@@ -302,7 +302,14 @@ func TestAnyOneControlMessageMayGoAstray(t *testing.T) {
 
 func TestANewcomerCatchesUpWithRoundsShorterThanItsDownload(t *testing.T) {
 	t.Parallel()
-	w := wired(t, 3, nettest.Line(3))
+	// The first download lasts for at least five rounds.
+	downloading, outrun := make(chan struct{}), make(chan struct{})
+	var once sync.Once
+	w := wired(t, 3, nettest.Line(3), tap(func(from int, _ peer.ID, name string, s *tapped) {
+		if from == 2 && name == fetchStream {
+			s.read = func(int) { once.Do(func() { close(downloading); <-outrun }) }
+		}
+	}))
 	cfg := Config{Name: "j"}
 	initial := filled(1<<17, 0)
 	join(t, w.peers[:2], cfg, initial)
@@ -316,10 +323,15 @@ func TestANewcomerCatchesUpWithRoundsShorterThanItsDownload(t *testing.T) {
 		return r, err
 	})
 	var last Result
+	<-downloading
+	for range 5 {
+		step(t, w.peers[:2])
+	}
+	close(outrun)
 	for len(last.Contributors) < 3 {
 		last = step(t, w.peers[:2])
 	}
-	if r, err := counted(); err != nil || r.Hash != last.Hash || r.Round < 4 {
+	if r, err := counted(); err != nil || r.Hash != last.Hash {
 		t.Fatalf("the newcomer got %+v, %v", r.Manifest, err)
 	}
 }

@@ -222,7 +222,10 @@ func absences(history []*round.Manifest) Counts {
 func public(m *round.Manifest) Manifest {
 	p := Manifest{
 		Job: m.Job, JobID: m.JobID, Round: m.Round, Hash: m.Model.String(), Parent: m.Base.String(),
-		Contributors: []weights.Contributor{}, Roster: m.Trainers(), Metrics: maps.Clone(m.Metrics),
+		Contributors: []weights.Contributor{}, Roster: m.Trainers(),
+	}
+	if len(m.Metrics) > 0 {
+		p.Metrics = maps.Clone(m.Metrics)
 	}
 	for _, c := range m.Contributors {
 		p.Contributors = append(p.Contributors, weights.Contributor{ID: c.Peer, Samples: c.Samples})

@@ -152,7 +152,8 @@ func New(self peer.ID, job string, timing Timing, boot uint64, saved Saved, head
 		links:    map[peer.ID][]peer.ID{self: nil},
 		statuses: map[peer.ID]*Status{},
 		absent:   map[peer.ID]bool{},
-		unsaved:  head != nil,
+		// No status may be sent under a boot number that a restart could fall below.
+		unsaved: head != nil || saved.Life != 0,
 	}
 	if saved.Left {
 		m.me.Role, m.spent = Left, true

@@ -1,0 +1,205 @@
+package store
+
+import (
+	"flag"
+	"io"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/spec"
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+var writeFixture = flag.String("write-fixture", "", "write a job's folder in the current format here")
+
+const trainer = peer.ID("\x00\x03abc")
+
+func modelOf(n int) *weights.Model {
+	return &weights.Model{Tensors: map[string]weights.Tensor{"w": weights.Of([]float32{float32(n)})}}
+}
+
+// commit stores the round after head, as a sum and its commit would.
+func commit(s *Store, head *round.Manifest) (*round.Manifest, error) {
+	lease := s.Lease()
+	defer lease.Release()
+	sp, _ := spec.New(modelOf(0), nil, map[string]string{"lr": "0.1"})
+	specBlob, err := lease.PutBytes(Spec, sp.Encoded())
+	if err != nil {
+		return nil, err
+	}
+	draft := round.Manifest{Version: 1, Job: "j", JobID: "1", Spec: specBlob.Hash, Roster: []round.Seat{{Peer: trainer, Life: 1}}}
+	if head != nil {
+		draft.Round, draft.Parent, draft.Base = head.Round+1, head.ID(), head.Model
+		draft.Contributors, draft.Metrics = []round.Contributor{{Peer: trainer, Offer: 9, Samples: 5}}, map[string]float64{"loss": 0.5}
+	}
+	model, err := lease.Put(Model, nil, func(w io.Writer) error {
+		_, err := modelOf(draft.Round).WriteTo(w)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	m := draft.Seal(model.Hash)
+	if _, err := lease.PutBytes(Manifest, m.Encoded()); err != nil {
+		return nil, err
+	}
+	return m, s.Save(State{Job: "j", Saved: round.Saved{Head: m.ID(), Life: 1, Boot: 2}, Resident: &round.Policy{Peers: 3}}, m, nil)
+}
+
+func commitMany(s *Store, n int) (head *round.Manifest, err error) {
+	for range n {
+		next, err := commit(s, head)
+		if err != nil {
+			return head, err
+		}
+		head = next
+	}
+	return head, nil
+}
+
+func reopen(t *testing.T, folder Folder) (*Store, Found) {
+	t.Helper()
+	s, found, err := Open(folder, func(err error) { t.Errorf("warning: %v", err) })
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	return s, found
+}
+
+// failing lets so many operations through, and fails all after them.
+type failing struct {
+	Folder
+	left *atomic.Int32
+}
+
+type failingDraft struct {
+	Draft
+	failing failing
+}
+
+func (f failing) spend() error {
+	if f.left.Add(-1) < 0 {
+		return syscall.ENOSPC
+	}
+	return nil
+}
+
+func (f failing) Create() (Draft, error) {
+	if err := f.spend(); err != nil {
+		return nil, err
+	}
+	d, err := f.Folder.Create()
+	return failingDraft{d, f}, err
+}
+
+func (d failingDraft) Write(p []byte) (int, error) {
+	if err := d.failing.spend(); err != nil {
+		n, _ := d.Draft.Write(p[:len(p)/2])
+		return n, err
+	}
+	return d.Draft.Write(p)
+}
+
+func (d failingDraft) Commit(name string) error {
+	if err := d.failing.spend(); err != nil {
+		return err
+	}
+	return d.Draft.Commit(name)
+}
+
+func TestEachFileOperationMayFail(t *testing.T) {
+	for n := int32(0); ; n++ {
+		dir := Dir(t.TempDir())
+		folder := failing{dir, &atomic.Int32{}}
+		folder.left.Store(n)
+		s := New(folder, func(error) {})
+		head, err := commitMany(s, 3)
+		s.Close()
+		if _, found := reopen(t, dir); found.Head.ID() != head.ID() {
+			t.Fatalf("after %d operations: found %+v, want %+v", n, found.Head, head)
+		}
+		if err == nil {
+			if n < 20 {
+				t.Fatalf("only %d operations were tried", n)
+			}
+			return
+		}
+		if !strings.Contains(err.Error(), "the disk is full") {
+			t.Fatalf("after %d operations: %v", n, err)
+		}
+	}
+}
+
+func TestRetentionIsBoundedButSparesWhatIsLeased(t *testing.T) {
+	folder := &Memory{}
+	s := New(folder, func(err error) { t.Error(err) })
+	head, _ := commitMany(s, 1)
+	first := Blob{Model, head.Model}
+	s.Lease().Hold(first)
+	for range MaxHistory + 50 {
+		var err error
+		if head, err = commit(s, head); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s.Close()
+	if _, err := s.ReadBytes(first); err != nil {
+		t.Fatalf("a leased model is gone: %v", err)
+	}
+	// Beside the manifests: the state, the spec, two models and the leased one.
+	if names, _ := folder.List(); len(names) != MaxHistory+5 {
+		t.Fatalf("%d files are kept", len(names))
+	}
+	if s, _ := reopen(t, folder); len(s.History()) != MaxHistory || s.History()[MaxHistory-1].ID() != head.ID() {
+		t.Fatalf("the history has %d manifests", len(s.History()))
+	}
+}
+
+func TestALaterFormatIsRefusedAndLeftAlone(t *testing.T) {
+	dir := Dir(t.TempDir())
+	body := codec.Marshal(map[int]any{1: 2, 2: []int{7}})
+	sum := codec.Sum(body)
+	for name, data := range map[string][]byte{stateName: append(body, sum[:]...), "x" + draftSuffix: nil} {
+		if err := os.WriteFile(dir.Path(name), data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	_, _, err := Open(dir, nil)
+	if names, _ := dir.List(); err == nil || !strings.Contains(err.Error(), "has format 2") || len(names) != 2 {
+		t.Fatalf("got %v, and %v are left", err, names)
+	}
+}
+
+// The fixture is what a release stored. Never write it again: add one for each
+// new format beside it.
+func TestFormat1StillOpens(t *testing.T) {
+	if *writeFixture != "" {
+		s := New(Dir(*writeFixture), nil)
+		if _, err := commitMany(s, 3); err != nil {
+			t.Fatal(err)
+		}
+		s.Close()
+	}
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("testdata/format1")); err != nil {
+		t.Fatal(err)
+	}
+	s, found := reopen(t, Dir(dir))
+	head := found.Head
+	if head == nil || head.Round != 2 || head.Model.String() != modelOf(2).Hash() || len(s.History()) != 3 ||
+		head.Contributors[0] != (round.Contributor{Peer: trainer, Offer: 9, Samples: 5}) || head.Metrics["loss"] != 0.5 ||
+		found.Job != "j" || found.Saved.Life != 1 || found.Resident.Peers != 3 {
+		t.Fatalf("found %+v with head %+v", found, head)
+	}
+	if sp, err := s.Spec(head.Spec); err != nil || sp.Settings["lr"] != "0.1" || sp.Size() != 4 {
+		t.Fatalf("the spec is %+v, %v", sp, err)
+	}
+}

@@ -1,0 +1,60 @@
+package mean
+
+import (
+	"math"
+	"testing"
+)
+
+func TestEveryHalfPrecisionValueIsItsOwnMean(t *testing.T) {
+	all := make([]uint16, 1<<16)
+	for i := range all {
+		all[i] = uint16(i)
+	}
+	for _, kind := range []Kind{F16, BF16} {
+		var acc Acc
+		acc.Reset()
+		for _, weight := range []float64{1.0 / 3, 2.0 / 3} {
+			acc.Add(kind, Bytes(all), weight)
+		}
+		got := make([]uint16, len(all))
+		acc.Store(kind, Bytes(got))
+		for i := range all {
+			if nan := math.IsNaN(At(kind, Bytes(all), i)); !nan && got[i] != all[i] || nan != math.IsNaN(At(kind, Bytes(got), i)) {
+				t.Fatalf("%v %#04x came out as %#04x", kind, all[i], got[i])
+			}
+		}
+	}
+}
+
+func TestBF16TiesRoundToEven(t *testing.T) {
+	for bits, want := range map[uint32]uint16{0x3f808000: 0x3f80, 0x3f818000: 0x3f82, 0x3f808001: 0x3f81, 0x3f817fff: 0x3f81} {
+		if got := toBF16(math.Float32frombits(bits)); got != want {
+			t.Errorf("%#x rounds to %#x, want %#x", bits, got, want)
+		}
+	}
+}
+
+func TestNonFiniteFindsEachPosition(t *testing.T) {
+	for _, kind := range []Kind{F64, F32, F16, BF16} {
+		store := func(dst []byte, v float64) {
+			acc := Acc{sum: []float64{v}}
+			acc.Store(kind, dst)
+		}
+		data := make([]byte, 2*4096+24)
+		n := len(data) / kind.Width()
+		for i := range n {
+			store(data[i*kind.Width():], -60000)
+		}
+		for at := 0; at < n; at += 3 {
+			store(data[at*kind.Width():], []float64{math.NaN(), math.Inf(-1)}[at%2])
+			var found []int
+			for i := range NonFinite(kind, data) {
+				found = append(found, i)
+			}
+			if len(found) != 1 || found[0] != at {
+				t.Fatalf("%v: found %v, want %d", kind, found, at)
+			}
+			store(data[at*kind.Width():], 1)
+		}
+	}
+}
