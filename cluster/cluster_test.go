@@ -144,7 +144,7 @@ func TestMessagesKeepTheirOrderWhenTheRouteChanges(t *testing.T) {
 		if messages[i] = make([]byte, i%7*i%1000); i%500 == 1 {
 			messages[i] = make([]byte, 5<<20)
 		}
-		random.Read(messages[i])
+		_, _ = random.Read(messages[i])
 	}
 	var last *cluster.Request
 	for _, m := range messages {

@@ -16,8 +16,11 @@ import (
 const (
 	maxValue = 4 << 10
 	maxState = 64 << 10
-	// smallNetwork is the size up to which changes of links are never held back.
-	smallNetwork = 32
+	// Up to tinyNetwork members, a change of links is never held back. Up to
+	// smallNetwork, working out the view is cheap enough to do at every change.
+	tinyNetwork, smallNetwork = 8, 32
+	// burst is how many changes of links a larger network may announce at once.
+	burst = 3
 )
 
 // own is what this peer has to say of itself.
@@ -29,10 +32,10 @@ type own struct {
 	links   uint64 // grows with each change of neighbors
 	leaving bool
 
-	unsent, urgent      bool
-	lastSent, lastState time.Time
-	lastRefuted         time.Time
-	timer               *time.Timer
+	unsent, urgent       bool
+	paidUntil, lastState time.Time // paidUntil moves on by one gap with each urgent announcement
+	lastRefuted          time.Time
+	timer                *time.Timer
 }
 
 // SetCommands announces the commands that list returns. It calls list under the
@@ -100,10 +103,17 @@ func (r *Router) announceIfDue() {
 	// Every member handles every announcement, so the pace falls as they grow.
 	n := time.Duration(len(r.view.members))
 	wait := max(500*time.Millisecond, n*20*time.Millisecond) - time.Since(r.own.lastState)
-	if r.own.urgent && n <= smallNetwork {
-		wait = 0
-	} else if r.own.urgent {
-		wait = min(n*n*10*time.Microsecond, 2*time.Second) - time.Since(r.own.lastSent)
+	if r.own.urgent {
+		var gap time.Duration
+		if n > tinyNetwork {
+			gap = min(n*5*time.Millisecond, 2*time.Second)
+		}
+		if now := time.Now(); gap == 0 || r.own.paidUntil.Before(now) {
+			r.own.paidUntil = now
+		}
+		if wait = time.Until(r.own.paidUntil) - (burst-1)*gap; wait <= 0 {
+			r.own.paidUntil = r.own.paidUntil.Add(gap)
+		}
 	}
 	switch {
 	case wait <= 0:
@@ -124,7 +134,7 @@ func (r *Router) announceIfDue() {
 func (r *Router) announce(urgent bool) {
 	o := &r.own
 	o.version++
-	o.unsent, o.urgent, o.lastSent = false, false, time.Now()
+	o.unsent, o.urgent = false, false
 	a := &wire.Announcement{
 		Peer: []byte(r.self), Epoch: o.epoch, Version: o.version, Run: r.cfg.Run,
 		Role: o.Role, Commands: o.Commands, State: o.state, Links: o.links,
@@ -147,7 +157,7 @@ func (r *Router) announce(urgent bool) {
 		r.flood(r.self, signed, nil, nil)
 		return
 	}
-	o.lastState = o.lastSent
+	o.lastState = time.Now()
 	if !r.nudge(r.self, signed, "") {
 		select {
 		case <-r.publish:

@@ -71,7 +71,7 @@ func New(cfg link.Config, profile link.Profile, window int, sink link.Sink) (*Ro
 		own:     own{Profile: profile, epoch: cfg.Dir.Epoch(), links: 1},
 		view:    view{changed: make(chan struct{})},
 	}
-	r.outbound.init(window)
+	r.init(window)
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	r.announce(true)
 	if err := r.startPubSub(); err != nil {

@@ -173,6 +173,7 @@ func TestWhatALaterReleaseAddsIsIgnored(t *testing.T) {
 }
 
 func TestANeighborThatStopsReadingIsDroppedAndHoldsUpNoOne(t *testing.T) {
+	t.Parallel()
 	nodes := nettest.Network(t, 3, nettest.Line(3), node.Config{Liveness: 2 * time.Second})
 	reason := awaitDown(t, nodes[1])
 	var runs atomic.Int32
@@ -229,6 +230,7 @@ func TestADigestRepairsALostAnnouncement(t *testing.T) {
 // The puppet sends no digest and reads nothing from its link, so what passes in
 // either direction has come by GossipSub.
 func TestStateTravelsByGossipSub(t *testing.T) {
+	t.Parallel()
 	const topic = "p2pnode/announcements/1"
 	nodes := nettest.Network(t, 3, nettest.Line(3), patient)
 	p := nettest.NewPuppet(t)

@@ -190,12 +190,12 @@ func (m *Manager) failed(id peer.ID, c *contact, err error) {
 	for i := 0; i < c.failures && pause < limit; i++ {
 		pause += pause / 8
 	}
-	switch cause := causeOf(err); {
-	case cause == wire.Goodbye_CAUSE_DISCONNECTED:
+	switch causeOf(err) {
+	case wire.Goodbye_CAUSE_DISCONNECTED:
 		c.parted = true
-	case cause == wire.Goodbye_CAUSE_FULL:
+	case wire.Goodbye_CAUSE_FULL:
 		pause = max(pause, fullPause)
-	case cause == wire.Goodbye_CAUSE_INCOMPATIBLE || cause == wire.Goodbye_CAUSE_NOT_ADMITTED:
+	case wire.Goodbye_CAUSE_INCOMPATIBLE, wire.Goodbye_CAUSE_NOT_ADMITTED:
 		pause = max(pause, maxNamedPause)
 	}
 	now := time.Now()
@@ -205,17 +205,14 @@ func (m *Manager) failed(id peer.ID, c *contact, err error) {
 		return
 	}
 	c.said, c.saidAt = err.Error(), now
-	var line *zerolog.Event
-	what := "cannot reach a known peer; trying again"
+	log, level, what := &m.log, zerolog.DebugLevel, "cannot reach a known peer; trying again"
 	switch {
 	case c.awaited:
-		line, what = m.log.Warn(), "waiting for the bootstrap peer"
+		level, what = zerolog.WarnLevel, "waiting for the bootstrap peer"
 	case c.named != nil && errors.Is(err, ErrRefused) && causeOf(err) != wire.Goodbye_CAUSE_STOPPING:
-		line = m.noisy.Warn()
+		log, level = &m.noisy, zerolog.WarnLevel
 	case len(m.links) == 0 && c.failures > 1 && (c.named != nil || c.restored):
-		line = m.noisy.Info()
-	default:
-		line = m.log.Debug()
+		log, level = &m.noisy, zerolog.InfoLevel
 	}
-	line.Stringer("peer", id).Err(err).Msg(what)
+	log.WithLevel(level).Stringer("peer", id).Err(err).Msg(what)
 }

@@ -58,6 +58,7 @@ func TestAHandshakeIsRefusedWithTheReason(t *testing.T) {
 }
 
 func TestTheAllowListIsReloaded(t *testing.T) {
+	t.Parallel()
 	path := filepath.Join(t.TempDir(), "allow")
 	write := func(text string) {
 		must(t, os.WriteFile(path+".new", []byte(text), 0o600))

@@ -69,7 +69,7 @@ func TestWhatGoesWrongComesBackToTheCaller(t *testing.T) {
 		_, err := nodes[0].Call(nettest.Context(t), far.ID(), commands.Message{Command: name})
 		wantError(t, err, c.text, far.ID().String())
 		for _, kind := range []error{commands.ErrUnknown, commands.ErrFailed, commands.ErrPanicked} {
-			if errors.Is(err, kind) != (kind == c.want) {
+			if errors.Is(err, kind) != errors.Is(c.want, kind) {
 				t.Errorf("%s: got %v, want only %v", name, err, c.want)
 			}
 		}

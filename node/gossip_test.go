@@ -49,6 +49,7 @@ func TestTTLSetsTheRadiusOnALine(t *testing.T) {
 // The copy that goes 0-1-2-3 reaches 3 first, with its TTL spent. The late copy on
 // the direct link must still carry on to 4 and 5.
 func TestRadiusHoldsWhenALongPathWinsTheRace(t *testing.T) {
+	t.Parallel()
 	nodes := nettest.Network(t, 7, nettest.Line(7), oneByOne)
 	nettest.ConnectVia(t, nodes[0], nodes[3]).SetDelay(100 * time.Millisecond)
 	nettest.Converge(t, nodes, 7)

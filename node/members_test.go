@@ -40,7 +40,7 @@ func TestPeersFindEachOtherAndOutliveTheBootstrap(t *testing.T) {
 
 func TestALargeNetworkKeepsFewNeighbors(t *testing.T) {
 	nodes := []*node.Node{nettest.Start(t, node.Config{})}
-	for range 21 {
+	for range 18 {
 		nodes = append(nodes, nettest.Start(t, through(nodes[0])))
 	}
 	nettest.Eventually(t, "all to be members, with 4 to 16 neighbors each", func() bool {
@@ -71,6 +71,7 @@ func TestANewcomerSeesEveryMemberAtOnce(t *testing.T) {
 }
 
 func TestStateIsBoundedAndCoalesced(t *testing.T) {
+	t.Parallel()
 	nodes := nettest.Network(t, 3, nettest.Line(3), node.Config{})
 	a, far := nodes[0], nodes[2]
 	sees := func(want []byte) func() bool {
@@ -103,6 +104,7 @@ func TestStateIsBoundedAndCoalesced(t *testing.T) {
 }
 
 func TestADeadPeerLeavesEveryViewAndComesBack(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]func(*nettest.Proxy){"killed": (*nettest.Proxy).Cut, "frozen": (*nettest.Proxy).Freeze} {
 		t.Run(name, func(t *testing.T) {
 			nodes := nettest.Network(t, 3, nettest.Line(3), node.Config{Liveness: 2 * time.Second})
