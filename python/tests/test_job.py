@@ -116,16 +116,15 @@ print("averaged", model["w"][0])
 
 
 def test_a_killed_trainer_leaves_the_job_though_its_forked_child_lives(peers, name, python):
-    script = "import os; os.fork(); print('process', os.getpid()); sys.stdin.read()"
+    script = "import os; os.fork() or print('child', os.getpid()); sys.stdin.read()"
     victim = python("-c", TRAINER + script, name, peers[2].dir, 3)
     jobs = together(lambda p: p2pnode.join(name, model(), dir=p.dir, peers=3), peers[:2])
-    pids = {int(read_until(victim.stdout, "process").split()[1]) for _ in range(2)}
+    child = int(read_until(victim.stdout, "child").split()[1])
     os.kill(victim.pid, signal.SIGKILL)
 
     # A peer that stayed in the job would hold this round up for an hour.
     for result in together(Job.average, jobs, [model(), model()], [1, 1]):
         assert result.contributors.keys() == {peers[0].id, peers[1].id}
-    (child,) = pids - {victim.pid}
     os.kill(child, 0)
     together(Job.close, jobs)
 

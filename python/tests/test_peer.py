@@ -56,9 +56,8 @@ def test_a_started_peer_does_not_outlive_the_program(tmp_path, python, ending):
     script = """
 import os, sys, numpy as np, p2pnode
 job = p2pnode.join("study", {"w": np.zeros(2)}, dir=sys.argv[1], peers=1)
-if sys.argv[2] == "sigkill":
-    os.fork()
-print("joined")
+if sys.argv[2] != "sigkill" or os.fork() == 0:
+    print("joined")
 sys.stdin.read()
 """
     trainer = python("-c", script, tmp_path, ending)
