@@ -1,0 +1,183 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	workVariable = "BENCH_WORK"
+	warmUp       = 2
+	// patience bounds one system's run at one size.
+	patience = 20 * time.Minute
+)
+
+// work is what a worker finds, as JSON, in its environment. It prints a line with
+// its address, reads a list of all the addresses, and prints a line at the end of
+// each round. It exits when its standard input ends.
+type work struct {
+	System string `json:"system"`
+	Rank   int    `json:"rank"`
+	Peers  int    `json:"peers"`
+	Values int    `json:"values"`
+	Rounds int    `json:"rounds"`
+	Dir    string `json:"dir"`
+	// Profile is a file for the first worker's CPU profile.
+	Profile string `json:"profile"`
+	// The last worker sends itself Fault during round FaultIn.
+	Fault   syscall.Signal `json:"fault"`
+	FaultIn int            `json:"fault_in"`
+}
+
+func (w work) victim() bool { return w.Fault != 0 && w.Rank == w.Peers-1 }
+
+// line is what a worker prints.
+type line struct {
+	Addr  string `json:"addr,omitempty"`
+	Round int    `json:"round,omitempty"`
+	Hash  string `json:"hash,omitempty"`
+}
+
+type result struct {
+	// times holds how long after the round before the last peer ended each round.
+	times  []time.Duration
+	memory int64 // the largest process's peak, in bytes
+}
+
+type worker struct {
+	work
+	cmd   *exec.Cmd
+	stdin *os.File
+	lines *json.Decoder
+}
+
+func startWorker(ctx context.Context, argv []string, w work) (*worker, error) {
+	text, err := json.Marshal(w)
+	if err != nil {
+		return nil, err
+	}
+	p := &worker{work: w, cmd: exec.CommandContext(ctx, argv[0], argv[1:]...)}
+	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), workVariable+"="+string(text)), os.Stderr
+	// A group of its own lets the worker's children be ended with it.
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p.cmd.Cancel = func() error { return syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }
+	stdout, err := p.cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	stdin, feed, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer stdin.Close()
+	p.cmd.Stdin, p.stdin, p.lines = stdin, feed, json.NewDecoder(stdout)
+	return p, p.cmd.Start()
+}
+
+// stop returns the worker's peak memory, or that of its largest child.
+func (p *worker) stop() int64 {
+	_ = p.stdin.Close()
+	grace := 15 * time.Second
+	if p.victim() {
+		grace = 0
+	}
+	defer time.AfterFunc(grace, func() { _ = p.cmd.Cancel() }).Stop()
+	_ = p.cmd.Wait()
+	peak := int64(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) //nolint:unconvert // 32 bits on some systems
+	if runtime.GOOS != "darwin" {
+		peak *= 1024
+	}
+	return peak
+}
+
+func launch(ctx context.Context, argv []string, w work) (r result, err error) {
+	dir, err := os.MkdirTemp("", "p2pnode-bench-")
+	if err != nil {
+		return r, err
+	}
+	defer os.RemoveAll(dir)
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var workers []*worker
+	var mu sync.Mutex
+	defer func() {
+		if err != nil {
+			cancel()
+		}
+		var stopping sync.WaitGroup
+		for _, p := range workers {
+			stopping.Go(func() {
+				peak := p.stop()
+				mu.Lock()
+				defer mu.Unlock()
+				r.memory = max(r.memory, peak)
+			})
+		}
+		stopping.Wait()
+	}()
+
+	for w.Rank = range w.Peers {
+		w.Dir = filepath.Join(dir, fmt.Sprint(w.Rank))
+		p, err := startWorker(ctx, argv, w)
+		if err != nil {
+			return r, err
+		}
+		workers = append(workers, p)
+	}
+	addrs := make([]string, w.Peers)
+	for i, p := range workers {
+		var l line
+		if err := p.lines.Decode(&l); err != nil {
+			return r, fmt.Errorf("worker %d gave no address: %w", i, err)
+		}
+		addrs[i] = l.Addr
+	}
+
+	ends, hashes := make([]time.Time, w.Rounds+1), map[int]string{}
+	ends[0] = time.Now()
+	follow := func(p *worker) error {
+		if err := json.NewEncoder(p.stdin).Encode(addrs); err != nil {
+			return err
+		}
+		for round := 1; round <= w.Rounds && !p.victim(); round++ {
+			var l line
+			if err := p.lines.Decode(&l); err != nil {
+				return fmt.Errorf("worker %d ended in round %d: %w", p.Rank, round, err)
+			}
+			mu.Lock()
+			other, seen := hashes[round]
+			ends[round], hashes[round] = time.Now(), l.Hash
+			mu.Unlock()
+			if l.Round != round || seen && other != l.Hash {
+				return fmt.Errorf("worker %d has round %d with hash %q, where round %d has %q", p.Rank, l.Round, l.Hash, round, other)
+			}
+		}
+		return nil
+	}
+	group, failed := errgroup.WithContext(ctx)
+	for _, p := range workers {
+		group.Go(func() error {
+			defer context.AfterFunc(failed, cancel)()
+			return follow(p)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return r, err
+	}
+	for round := range w.Rounds {
+		r.times = append(r.times, ends[round+1].Sub(ends[round]))
+	}
+	return r, nil
+}

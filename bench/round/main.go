@@ -1,0 +1,144 @@
+//go:build unix
+
+// Command round times a round of averaging in p2pnode and in other systems, one
+// after another on the same work, with a process for each peer on loopback.
+//
+//	go run ./bench/round -mb 4,40
+//	go run ./bench/round -peers 6 -mb 40 -faults 5
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"text/tabwriter"
+	"time"
+)
+
+// system is one way of averaging. command gives the program of one worker, which
+// speaks the protocol described at [work].
+type system struct {
+	name    string
+	command func(context.Context) ([]string, error)
+}
+
+func self(context.Context) ([]string, error) {
+	path, err := os.Executable()
+	return []string{path}, err
+}
+
+var systems = []system{{"floor", self}, {"p2pnode", self}}
+
+func main() {
+	log.SetFlags(0)
+	if os.Getenv(workVariable) != "" {
+		if err := serve(); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	var names []string
+	for _, s := range systems {
+		names = append(names, s.name)
+	}
+	peers := flag.Int("peers", 8, "number of peers")
+	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not")
+	sizes := flag.String("mb", "0.001,4,40", "sizes of the F32 model, in MB")
+	only := flag.String("systems", strings.Join(names, ","), "systems to run")
+	faults := flag.Int("faults", 0, "instead, kill and freeze a peer in mid-transfer, this many times each")
+	profile := flag.String("profile", "", "write a CPU profile of the first Go worker to this file")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	var failures error
+	for size := range strings.SplitSeq(*sizes, ",") {
+		mb, err := strconv.ParseFloat(size, 64)
+		if err != nil || mb <= 0 || *peers < 2 || *rounds < 1 {
+			log.Fatal("-mb takes positive numbers, -peers at least 2 and -rounds at least 1")
+		}
+		w := work{Peers: *peers, Values: max(int(mb*1e6/4), *peers), Rounds: warmUp + *rounds, Profile: *profile}
+		fmt.Printf("\n%d peers, %s MB\n", *peers, size)
+		if *faults > 0 {
+			err = strike(ctx, w, *faults)
+		} else {
+			err = compare(ctx, w, strings.Split(*only, ","))
+		}
+		failures = errors.Join(failures, err)
+	}
+	if failures != nil {
+		stop()
+		log.Fatal(failures)
+	}
+}
+
+// compare prints a line for each system, with its ratio to the floor.
+func compare(ctx context.Context, w work, names []string) error {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tpeak memory")
+	var floor time.Duration
+	var failures error
+	for _, name := range names {
+		i := slices.IndexFunc(systems, func(s system) bool { return s.name == name })
+		if i < 0 {
+			return fmt.Errorf("there is no system %q", name)
+		}
+		w.System = name
+		argv, err := systems[i].command(ctx)
+		if err != nil {
+			fmt.Fprintf(out, "%s\tcannot run here: %v\n", name, err)
+			continue
+		}
+		r, err := launch(ctx, argv, w)
+		if err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
+			continue
+		}
+		times := r.times[warmUp:]
+		ratio := ""
+		if name == "floor" {
+			floor = median(times)
+		}
+		if floor > 0 {
+			ratio = fmt.Sprintf("%.2f", median(times).Seconds()/floor.Seconds())
+		}
+		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%d MB\n", name, median(times).Seconds(),
+			slices.Min(times).Seconds(), slices.Max(times).Seconds(), ratio, r.memory/1e6)
+	}
+	return errors.Join(failures, out.Flush())
+}
+
+// strike prints by how much a fault delays its round. The workers check each
+// model against its manifest, and launch checks that they hold one hash.
+func strike(ctx context.Context, w work, times int) error {
+	argv, err := self(ctx)
+	if err != nil {
+		return err
+	}
+	w.System, w.Rounds, w.FaultIn = "p2pnode", warmUp+5, warmUp+4
+	for _, w.Fault = range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		var delays []string
+		for range times {
+			r, err := launch(ctx, argv, w)
+			if err != nil {
+				return err
+			}
+			usual := median(r.times[warmUp : w.FaultIn-1])
+			delays = append(delays, fmt.Sprintf("%.2f", (r.times[w.FaultIn-1]-usual).Seconds()))
+		}
+		fmt.Printf("a peer is %v: its round is delayed by %s s\n", w.Fault, strings.Join(delays, ", "))
+	}
+	return nil
+}
+
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}
