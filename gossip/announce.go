@@ -143,8 +143,8 @@ func (r *Router) announce(urgent bool) {
 	for _, addr := range o.Addrs {
 		a.Addrs = append(a.Addrs, addr.Bytes())
 	}
-	for p := range r.links {
-		a.Neighbors = append(a.Neighbors, []byte(p))
+	for p, n := range r.links {
+		a.Neighbors = append(a.Neighbors, &wire.Announcement_Neighbor{Peer: []byte(p), Run: n.Run})
 	}
 	signed, err := wire.Sign(r.cfg.Dir.Key, a)
 	if err != nil {

@@ -297,3 +297,25 @@ func TestAReplyOutlastsAShortBreak(t *testing.T) {
 	}
 	relay.Send(&wire.Frame{Kind: &wire.Frame_Acks{Acks: &wire.Acks{Delivered: []uint64{c.Id}}}})
 }
+
+// A neighbor's word of a restarted peer can come before that peer's own.
+func TestALinkToANewRunDoesNotReviveTheOldOne(t *testing.T) {
+	n := nettest.Start(t, patient)
+	relay, restarted := nettest.NewPuppet(t), nettest.NewPuppet(t)
+	relay.Join(n)
+	theirs, ours := restarted.Announcement(relay.ID()), relay.Announcement(n.ID(), restarted.ID())
+	ours.Version, ours.Neighbors[1].Run = 2, nettest.PuppetRun+1
+	members := func(news *wire.Signed) int {
+		relay.Announce(news)
+		hand(relay, relay.Sign(envelope(relay.ID(), 0, 0, "")), 0) // answered after the news is in
+		return len(n.Members())
+	}
+	relay.Announce(restarted.Sign(theirs))
+	if got := members(relay.Sign(ours)); got != 2 {
+		t.Errorf("%d members with only the old run's announcement", got)
+	}
+	theirs.Epoch, theirs.Run = 2, nettest.PuppetRun+1
+	if got := members(restarted.Sign(theirs)); got != 3 {
+		t.Errorf("%d members with the new run's announcement", got)
+	}
+}

@@ -1,6 +1,7 @@
 package gossip
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"time"
@@ -27,7 +28,7 @@ const (
 type announcement struct {
 	*wire.Announcement
 	signed    *wire.Signed
-	neighbors []peer.ID             // in order
+	neighbors []peer.ID             // in order, and in step with Neighbors
 	addrs     []multiaddr.Multiaddr // each ends in /p2p/ID
 }
 
@@ -42,11 +43,11 @@ type record struct {
 
 func parse(a *wire.Announcement, signed *wire.Signed) announcement {
 	p := announcement{Announcement: a, signed: signed}
-	for _, id := range a.Neighbors {
-		p.neighbors = append(p.neighbors, peer.ID(id))
+	slices.SortFunc(a.Neighbors, func(x, y *wire.Announcement_Neighbor) int { return bytes.Compare(x.Peer, y.Peer) })
+	a.Neighbors = slices.CompactFunc(a.Neighbors, func(x, y *wire.Announcement_Neighbor) bool { return bytes.Equal(x.Peer, y.Peer) })
+	for _, n := range a.Neighbors {
+		p.neighbors = append(p.neighbors, peer.ID(n.Peer))
 	}
-	slices.Sort(p.neighbors)
-	p.neighbors = slices.Compact(p.neighbors)
 	info := peer.AddrInfo{ID: peer.ID(a.Peer)}
 	for _, raw := range a.Addrs[:min(len(a.Addrs), maxAddrs)] {
 		// An address of a kind that only later releases know is skipped.
@@ -58,6 +59,12 @@ func parse(a *wire.Announcement, signed *wire.Signed) announcement {
 		p.addrs, _ = peer.AddrInfoToP2pAddrs(&info)
 	}
 	return p
+}
+
+// lists reports whether a announces a link to this run of p.
+func (a announcement) lists(p peer.ID, run uint64) bool {
+	i, ok := slices.BinarySearch(a.neighbors, p)
+	return ok && a.Neighbors[i].Run == run
 }
 
 func (a announcement) before(epoch, version uint64) bool {

@@ -155,8 +155,9 @@ func (r *Router) explore() []link.Member {
 			m := describe(p, rec)
 			m.Hops, m.Via = from.Hops+1, cmp.Or(from.Via, p)
 			m.Neighbors = make([]peer.ID, 0, len(rec.neighbors)+1)
-			for _, q := range rec.neighbors {
-				if other := r.records[q]; q != r.self && q != p && other != nil && !other.Leaving && has(other.neighbors, p) {
+			for j, q := range rec.neighbors {
+				other := r.records[q]
+				if q != r.self && q != p && other != nil && !other.Leaving && other.Run == rec.Neighbors[j].Run && other.lists(p, rec.Run) {
 					m.Neighbors = append(m.Neighbors, q)
 				}
 			}

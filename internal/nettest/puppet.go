@@ -1,6 +1,7 @@
 package nettest
 
 import (
+	"cmp"
 	"crypto/rand"
 	"testing"
 	"time"
@@ -22,8 +23,9 @@ type Puppet struct {
 	Conn   network.Conn
 	Stream network.Stream // the link's
 
-	t   testing.TB
-	key crypto.PrivKey
+	t    testing.TB
+	key  crypto.PrivKey
+	runs map[peer.ID]uint64 // of the nodes that it has joined
 }
 
 // PuppetRun is the run number of every puppet.
@@ -32,7 +34,7 @@ const PuppetRun = 1
 // NewPuppet returns a puppet with a new identity and no connection.
 func NewPuppet(t testing.TB) *Puppet {
 	t.Helper()
-	p := &Puppet{t: t}
+	p := &Puppet{t: t, runs: map[peer.ID]uint64{}}
 	var err error
 	p.key, _, err = crypto.GenerateEd25519Key(rand.Reader)
 	p.check(err)
@@ -76,6 +78,7 @@ func (p *Puppet) Join(to *node.Node) {
 		&wire.Frame{Kind: &wire.Frame_Proof{Proof: &wire.Proof{}}},
 		&wire.Frame{Kind: &wire.Frame_Ready{Ready: &wire.Ready{}}},
 	)
+	p.runs[to.ID()] = p.Expect(func(f *wire.Frame) bool { return f.GetHello() != nil }).GetHello().Run
 	p.Expect(func(f *wire.Frame) bool { return f.GetReady() != nil })
 	p.Announce(p.Sign(p.Announcement(to.ID())))
 }
@@ -84,7 +87,7 @@ func (p *Puppet) Join(to *node.Node) {
 func (p *Puppet) Announcement(neighbors ...peer.ID) *wire.Announcement {
 	a := &wire.Announcement{Peer: []byte(p.ID()), Epoch: 1, Version: 1, Run: PuppetRun}
 	for _, id := range neighbors {
-		a.Neighbors = append(a.Neighbors, []byte(id))
+		a.Neighbors = append(a.Neighbors, &wire.Announcement_Neighbor{Peer: []byte(id), Run: cmp.Or(p.runs[id], PuppetRun)})
 	}
 	return a
 }

@@ -865,12 +865,12 @@ type Announcement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Peer  []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
 	// Grows with each start of the peer.
-	Epoch     uint64   `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
-	Version   uint64   `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
-	Run       uint64   `protobuf:"fixed64,4,opt,name=run,proto3" json:"run,omitempty"`
-	Role      string   `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
-	Addrs     [][]byte `protobuf:"bytes,6,rep,name=addrs,proto3" json:"addrs,omitempty"`
-	Neighbors [][]byte `protobuf:"bytes,7,rep,name=neighbors,proto3" json:"neighbors,omitempty"`
+	Epoch     uint64                   `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
+	Version   uint64                   `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
+	Run       uint64                   `protobuf:"fixed64,4,opt,name=run,proto3" json:"run,omitempty"`
+	Role      string                   `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
+	Addrs     [][]byte                 `protobuf:"bytes,6,rep,name=addrs,proto3" json:"addrs,omitempty"`
+	Neighbors []*Announcement_Neighbor `protobuf:"bytes,7,rep,name=neighbors,proto3" json:"neighbors,omitempty"`
 	// Grows with each change of neighbors.
 	Links    uint64            `protobuf:"varint,8,opt,name=links,proto3" json:"links,omitempty"`
 	Commands []string          `protobuf:"bytes,9,rep,name=commands,proto3" json:"commands,omitempty"`
@@ -957,7 +957,7 @@ func (x *Announcement) GetAddrs() [][]byte {
 	return nil
 }
 
-func (x *Announcement) GetNeighbors() [][]byte {
+func (x *Announcement) GetNeighbors() []*Announcement_Neighbor {
 	if x != nil {
 		return x.Neighbors
 	}
@@ -1800,6 +1800,59 @@ func (x *Digest_Entry) GetVersion() uint64 {
 	return 0
 }
 
+type Announcement_Neighbor struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Peer  []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	// A link to one run must not revive the announcement of another.
+	Run           uint64 `protobuf:"fixed64,2,opt,name=run,proto3" json:"run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Announcement_Neighbor) Reset() {
+	*x = Announcement_Neighbor{}
+	mi := &file_wire_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Announcement_Neighbor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Announcement_Neighbor) ProtoMessage() {}
+
+func (x *Announcement_Neighbor) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Announcement_Neighbor.ProtoReflect.Descriptor instead.
+func (*Announcement_Neighbor) Descriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{8, 0}
+}
+
+func (x *Announcement_Neighbor) GetPeer() []byte {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *Announcement_Neighbor) GetRun() uint64 {
+	if x != nil {
+		return x.Run
+	}
+	return 0
+}
+
 type Parcel_Contributor struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -1810,7 +1863,7 @@ type Parcel_Contributor struct {
 
 func (x *Parcel_Contributor) Reset() {
 	*x = Parcel_Contributor{}
-	mi := &file_wire_proto_msgTypes[20]
+	mi := &file_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +1875,7 @@ func (x *Parcel_Contributor) String() string {
 func (*Parcel_Contributor) ProtoMessage() {}
 
 func (x *Parcel_Contributor) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_proto_msgTypes[20]
+	mi := &file_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1914,22 +1967,25 @@ const file_wire_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\":\n" +
 	"\x06Signed\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xa1\x03\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xf8\x03\n" +
 	"\fAnnouncement\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x10\n" +
 	"\x03run\x18\x04 \x01(\x06R\x03run\x12\x12\n" +
 	"\x04role\x18\x05 \x01(\tR\x04role\x12\x14\n" +
-	"\x05addrs\x18\x06 \x03(\fR\x05addrs\x12\x1c\n" +
-	"\tneighbors\x18\a \x03(\fR\tneighbors\x12\x14\n" +
+	"\x05addrs\x18\x06 \x03(\fR\x05addrs\x12A\n" +
+	"\tneighbors\x18\a \x03(\v2#.p2pnode.wire.Announcement.NeighborR\tneighbors\x12\x14\n" +
 	"\x05links\x18\b \x01(\x04R\x05links\x12\x1a\n" +
 	"\bcommands\x18\t \x03(\tR\bcommands\x12;\n" +
 	"\x05state\x18\n" +
 	" \x03(\v2%.p2pnode.wire.Announcement.StateEntryR\x05state\x12\x18\n" +
 	"\asettled\x18\v \x01(\x04R\asettled\x12\x16\n" +
 	"\x06static\x18\f \x01(\bR\x06static\x12\x18\n" +
-	"\aleaving\x18\r \x01(\bR\aleaving\x1a8\n" +
+	"\aleaving\x18\r \x01(\bR\aleaving\x1a0\n" +
+	"\bNeighbor\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x10\n" +
+	"\x03run\x18\x02 \x01(\x06R\x03run\x1a8\n" +
 	"\n" +
 	"StateEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -2020,33 +2076,34 @@ func file_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_wire_proto_goTypes = []any{
-	(Lane)(0),                  // 0: p2pnode.wire.Lane
-	(Hello_Purpose)(0),         // 1: p2pnode.wire.Hello.Purpose
-	(Goodbye_Cause)(0),         // 2: p2pnode.wire.Goodbye.Cause
-	(Reply_Status)(0),          // 3: p2pnode.wire.Reply.Status
-	(*Frame)(nil),              // 4: p2pnode.wire.Frame
-	(*Hello)(nil),              // 5: p2pnode.wire.Hello
-	(*Proof)(nil),              // 6: p2pnode.wire.Proof
-	(*Ready)(nil),              // 7: p2pnode.wire.Ready
-	(*Goodbye)(nil),            // 8: p2pnode.wire.Goodbye
-	(*Heartbeat)(nil),          // 9: p2pnode.wire.Heartbeat
-	(*Digest)(nil),             // 10: p2pnode.wire.Digest
-	(*Signed)(nil),             // 11: p2pnode.wire.Signed
-	(*Announcement)(nil),       // 12: p2pnode.wire.Announcement
-	(*News)(nil),               // 13: p2pnode.wire.News
-	(*Envelope)(nil),           // 14: p2pnode.wire.Envelope
-	(*Copy)(nil),               // 15: p2pnode.wire.Copy
-	(*Acks)(nil),               // 16: p2pnode.wire.Acks
-	(*Message)(nil),            // 17: p2pnode.wire.Message
-	(*Request)(nil),            // 18: p2pnode.wire.Request
-	(*Parcel)(nil),             // 19: p2pnode.wire.Parcel
-	(*Reply)(nil),              // 20: p2pnode.wire.Reply
-	(*Fetch)(nil),              // 21: p2pnode.wire.Fetch
-	(*Digest_Entry)(nil),       // 22: p2pnode.wire.Digest.Entry
-	nil,                        // 23: p2pnode.wire.Announcement.StateEntry
-	(*Parcel_Contributor)(nil), // 24: p2pnode.wire.Parcel.Contributor
+	(Lane)(0),                     // 0: p2pnode.wire.Lane
+	(Hello_Purpose)(0),            // 1: p2pnode.wire.Hello.Purpose
+	(Goodbye_Cause)(0),            // 2: p2pnode.wire.Goodbye.Cause
+	(Reply_Status)(0),             // 3: p2pnode.wire.Reply.Status
+	(*Frame)(nil),                 // 4: p2pnode.wire.Frame
+	(*Hello)(nil),                 // 5: p2pnode.wire.Hello
+	(*Proof)(nil),                 // 6: p2pnode.wire.Proof
+	(*Ready)(nil),                 // 7: p2pnode.wire.Ready
+	(*Goodbye)(nil),               // 8: p2pnode.wire.Goodbye
+	(*Heartbeat)(nil),             // 9: p2pnode.wire.Heartbeat
+	(*Digest)(nil),                // 10: p2pnode.wire.Digest
+	(*Signed)(nil),                // 11: p2pnode.wire.Signed
+	(*Announcement)(nil),          // 12: p2pnode.wire.Announcement
+	(*News)(nil),                  // 13: p2pnode.wire.News
+	(*Envelope)(nil),              // 14: p2pnode.wire.Envelope
+	(*Copy)(nil),                  // 15: p2pnode.wire.Copy
+	(*Acks)(nil),                  // 16: p2pnode.wire.Acks
+	(*Message)(nil),               // 17: p2pnode.wire.Message
+	(*Request)(nil),               // 18: p2pnode.wire.Request
+	(*Parcel)(nil),                // 19: p2pnode.wire.Parcel
+	(*Reply)(nil),                 // 20: p2pnode.wire.Reply
+	(*Fetch)(nil),                 // 21: p2pnode.wire.Fetch
+	(*Digest_Entry)(nil),          // 22: p2pnode.wire.Digest.Entry
+	(*Announcement_Neighbor)(nil), // 23: p2pnode.wire.Announcement.Neighbor
+	nil,                           // 24: p2pnode.wire.Announcement.StateEntry
+	(*Parcel_Contributor)(nil),    // 25: p2pnode.wire.Parcel.Contributor
 }
 var file_wire_proto_depIdxs = []int32{
 	5,  // 0: p2pnode.wire.Frame.hello:type_name -> p2pnode.wire.Hello
@@ -2062,21 +2119,22 @@ var file_wire_proto_depIdxs = []int32{
 	10, // 10: p2pnode.wire.Ready.digest:type_name -> p2pnode.wire.Digest
 	2,  // 11: p2pnode.wire.Goodbye.cause:type_name -> p2pnode.wire.Goodbye.Cause
 	22, // 12: p2pnode.wire.Digest.entries:type_name -> p2pnode.wire.Digest.Entry
-	23, // 13: p2pnode.wire.Announcement.state:type_name -> p2pnode.wire.Announcement.StateEntry
-	11, // 14: p2pnode.wire.News.announcement:type_name -> p2pnode.wire.Signed
-	0,  // 15: p2pnode.wire.Envelope.lane:type_name -> p2pnode.wire.Lane
-	17, // 16: p2pnode.wire.Envelope.messages:type_name -> p2pnode.wire.Message
-	11, // 17: p2pnode.wire.Copy.envelope:type_name -> p2pnode.wire.Signed
-	18, // 18: p2pnode.wire.Message.request:type_name -> p2pnode.wire.Request
-	20, // 19: p2pnode.wire.Message.reply:type_name -> p2pnode.wire.Reply
-	19, // 20: p2pnode.wire.Request.weights:type_name -> p2pnode.wire.Parcel
-	24, // 21: p2pnode.wire.Parcel.contributors:type_name -> p2pnode.wire.Parcel.Contributor
-	3,  // 22: p2pnode.wire.Reply.status:type_name -> p2pnode.wire.Reply.Status
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	23, // 13: p2pnode.wire.Announcement.neighbors:type_name -> p2pnode.wire.Announcement.Neighbor
+	24, // 14: p2pnode.wire.Announcement.state:type_name -> p2pnode.wire.Announcement.StateEntry
+	11, // 15: p2pnode.wire.News.announcement:type_name -> p2pnode.wire.Signed
+	0,  // 16: p2pnode.wire.Envelope.lane:type_name -> p2pnode.wire.Lane
+	17, // 17: p2pnode.wire.Envelope.messages:type_name -> p2pnode.wire.Message
+	11, // 18: p2pnode.wire.Copy.envelope:type_name -> p2pnode.wire.Signed
+	18, // 19: p2pnode.wire.Message.request:type_name -> p2pnode.wire.Request
+	20, // 20: p2pnode.wire.Message.reply:type_name -> p2pnode.wire.Reply
+	19, // 21: p2pnode.wire.Request.weights:type_name -> p2pnode.wire.Parcel
+	25, // 22: p2pnode.wire.Parcel.contributors:type_name -> p2pnode.wire.Parcel.Contributor
+	3,  // 23: p2pnode.wire.Reply.status:type_name -> p2pnode.wire.Reply.Status
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_wire_proto_init() }
@@ -2106,7 +2164,7 @@ func file_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_proto_rawDesc), len(file_wire_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
