@@ -7,6 +7,9 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/spf13/cobra"
@@ -18,8 +21,10 @@ import (
 	"github.com/p2pnode/p2pnode/node"
 )
 
-// defaultJob is the job of a peer that is given --data alone.
-const defaultJob = "default"
+const (
+	defaultJob = "default" // of a peer that is given --data alone
+	maxJobName = 128
+)
 
 // learnerFlags say how data is read and a model trained on it.
 type learnerFlags struct {
@@ -107,6 +112,10 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 		return nil, false, usagef("--rounds is 0; the built-in learner needs a last round")
 	}
 	jobCfg.Name = cmp.Or(jobCfg.Name, defaultJob)
+	// The federation would refuse it only once all the sites had come.
+	if name := jobCfg.Name; len(name) > maxJobName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return nil, false, usagef("--job is %.140q; give up to %d bytes of text, with no control characters", name, maxJobName)
+	}
 	f.job = jobCfg
 	asJSON, _ := cmd.Flags().GetBool("json")
 

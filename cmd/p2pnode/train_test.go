@@ -123,6 +123,7 @@ func TestTrainingRefusesBadInputBeforeThePeerStarts(t *testing.T) {
 	wantExit(t, proctest.Spawn(t, "--data", data, "--label", "diagnosis", "-o", data), 2, "-o names")
 	wantExit(t, proctest.Spawn(t, "--label", "diagnosis"), 2, "--data")
 	wantExit(t, proctest.Spawn(t, "--job", "j", "--data", ""), 2, "--data is empty")
+	wantExit(t, proctest.Spawn(t, "--job", "a\nb"), 2, "--job")
 	wantExit(t, proctest.Spawn(t, "--job", "j", "--lr", "0"), 2, "--lr")
 	wantExit(t, proctest.Spawn(t, "predict", savedModel(t, f32s(1)), data), 1, "which columns")
 }

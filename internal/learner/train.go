@@ -49,7 +49,7 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	if err := federation.Serve(n); err != nil {
 		return nil, err
 	}
-	cfg.Settings = s.Settings()
+	cfg.Settings, cfg.Peers = s.Settings(), max(cfg.Peers, cfg.MinPeers)
 	log := n.Logger().With().Str("job", cfg.Name).Logger()
 	j := &joiner{site: s, node: n, cfg: cfg, given: given, log: log}
 	s.logFindings(log)
