@@ -3,6 +3,7 @@
 set -eu
 cd "$(dirname "$0")"
 
-# The tests start many real peers each, so packages run one at a time.
-go test -race -p 1 ./...
+# The tests start many real peers each, so packages run one at a time. Go would
+# not notice a change in the binary that they build, so none is cached.
+go test -race -count=1 -p 1 ./...
 python/test.sh

@@ -14,6 +14,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -139,6 +140,7 @@ func (e *engine) sum(ctx context.Context, task *round.Task, t *transfer, head *r
 			release()
 			return nil, nil, err
 		}
+		heap.MakeRoom(int64(sp.Size()))
 		data = make([]byte, sp.Size())
 	}
 	sum := e.hub.NewSum(e.name, plan, update, data)

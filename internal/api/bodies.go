@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"runtime"
 	"strconv"
 
 	"github.com/p2pnode/p2pnode/weights"
@@ -65,18 +64,9 @@ func (l lines) send(v any) {
 	_ = http.NewResponseController(l.w).Flush()
 }
 
-// collectAbove is the size of model from which the last round's garbage is
-// collected first. Left to its own pace, the collector lets the heap reach
-// twice what is live, which is five models in place of three. A collection takes
-// milliseconds, since tensors hold no pointers.
-const collectAbove = 16 << 20
-
 // readModel reads a model straight from the socket into its tensors. The size
 // is that of the model's file, or -1.
 func readModel(r io.Reader, size int64, what string) (*weights.Model, error) {
-	if size < 0 || size >= collectAbove {
-		runtime.GC()
-	}
 	if size >= 0 {
 		r = sized{io.LimitReader(r, size), size}
 	}

@@ -188,7 +188,8 @@ func (m *Machine) Join(policy Policy, founder Founder, runs []Run) {
 		}
 		m.me.Founder, m.slot.split = &founder, since{}
 	}
-	m.unsaved, m.loud = true, true
+	m.unsaved = true
+	m.hail()
 }
 
 // Leave says goodbye. When a whole job has finished the seats stay as they are,
@@ -200,7 +201,7 @@ func (m *Machine) Leave() {
 	over := m.finished(&m.me) && !slices.ContainsFunc(m.trainers(), func(s *Status) bool { return !m.finished(s) })
 	m.Halt()
 	if !over {
-		m.me.Role, m.spent, m.unsaved = Left, true, true
+		m.me.Role, m.spent, m.unsaved, m.loud = Left, true, true, true
 	}
 }
 
@@ -213,7 +214,8 @@ func (m *Machine) Halt() {
 	}
 	m.stop(m.catchUp)
 	m.me.Role, m.me.Founder, m.slot.attempt, m.catchUp = Holder, nil, nil, nil
-	m.unsaved, m.loud = false, true
+	m.unsaved = false
+	m.hail()
 }
 
 // Offer says that the driver holds an update to the head's model.
@@ -230,7 +232,19 @@ func (m *Machine) Withdraw() {
 }
 
 // Clear says that the user's barrier has run for the next roster.
-func (m *Machine) Clear(next []peer.ID) { m.me.Cleared = rosterHash(next) }
+func (m *Machine) Clear(next []peer.ID) {
+	if hash := rosterHash(next); hash == m.slot.notice {
+		m.me.Cleared = hash
+	}
+}
+
+// hail sends the next status to everyone at once, where that is cheap. If every
+// peer of a large network did, the traffic would grow with its square, so there
+// the status waits for the announcement.
+func (m *Machine) hail() {
+	const small = 32
+	m.loud = m.loud || len(m.links) <= small
+}
 
 // SetLinks gives the members that take part in federation, and the neighbors of
 // each among them. The machine keeps the map, and does not change it.

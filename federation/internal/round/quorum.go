@@ -168,7 +168,8 @@ func (m *Machine) learn() {
 func (m *Machine) decide(b Ballot, value Hash) {
 	acknowledged := func(s *Status) bool { return m.current(s) && s.Vote.Accepted == b && s.Vote.Value == value }
 	if m.me.Decided.IsZero() && m.count(acknowledged, func(s *Status) bool { return !b.Less(s.Vote.Promised) }).ok() {
-		m.me.Decided, m.loud = value, true
+		// A peer that only overheard the acknowledgements leaves it to the proposer.
+		m.me.Decided, m.loud = value, m.loud || m.proposer() == m.me.Peer
 	}
 }
 
@@ -194,7 +195,7 @@ func (m *Machine) commit(manifest *Manifest) {
 	// Rounds begin to wait for a newcomer now, and peers that have finished wait
 	// to hear from each other before they exit.
 	if first && !m.seated(s) || m.finished(s) {
-		m.loud = true
+		m.hail()
 	}
 }
 
