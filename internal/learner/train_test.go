@@ -203,6 +203,12 @@ func TestALatecomerTakesTheSchemaFromTheModel(t *testing.T) {
 	sites, job := trainers(t, 3), federation.Config{Peers: 1, Rounds: 2}
 	first := sites[0].train(t, clinic(t, 1, "east", 0, 1), kinds, job, nil)
 	oneModel(t, first)
+	nettest.Eventually(t, "the others hear of the job", func() bool { // or each would start it anew, needing nobody
+		return !slices.ContainsFunc(sites, func(site *trainer) bool {
+			jobs := federation.Jobs(site.Node)
+			return len(jobs) == 0 || jobs[0].Round < 2
+		})
+	})
 	summary, model := oneModel(t, first, sites[1].train(t, clinic(t, 2, "north", 1, 3), kinds, job, nil))
 	if !summary.Resumed || model.Schema.Sites != 1 || !strings.Contains(sites[1].logged(), `"rows":60,"message":"left out rows whose class`) {
 		t.Errorf("resumed: %v, with the schema %v", summary.Resumed, model.Schema)
