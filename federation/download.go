@@ -72,7 +72,7 @@ func (e *engine) download(ctx context.Context, holders []peer.ID, r fetch.Reques
 }
 
 // fetchRound stores the round that a task asks for. It refuses a job that does
-// not fit mine before it downloads the model.
+// not fit mine before it downloads the model, and returns its manifest with ErrMismatch.
 func (e *engine) fetchRound(ctx context.Context, task *round.Task, t *transfer, head *round.Manifest, mine *spec.Spec) (*round.Manifest, error) {
 	r := fetch.Request{Count: store.MaxHistory, Have: head.ID()}
 	var manifests []*round.Manifest
@@ -115,7 +115,9 @@ func (e *engine) fetchRound(ctx context.Context, task *round.Task, t *transfer, 
 		return get(store.Blob{Kind: store.Model, Hash: m.Model}, len(sp.Header)+sp.Size())
 	}
 	if r.Count > 0 || gather(nil) != nil {
-		if err := e.download(ctx, task.Holders, r, func(n int) { t.fetched.Add(int64(n)) }, gather); err != nil {
+		if err := e.download(ctx, task.Holders, r, func(n int) { t.fetched.Add(int64(n)) }, gather); errors.Is(err, ErrMismatch) {
+			return manifests[0], err
+		} else if err != nil {
 			return nil, err
 		}
 	}

@@ -35,7 +35,7 @@ type engine struct {
 	machine   *round.Machine
 	seen      *view
 	announced map[peer.ID][]byte // each member's status, as last announced
-	saved     round.Saved
+	stored    store.Found        // what the state file holds
 	resident  *round.Policy
 	trainer   *trainer
 	transfers map[*round.Task]*transfer
@@ -56,7 +56,7 @@ func (s *service) newEngine(name string, st *store.Store, found store.Found) *en
 	e := &engine{
 		service: s, name: name, store: st, log: s.node.Logger().With().Str("job", name).Logger(),
 		woken: make(chan struct{}, 1), stepped: make(chan struct{}), transfers: map[*round.Task]*transfer{},
-		saved: found.Saved, resident: found.Resident, sources: sources{},
+		stored: found, resident: found.Resident, sources: sources{},
 	}
 	e.life, e.end = context.WithCancel(s.ctx)
 	if seat, ok := found.Head.Seat(s.node.ID()); ok && found.Saved.Life == 0 {
@@ -123,7 +123,7 @@ func (e *engine) run() {
 // wanted reports whether anything here or on any member concerns the job.
 func (e *engine) wanted() bool {
 	return e.trainer != nil || len(e.transfers) > 0 || e.machine.Head() != nil || e.machine.Accepted() != nil ||
-		e.saved.Forgot > 0 || e.machine.Outlook().Known
+		e.stored.Saved.Forgot > 0 || e.machine.Outlook().Known
 }
 
 // look gives the machine the newest view of the members, and their statuses.
@@ -145,7 +145,7 @@ func (e *engine) look() {
 		if data == nil {
 			e.machine.Dropped(m.ID)
 		} else if codec.Unmarshal(data, &status) == nil && status.Check() == nil && status.Peer == m.ID {
-			e.machine.Receive(m.ID, round.Message{Status: &status})
+			e.machine.Announced(&status)
 		}
 	}
 	e.announced = announced
@@ -163,6 +163,10 @@ func (e *engine) step() {
 	e.inboxM.Unlock()
 	for _, d := range inbox {
 		e.machine.Receive(d.from, d.msg)
+		// A goodbye may come after the announcement that drops a forgotten job.
+		if s := d.msg.Status; s != nil && s.Peer == d.from && s.Role != round.Trainer && e.announced[d.from] == nil {
+			e.machine.Dropped(d.from)
+		}
 	}
 
 	acts := e.machine.Advance(time.Since(e.service.started))
@@ -172,8 +176,7 @@ func (e *engine) step() {
 		}
 	}
 	if acts.Save != nil {
-		e.saved = *acts.Save
-		if err := e.save(); err != nil {
+		if err := e.save(*acts.Save); err != nil {
 			for _, task := range acts.Start {
 				e.machine.Failed(task, "")
 			}
@@ -202,8 +205,15 @@ func (e *engine) step() {
 	e.stepped = make(chan struct{})
 }
 
-func (e *engine) save() error {
-	return e.store.Save(store.State{Job: e.name, Saved: e.saved, Resident: e.resident}, e.machine.Head(), e.machine.Accepted())
+// save writes the state file. If that fails, the machine goes back to what it holds.
+func (e *engine) save(saved round.Saved) error {
+	next := store.Found{State: store.State{Job: e.name, Saved: saved, Resident: e.resident}, Head: e.machine.Head(), Accepted: e.machine.Accepted()}
+	if err := e.store.Save(next.State, next.Head, next.Accepted); err != nil {
+		e.machine.Revert(e.stored.Saved.Vote, e.stored.Head, e.stored.Accepted)
+		return err
+	}
+	e.stored = next
+	return nil
 }
 
 // halt takes this peer out of the job because it cannot store anything. To the

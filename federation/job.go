@@ -112,7 +112,7 @@ func Average(ctx context.Context, n *node.Node, cfg Config, initial, update *wei
 		j.trainer.owned = false
 		if e.resident == nil || *e.resident != policy {
 			e.resident = &policy
-			if err := e.save(); err != nil {
+			if err := e.save(e.stored.Saved); err != nil {
 				e.halt(err)
 			}
 		}
@@ -199,7 +199,8 @@ func (j *Job) Round() int {
 }
 
 // Model is the model that Join or the last Average ended with. It belongs to the
-// caller, who may train it in place and pass it to Average.
+// caller, who may train it in place and pass it to Average. Only its frozen
+// tensors must stay as they are, since every round's model shares them.
 func (j *Job) Model() *weights.Model {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -318,7 +319,13 @@ func (j *Job) exchange(ctx context.Context, o *offer, terms round.Offer) (*round
 		return nil, t.err
 	}
 	t.offer = o
-	defer func() { t.offer, e.fresh = nil, fresh{} }()
+	defer func() {
+		if e.trainer == t {
+			e.machine.Withdraw()
+			e.step()
+		}
+		t.offer, e.fresh = nil, fresh{}
+	}()
 	moved := func() bool { return e.machine.Head().ID() != j.base.ID() }
 	if !moved() {
 		e.machine.Offer(terms)
@@ -335,10 +342,6 @@ func (j *Job) exchange(ctx context.Context, o *offer, terms round.Offer) (*round
 			err = j.runBarrier(ctx, o)
 		}
 		if err != nil {
-			if e.trainer == t {
-				e.machine.Withdraw()
-				e.step()
-			}
 			return nil, err
 		}
 	}

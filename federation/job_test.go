@@ -14,6 +14,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/commands"
+	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
@@ -311,4 +314,54 @@ func TestLongTrainingCostsNoMembership(t *testing.T) {
 		}
 		return err
 	})
+}
+
+func TestAPanicInTheBarrierWithdrawsTheOffer(t *testing.T) {
+	t.Parallel()
+	peers := network(t, 2, nettest.Full(2))
+	var calls atomic.Int32
+	join(t, peers[:1], Config{Name: "j", Peers: 1, BeforeScale: func(context.Context, Change) error {
+		if calls.Add(1) == 1 {
+			panic("the user's own")
+		}
+		return nil
+	}}, vector(0))
+	peers[1].awaitStatus(t, Running, "")
+	join(t, peers[1:], Config{Name: "j"}, vector(0))
+	awaitSeen(t, peers)
+	other := background(func() (Result, error) { return peers[1].average(nettest.Context(t)) })
+	func() {
+		defer func() { _ = recover() }()
+		_, err := peers[0].average(nettest.Context(t))
+		t.Errorf("the panic was swallowed, and Average gave %v", err)
+	}()
+	peers[1].awaitStatus(t, Scaling, "not yet "+peers[0].ID().String())
+	step(t, peers[:1])
+	if r, err := other(); err != nil || len(r.Contributors) != 2 {
+		t.Fatalf("got %+v, %v", r, err)
+	}
+}
+
+func TestALateGoodbyeDoesNotKeepAForgottenJobAlive(t *testing.T) {
+	t.Parallel()
+	goodbyes := make(chan round.Envelope, 100)
+	peers := network(t, 2, nettest.Full(2), func(i int, _ *node.Config, env *environment) {
+		env.carry = func(out round.Envelope) []round.Envelope {
+			if s := out.Message.Status; i == 1 && s != nil && s.Role == round.Left {
+				goodbyes <- out
+				return nil
+			}
+			return []round.Envelope{out}
+		}
+	})
+	join(t, peers, Config{Name: "j"}, vector(0))
+	must(t, peers, func(_ int, p *testPeer) error { return errors.Join(p.job.Leave(), Forget(p.Node, "j")) })
+	nettest.Eventually(t, "the job is forgotten", func() bool { return len(Jobs(peers[0].Node)) == 0 })
+	s, _ := serviceOf(peers[0].Node)
+	if _, err := s.receive(t.Context(), commands.Message{Source: peers[1].ID(), Payload: codec.Marshal((<-goodbyes).Message)}); err != nil {
+		t.Fatal(err)
+	}
+	if jobs := Jobs(peers[0].Node); len(jobs) > 0 {
+		t.Fatalf("the job is back: %+v", jobs)
+	}
 }

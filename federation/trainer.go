@@ -153,7 +153,7 @@ func (e *engine) admit(t *trainer) error {
 		return ErrClosed
 	case e.trainer != nil && e.trainer.owned:
 		return fmt.Errorf("%w: a peer is one trainer, so end that one or start another peer", ErrBusy)
-	case e.machine.Head() == nil && e.stored() >= maxJobs:
+	case e.machine.Head() == nil && e.storedJobs() >= maxJobs:
 		return fmt.Errorf("%w: this peer stores %d jobs, which is the limit; forget one", ErrInvalid, maxJobs)
 	}
 	for _, m := range []*round.Manifest{e.machine.Head(), e.machine.Accepted()} {
@@ -171,8 +171,8 @@ func (e *engine) admit(t *trainer) error {
 	return nil
 }
 
-// stored counts the jobs of which this peer stores a round.
-func (s *service) stored() int {
+// storedJobs counts the jobs of which this peer stores a round.
+func (s *service) storedJobs() int {
 	n := 0
 	for _, e := range s.all() {
 		if len(e.store.History()) > 0 {

@@ -111,8 +111,14 @@ func (e *engine) startTransfer(task *round.Task) {
 		case ctx.Err() != nil:
 		case unstorable:
 			e.halt(err)
+		case errors.Is(err, ErrMismatch) && head != nil:
+			// This peer has trained in the job, so it is the other one that is wrong.
+			e.log.Warn().Msg("ignoring another job of this name, which its peers should forget: " + err.Error())
+			e.machine.Shun(manifest.JobID)
+			e.machine.Failed(task, "")
 		case errors.Is(err, ErrMismatch):
 			e.refuse(owner, err)
+			e.machine.Failed(task, "")
 		default:
 			e.log.Debug().Err(err).Msg("a transfer failed")
 			e.machine.Failed(task, "")

@@ -124,14 +124,16 @@ func (p *Plan) index(g graph, receivers []*Status) {
 }
 
 // Trees returns the trees along which a plan's sum flows.
-func (p *Plan) Trees() []tree.Tree {
+func (p *Plan) Trees() []tree.Tree { return tree.Build(p.adjacency(), p.Receives, p.Size()) }
+
+func (p *Plan) adjacency() [][]int {
 	links := make([][]int, len(p.Peers))
 	for a, higher := range p.Links {
 		for _, b := range higher {
 			links[a], links[b] = append(links[a], b), append(links[b], a)
 		}
 	}
-	return tree.Build(links, p.Receives, p.Size())
+	return links
 }
 
 // Path returns a shortest way from one peer to the nearest of the holders, less

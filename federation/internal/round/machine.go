@@ -37,12 +37,14 @@ type Saved struct {
 	Goodbyes []Status `cbor:"7,keyasint,omitempty"`
 	// Last is the last round that this peer's trainer asked for.
 	Last int `cbor:"8,keyasint,omitempty"`
+	// Parent is the head's, to fall back on if the head is damaged.
+	Parent Hash `cbor:"9,keyasint,omitzero"`
 }
 
 // Actions is what the driver must do, in the order of the fields.
 type Actions struct {
 	// Save must be written before anything else is done. If it cannot be, the
-	// driver drops the other actions and calls Halt.
+	// driver drops the other actions, and calls Revert and Halt.
 	Save *Saved
 	// Commit is the new head. It ends this peer's offer, counted or not.
 	Commit *Manifest
@@ -95,6 +97,7 @@ type Machine struct {
 	statuses map[peer.ID]*Status
 	peers    []peer.ID        // the sorted keys of statuses
 	absent   map[peer.ID]bool // members that no longer announce the job
+	foreign  []string         // IDs of other jobs of this name, which do not fit this one
 	suspects suspects
 
 	slot    slot
@@ -200,8 +203,8 @@ func (m *Machine) Leave() {
 	}
 	over := m.finished(&m.me) && !slices.ContainsFunc(m.trainers(), func(s *Status) bool { return !m.finished(s) })
 	m.Halt()
-	if !over {
-		m.me.Role, m.spent, m.unsaved, m.loud = Left, true, true, true
+	if m.unsaved = true; !over {
+		m.me.Role, m.spent, m.loud = Left, true, true
 	}
 }
 
@@ -216,6 +219,22 @@ func (m *Machine) Halt() {
 	m.me.Role, m.me.Founder, m.slot.attempt, m.catchUp = Holder, nil, nil, nil
 	m.unsaved = false
 	m.hail()
+}
+
+// Revert goes back to what was last saved, so that no peer counts on a vote or a
+// head that a restart would not find.
+func (m *Machine) Revert(vote Vote, head, accepted *Manifest) {
+	m.head, m.accepted, m.slot, m.witnessed = head, accepted, slot{}, false
+	m.me.Head, m.me.Vote, m.me.Decided = head.Ref(), vote, Hash{}
+}
+
+// Shun ignores the peers of another job that has this one's name and a longer
+// history, but a layout or settings that this job's trainers cannot adopt.
+func (m *Machine) Shun(jobID string) {
+	const remembered = 16
+	if jobID != m.me.Head.JobID {
+		m.foreign = append(m.foreign[max(0, len(m.foreign)-remembered):], jobID)
+	}
 }
 
 // Offer says that the driver holds an update to the head's model.
@@ -255,6 +274,15 @@ func (m *Machine) Dropped(p peer.ID) {
 	if m.statuses[p] != nil {
 		m.absent[p] = true
 	}
+}
+
+// Announced takes the status on a member's announcement. The node orders those
+// across restarts, even where a clock that jumped back has lowered Boot.
+func (m *Machine) Announced(s *Status) {
+	if old := m.statuses[s.Peer]; old != nil && old != &m.me && old.Boot != s.Boot {
+		m.put(&Status{Peer: s.Peer})
+	}
+	m.hear(s.Peer, s)
 }
 
 // Receive takes a message that has passed Check.
@@ -407,10 +435,14 @@ func (m *Machine) pending() bool {
 }
 
 func (m *Machine) saved() *Saved {
-	return &Saved{
+	s := &Saved{
 		Head: m.head.ID(), Vote: m.me.Vote, Life: m.me.Life, Left: m.spent,
 		Boot: m.me.Boot, Forgot: m.forgot, Goodbyes: m.goodbyes(), Last: m.me.Policy.Last,
 	}
+	if m.head != nil {
+		s.Parent = m.head.Parent
+	}
+	return s
 }
 
 func (m *Machine) goodbyes() []Status {

@@ -100,7 +100,7 @@ func (m *Manifest) Ref() Ref {
 	if m == nil {
 		return Ref{}
 	}
-	return Ref{Round: m.Round, Samples: m.Samples, ID: m.id}
+	return Ref{Round: m.Round, Samples: m.Samples, ID: m.id, JobID: m.JobID}
 }
 
 // Trainers lists the peers of the roster.
@@ -140,6 +140,7 @@ type Ref struct {
 	Round   int    `cbor:"1,keyasint"`
 	Samples uint64 `cbor:"2,keyasint"`
 	ID      Hash   `cbor:"3,keyasint"`
+	JobID   string `cbor:"4,keyasint"`
 }
 
 // IsZero reports whether r names no manifest.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/federation/internal/tree"
 	"github.com/p2pnode/p2pnode/internal/layout"
 	"github.com/p2pnode/p2pnode/internal/mean"
 )
@@ -250,15 +251,22 @@ func (p *Plan) check() error {
 		return malformed
 	}
 	if !p.Adopt.IsZero() {
+		if slices.Contains(p.Receives, false) {
+			return malformed
+		}
 		return nil
 	}
-	if p.Draft == nil || p.Draft.Round != p.Base.Round+1 || len(p.Links) != n || len(p.Draft.Contributors) == 0 {
+	if p.Base.IsZero() || p.Draft == nil || p.Draft.Round != p.Base.Round+1 || len(p.Links) != n || len(p.Draft.Contributors) == 0 {
 		return malformed
 	}
 	for a, links := range p.Links {
 		if slices.ContainsFunc(links, func(b int) bool { return b <= a || b >= n }) {
 			return malformed
 		}
+	}
+	// A receiver outside a tree would take an untouched buffer for the result.
+	if !tree.Connected(p.adjacency()) {
+		return malformed
 	}
 	var total int64
 	for i, c := range p.Draft.Contributors {

@@ -19,6 +19,9 @@ func (m *Machine) current(s *Status) bool { return s.Head.ID == m.me.Head.ID }
 
 func (m *Machine) live(p peer.ID) bool {
 	_, member := m.links[p]
+	if s := m.statuses[p]; len(m.foreign) > 0 && s != nil && slices.Contains(m.foreign, s.Head.JobID) {
+		return false
+	}
 	return member && !m.absent[p] || p == m.me.Peer
 }
 
@@ -125,11 +128,11 @@ func (m *Machine) countSeats(votes, excused func(*Status) bool) tally {
 		}
 	}
 	seats := len(m.head.Roster) - left
-	switch seats {
-	case 0:
+	switch {
+	case seats == 0:
 		// Everyone's last vote is known, so those who came back can go on.
 		return tally{returned, majority(len(m.head.Roster))}
-	case have + unsure:
+	case have+unsure == seats, have+unsure+returned == len(m.head.Roster):
 		// A lost vote can hide nothing when every seat answers.
 		return tally{seats, majority(seats)}
 	}

@@ -47,7 +47,7 @@ func (m *Machine) survey() field {
 	f.offers = filter(f.present, offered)
 	f.missing = filter(trainers, func(s *Status) bool {
 		// A newcomer holds up nobody during its first download.
-		return !offered(s) && !m.finished(s) && (!s.Head.IsZero() || m.seated(s))
+		return !offered(s) && !m.finished(s) && (s.Head.JobID == m.head.JobID || m.seated(s))
 	})
 	enough := len(f.offers) > 0 && m.countOf(f.offers).ok()
 	waited := m.slot.quorum.track(enough, m.now)

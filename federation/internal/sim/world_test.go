@@ -129,7 +129,7 @@ func (w *world) rewire() {
 			p.machine.SetLinks(w.view(p))
 			for _, q := range w.peers {
 				if q != p && q.announced != nil && w.connected(p, q) {
-					p.machine.Receive(q.id, round.Message{Status: q.announced})
+					p.machine.Announced(q.announced)
 				}
 			}
 		})
@@ -158,10 +158,14 @@ func (w *world) announce(from *simPeer, status *round.Status) {
 	}
 	from.later(w.between(0, 500*ms), func() {
 		from.announcing = false
-		status := from.announced
+		status, machine := from.announced, from.machine
 		for _, to := range w.peers {
 			if to != from && w.connected(from, to) {
-				to.later(w.latency(), func() { to.machine.Receive(from.id, round.Message{Status: status}) })
+				to.later(w.latency(), func() {
+					if from.machine == machine || from.announced == nil { // or else it is superseded
+						to.machine.Announced(status)
+					}
+				})
 			}
 		}
 	})
@@ -210,7 +214,7 @@ func (w *world) faults(end time.Duration) {
 	}
 	w.after(end, func() { w.loss, w.repeat, w.lag, w.swallow = 0, 0, 0, 0 })
 	goodbyes := w.chance(0.6)
-	damages := !goodbyes
+	damages := true // once, and not after goodbyes may have left a quorum of one
 	for at, gap := w.between(0, 4*sec), w.between(sec, 8*sec); at < end; at += w.between(0, gap) {
 		length := min(w.between(10*ms, []time.Duration{sec, 15 * sec}[w.rng.IntN(2)]), end-at)
 		p := w.peers[w.rng.IntN(len(w.peers))]
@@ -226,6 +230,7 @@ func (w *world) faults(end time.Duration) {
 				damages = damages && !(w.chance(0.3) && p.damage())
 				w.after(length, p.boot)
 			default:
+				damages = false
 				p.leave(length)
 			}
 		})

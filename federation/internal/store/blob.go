@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 
 	"lukechampine.com/blake3"
@@ -153,7 +154,7 @@ func (s *Store) Open(b Blob) (io.ReadCloser, int64, error) {
 	_, ok := s.blobs[b]
 	s.mu.Unlock()
 	if !ok {
-		return nil, 0, fmt.Errorf("%.80q is not stored", b.name())
+		return nil, 0, fmt.Errorf("%.80q: %w", b.name(), fs.ErrNotExist)
 	}
 	return s.folder.Open(b.name())
 }

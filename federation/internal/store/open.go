@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -31,7 +32,7 @@ func Open(folder Folder, warn func(error)) (*Store, Found, error) {
 	if stateErr == nil && found.Version != stateVersion {
 		return nil, Found{}, fmt.Errorf("%s has format %d and this p2pnode reads format %d; upgrade it", folder.Path(stateName), found.Version, stateVersion)
 	}
-	if stateErr != nil && !errors.Is(stateErr, ErrDamaged) && !errors.Is(stateErr, fs.ErrNotExist) {
+	if stateErr != nil && !lost(stateErr) {
 		return nil, Found{}, stateErr
 	}
 	names, err := folder.List()
@@ -51,6 +52,12 @@ func Open(folder Folder, warn func(error)) (*Store, Found, error) {
 	var headErr, acceptedErr error
 	found.Head, headErr = s.whole(saved.Head)
 	found.Accepted, acceptedErr = s.whole(saved.Vote.Value)
+	// A file that cannot be read just now, or is of a later format, is not damaged.
+	for _, err := range []error{headErr, acceptedErr} {
+		if err != nil && !lost(err) {
+			return nil, Found{}, err
+		}
+	}
 	switch {
 	case stateErr != nil || headErr != nil:
 		s.fallBack(&found, errors.Join(stateErr, headErr))
@@ -63,6 +70,8 @@ func Open(folder Folder, warn func(error)) (*Store, Found, error) {
 	s.start()
 	return s, found, nil
 }
+
+func lost(err error) bool { return errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) }
 
 func (s *Store) readState(state *State) error {
 	r, _, err := s.folder.Open(stateName)
@@ -126,16 +135,14 @@ func (s *Store) check(b Blob) error {
 // notes that votes in all later rounds on record are lost.
 func (s *Store) fallBack(found *Found, cause error) {
 	var manifests []*round.Manifest
-	committed := map[codec.Hash]bool{}
+	committed := map[codec.Hash]bool{found.Saved.Parent: true}
 	for b := range s.blobs {
-		if b.Kind != Manifest {
+		if s.check(b) != nil || b.Kind != Manifest {
 			continue
 		}
 		if m, err := s.Manifest(b.Hash); err == nil {
 			// A round is proposed only on top of one that is committed.
 			manifests, committed[m.Parent] = append(manifests, m), true
-		} else {
-			_ = s.check(b)
 		}
 	}
 	slices.SortFunc(manifests, func(a, b *round.Manifest) int { return b.Round - a.Round })
@@ -149,11 +156,12 @@ func (s *Store) fallBack(found *Found, cause error) {
 		found.Job = m.Job
 		// Its own successor may be the manifest that is lost.
 		saved.Forgot = max(saved.Forgot, m.Round+3)
-		if found.Head == nil && (committed[m.ID()] || lostHead) {
+		if found.Head == nil && committed[m.ID()] {
 			found.Head, _ = s.whole(m.ID())
 		}
 	}
 	if saved.Head = found.Head.ID(); found.Head == nil {
+		s.salvage = slices.Collect(maps.Keys(s.blobs))
 		s.warn(fmt.Errorf("the checkpoint is damaged and no earlier one is whole, so the model must come from a peer: %w", cause))
 		return
 	}

@@ -53,6 +53,8 @@ type Store struct {
 	history []*round.Manifest // oldest first, ending in the head
 	// current is what the state file needs, and durable what the last synced one did.
 	current, durable []Blob
+	// salvage is what was whole in a damaged folder. It is kept until there is a head again.
+	salvage []Blob
 
 	untidy, unsynced chan struct{}
 	stop             chan struct{}
@@ -220,6 +222,8 @@ func (s *Store) advance(head, accepted *round.Manifest) {
 	current := slices.Concat(s.Checkpoint(head), s.Checkpoint(accepted))
 	if head != nil {
 		current = append(current, Blob{Model, head.Base})
+	} else {
+		current = append(current, s.salvage...)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"flag"
 	"io"
 	"os"
@@ -50,7 +51,7 @@ func commit(s *Store, head *round.Manifest) (*round.Manifest, error) {
 	if _, err := lease.PutBytes(Manifest, m.Encoded()); err != nil {
 		return nil, err
 	}
-	return m, s.Save(State{Job: "j", Saved: round.Saved{Head: m.ID(), Life: 1, Boot: 2}, Resident: &round.Policy{Peers: 3}}, m, nil)
+	return m, s.Save(State{Job: "j", Saved: round.Saved{Head: m.ID(), Parent: m.Parent, Life: 1, Boot: 2}, Resident: &round.Policy{Peers: 3}}, m, nil)
 }
 
 func commitMany(s *Store, n int) (head *round.Manifest, err error) {
@@ -160,6 +161,39 @@ func TestRetentionIsBoundedButSparesWhatIsLeased(t *testing.T) {
 	}
 	if s, _ := reopen(t, folder); len(s.History()) != MaxHistory || s.History()[MaxHistory-1].ID() != head.ID() {
 		t.Fatalf("the history has %d manifests", len(s.History()))
+	}
+}
+
+func TestDamageNeverPromotesAVoteOrDeletesWhatIsWhole(t *testing.T) {
+	for _, kind := range []Kind{Model, Manifest, Spec} {
+		dir := Dir(t.TempDir())
+		s := New(dir, nil)
+		head, _ := commitMany(s, 3)
+		s.Lease().Hold(Blob{Model, head.Base})
+		vote, _ := commit(s, head)
+		state := State{Job: "j", Saved: round.Saved{Head: head.ID(), Parent: head.Parent, Vote: round.Vote{Value: vote.ID()}}}
+		if err := s.Save(state, head, vote); err != nil {
+			t.Fatal(err)
+		}
+		s.Close()
+		hash := map[Kind]codec.Hash{Model: head.Model, Manifest: head.ID(), Spec: head.Spec}[kind]
+		if err := os.WriteFile(dir.Path(Blob{kind, hash}.name()), []byte("damaged"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+
+		var warning error
+		s, found, err := Open(dir, func(err error) { warning = err })
+		if err != nil || !errors.Is(warning, ErrDamaged) || found.Accepted != nil || found.Saved.Forgot <= vote.Round+1 {
+			t.Fatalf("%s: found %+v, with the warning %v and the error %v", kind, found, warning, err)
+		}
+		if want := map[Kind]codec.Hash{Model: head.Parent, Manifest: head.Parent}[kind]; found.Head.ID() != want {
+			t.Fatalf("%s: the head is now %+v", kind, found.Head)
+		}
+		err = s.Save(found.State, found.Head, nil)
+		s.Close()
+		if _, readErr := s.ReadBytes(Blob{Model, head.Base}); err != nil || readErr != nil {
+			t.Fatalf("%s: %v, %v", kind, err, readErr)
+		}
 	}
 }
 

@@ -3,6 +3,8 @@
 // here is part of the wire protocol.
 package tree
 
+import "slices"
+
 // Limits on the number of shards: more than a few dozen level the load no
 // further, and a small model costs more in streams than it gains.
 const (
@@ -55,23 +57,10 @@ func Build(links [][]int, receives []bool, size int) []Tree {
 // is known to be needed before it picks a parent. load counts the shards that
 // each peer sends.
 func grow(links [][]int, receives []bool, root int, load []int) []int {
-	depth := make([]int, len(links))
-	parent := make([]int, len(links))
-	for p := range parent {
-		depth[p], parent[p] = -1, Unused
-	}
-	depth[root], parent[root] = 0, Root
-	order := []int{root}
-	for i := 0; i < len(order); i++ {
-		for _, q := range links[order[i]] {
-			if depth[q] < 0 {
-				depth[q] = depth[order[i]] + 1
-				order = append(order, q)
-			}
-		}
-	}
-
-	needed := append([]bool{}, receives...)
+	order, depth := search(links, root)
+	parent := slices.Repeat([]int{Unused}, len(links))
+	parent[root] = Root
+	needed := slices.Clone(receives)
 	for i := len(order) - 1; i > 0; i-- {
 		p := order[i]
 		if !needed[p] {
@@ -92,4 +81,25 @@ func grow(links [][]int, receives []bool, root int, load []int) []int {
 		load[best]++
 	}
 	return parent
+}
+
+// search lists the peers that root reaches, nearest first, with their distances.
+func search(links [][]int, root int) (order, depth []int) {
+	order, depth = []int{root}, slices.Repeat([]int{-1}, len(links))
+	depth[root] = 0
+	for i := 0; i < len(order); i++ {
+		for _, q := range links[order[i]] {
+			if depth[q] < 0 {
+				depth[q] = depth[order[i]] + 1
+				order = append(order, q)
+			}
+		}
+	}
+	return order, depth
+}
+
+// Connected reports whether links join all of its peers, of which there is at least one.
+func Connected(links [][]int) bool {
+	order, _ := search(links, 0)
+	return len(order) == len(links)
 }
