@@ -72,7 +72,7 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 	if custom, ok := ctx.Value(optionsKey{}).([]libp2p.Option); ok {
 		opts = append(append(opts, custom...), libp2p.BandwidthReporter(streamMeter{meter: &h.meter}))
 	} else {
-		opts = append(opts, libp2p.Security(tls.ID, tls.New), libp2p.Muxer(yamux.ID, newMuxer()), libp2p.Transport(h.newTCP))
+		opts = append(opts, libp2p.Security(tls.ID, tls.New), libp2p.Muxer(yamux.ID, gatheringMuxer{newMuxer(), &h.meter}), libp2p.Transport(h.newTCP))
 	}
 	if h.Host, err = libp2p.New(opts...); err != nil {
 		resources.Close()
@@ -98,6 +98,7 @@ func (h *Host) newTCP(u transport.Upgrader, resources network.ResourceManager) (
 func newMuxer() network.Multiplexer {
 	muxer := *yamux.DefaultTransport
 	muxer.MaxStreamWindowSize = streamWindow
+	muxer.MaxMessageSize = maxFrame
 	muxer.AcceptBacklog = maxPeerStreams
 	// Yamux would take a slow link for a dead one. Heartbeats judge that.
 	muxer.EnableKeepAlive = false

@@ -58,6 +58,9 @@ type Socket struct {
 	manet.Conn
 	meter    *meter
 	received atomic.Uint64
+
+	writing  sync.Mutex
+	gathered []byte // if not nil, writes collect here: see gatheringConn
 }
 
 // Received returns the bytes that have come in, or 0 for a nil Socket.
@@ -76,6 +79,16 @@ func (s *Socket) Read(p []byte) (int, error) {
 }
 
 func (s *Socket) Write(p []byte) (int, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if s.gathered != nil {
+		s.gathered = append(s.gathered, p...)
+		return len(p), nil
+	}
+	return s.send(p)
+}
+
+func (s *Socket) send(p []byte) (int, error) {
 	n, err := s.Conn.Write(p)
 	s.meter.sent.Add(uint64(n))
 	return n, err

@@ -9,8 +9,9 @@ import (
 	"github.com/p2pnode/p2pnode/internal/mean"
 )
 
-// chunkSize keeps a chunk and its float64 sum within a core's cache.
-const chunkSize = 128 << 10
+// chunkSize keeps a chunk and its float64 sum within a core's cache, and just
+// fills two frames of the transport. Peers need not agree on it.
+const chunkSize = 125 << 10
 
 // chunk is a stretch of the model's data that has one kind.
 type chunk struct {

@@ -28,6 +28,7 @@ const (
 	MaxHistoryBytes = 16 << 20
 	// syncEvery spares the disk the checkpoints of rounds that are shorter.
 	syncEvery = time.Second
+	tidyEvery = 200 * time.Millisecond
 )
 
 // State is the content of the state file.
@@ -92,7 +93,7 @@ func (s *Store) start() {
 			}
 		}
 	}
-	s.background.Go(func() { every(s.untidy, 0, s.tidy) })
+	s.background.Go(func() { every(s.untidy, tidyEvery, s.tidy) })
 	s.background.Go(func() { every(s.unsynced, syncEvery, s.sync) })
 }
 
