@@ -3,8 +3,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -26,7 +28,8 @@ const (
 
 // work is what a worker finds, as JSON, in its environment. It prints a line with
 // its address, reads a list of all the addresses, and prints a line at the end of
-// each round. It exits when its standard input ends.
+// each round. It exits when its standard input ends, and may first print one more
+// line, with the memory to report. Any line may hold an error instead.
 type work struct {
 	System string `json:"system"`
 	Rank   int    `json:"rank"`
@@ -48,12 +51,17 @@ type line struct {
 	Addr  string `json:"addr,omitempty"`
 	Round int    `json:"round,omitempty"`
 	Hash  string `json:"hash,omitempty"`
+	// Version comes with the address, from a system that is not this repository's.
+	Version string `json:"version,omitempty"`
+	Memory  int64  `json:"memory,omitempty"`
+	Error   string `json:"error,omitempty"`
 }
 
 type result struct {
 	// times holds how long after the round before the last peer ended each round.
-	times  []time.Duration
-	memory int64 // the largest process's peak, in bytes
+	times   []time.Duration
+	memory  int64 // the largest of the workers' peaks, in bytes
+	version string
 }
 
 type worker struct {
@@ -86,20 +94,33 @@ func startWorker(ctx context.Context, argv []string, w work) (*worker, error) {
 	return p, p.cmd.Start()
 }
 
-// stop returns the worker's peak memory, or that of its largest child.
-func (p *worker) stop() int64 {
+func (p *worker) read() (l line, err error) {
+	if err = p.lines.Decode(&l); err == nil && l.Error != "" {
+		err = errors.New(l.Error)
+	}
+	return l, err
+}
+
+// stop returns the peak memory that the worker reports, or else that of the
+// largest among it and its children, and an error if its last words are one.
+func (p *worker) stop() (peak int64, err error) {
 	_ = p.stdin.Close()
 	grace := 15 * time.Second
 	if p.victim() {
 		grace = 0
 	}
 	defer time.AfterFunc(grace, func() { _ = p.cmd.Cancel() }).Stop()
+	last, _ := p.read()
+	if last.Error != "" {
+		err = fmt.Errorf("worker %d, after the last round: %s", p.Rank, last.Error)
+	}
 	_ = p.cmd.Wait()
-	peak := int64(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) //nolint:unconvert // 32 bits on some systems
+	_ = p.cmd.Cancel()                                                   // its children
+	peak = int64(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) //nolint:unconvert // 32 bits on some systems
 	if runtime.GOOS != "darwin" {
 		peak *= 1024
 	}
-	return peak
+	return cmp.Or(last.Memory, peak), err
 }
 
 func launch(ctx context.Context, argv []string, w work) (r result, err error) {
@@ -119,10 +140,10 @@ func launch(ctx context.Context, argv []string, w work) (r result, err error) {
 		var stopping sync.WaitGroup
 		for _, p := range workers {
 			stopping.Go(func() {
-				peak := p.stop()
+				peak, late := p.stop()
 				mu.Lock()
 				defer mu.Unlock()
-				r.memory = max(r.memory, peak)
+				r.memory, err = max(r.memory, peak), cmp.Or(err, late)
 			})
 		}
 		stopping.Wait()
@@ -138,11 +159,11 @@ func launch(ctx context.Context, argv []string, w work) (r result, err error) {
 	}
 	addrs := make([]string, w.Peers)
 	for i, p := range workers {
-		var l line
-		if err := p.lines.Decode(&l); err != nil {
+		l, err := p.read()
+		if err != nil {
 			return r, fmt.Errorf("worker %d gave no address: %w", i, err)
 		}
-		addrs[i] = l.Addr
+		addrs[i], r.version = l.Addr, l.Version
 	}
 
 	ends, hashes := make([]time.Time, w.Rounds+1), map[int]string{}
@@ -152,8 +173,8 @@ func launch(ctx context.Context, argv []string, w work) (r result, err error) {
 			return err
 		}
 		for round := 1; round <= w.Rounds && !p.victim(); round++ {
-			var l line
-			if err := p.lines.Decode(&l); err != nil {
+			l, err := p.read()
+			if err != nil {
 				return fmt.Errorf("worker %d ended in round %d: %w", p.Rank, round, err)
 			}
 			mu.Lock()

@@ -5,6 +5,10 @@
 //
 //	go run ./bench/round -mb 4,40
 //	go run ./bench/round -peers 6 -mb 40 -faults 5
+//
+// The first run installs the other systems from PyPI into .venv/bench. PYTHON
+// names the interpreter for that, which must be 3.11 or newer, and TORCH_PYTHON
+// one that has PyTorch already, which saves a large download.
 package main
 
 import (
@@ -28,6 +32,19 @@ import (
 type system struct {
 	name    string
 	command func(context.Context) ([]string, error)
+	// slow marks a system whose rounds take seconds, of which fewer are timed.
+	slow bool
+}
+
+// rounds cuts a slow system's timed rounds to five, or three of a model over 10 MB.
+func (s system) rounds(w work) int {
+	switch {
+	case !s.slow:
+		return w.Rounds
+	case 4*w.Values > 10e6:
+		return min(w.Rounds, warmUp+3)
+	}
+	return min(w.Rounds, warmUp+5)
 }
 
 func self(context.Context) ([]string, error) {
@@ -35,7 +52,15 @@ func self(context.Context) ([]string, error) {
 	return []string{path}, err
 }
 
-var systems = []system{{"floor", self}, {"p2pnode", self}}
+var systems = []system{
+	{name: "floor", command: self},
+	{name: "p2pnode", command: self},
+	{name: "average", command: withProgram("with_average.py")},
+	{name: "python", command: withProgram("with_python.py")},
+	{name: "gloo", command: glooEnv.script("with_gloo.py")},
+	{name: "flower", command: flowerEnv.script("with_flower.py"), slow: true},
+	{name: "hivemind", command: hivemindEnv.script("with_hivemind.py"), slow: true},
+}
 
 func main() {
 	log.SetFlags(0)
@@ -50,7 +75,7 @@ func main() {
 		names = append(names, s.name)
 	}
 	peers := flag.Int("peers", 8, "number of peers")
-	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not")
+	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not; at most 5 for flower and hivemind")
 	sizes := flag.String("mb", "0.001,4,40", "sizes of the F32 model, in MB")
 	only := flag.String("systems", strings.Join(names, ","), "systems to run")
 	faults := flag.Int("faults", 0, "instead, kill and freeze a peer in mid-transfer, this many times each")
@@ -83,18 +108,23 @@ func main() {
 // compare prints a line for each system, with its ratio to the floor.
 func compare(ctx context.Context, w work, names []string) error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tpeak memory")
+	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tpeak memory\trounds\tversion")
 	var floor time.Duration
 	var failures error
+	var absent strings.Builder
 	for _, name := range names {
 		i := slices.IndexFunc(systems, func(s system) bool { return s.name == name })
 		if i < 0 {
 			return fmt.Errorf("there is no system %q", name)
 		}
-		w.System = name
+		w := w
+		w.System, w.Rounds = name, systems[i].rounds(w)
 		argv, err := systems[i].command(ctx)
+		if ctx.Err() != nil {
+			return errors.Join(ctx.Err(), out.Flush())
+		}
 		if err != nil {
-			fmt.Fprintf(out, "%s\tcannot run here: %v\n", name, err)
+			fmt.Fprintf(&absent, "%s cannot run here: %v\n", name, err)
 			continue
 		}
 		r, err := launch(ctx, argv, w)
@@ -110,9 +140,10 @@ func compare(ctx context.Context, w work, names []string) error {
 		if floor > 0 {
 			ratio = fmt.Sprintf("%.2f", median(times).Seconds()/floor.Seconds())
 		}
-		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%d MB\n", name, median(times).Seconds(),
-			slices.Min(times).Seconds(), slices.Max(times).Seconds(), ratio, r.memory/1e6)
+		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%d MB\t%d\t%s\n", name, median(times).Seconds(),
+			slices.Min(times).Seconds(), slices.Max(times).Seconds(), ratio, r.memory/1e6, len(times), r.version)
 	}
+	fmt.Fprint(out, absent.String())
 	return errors.Join(failures, out.Flush())
 }
 
