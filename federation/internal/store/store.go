@@ -26,9 +26,11 @@ const (
 	// MaxHistory and MaxHistoryBytes bound the manifests that are kept.
 	MaxHistory      = 1000
 	MaxHistoryBytes = 16 << 20
-	// syncEvery spares the disk the checkpoints of rounds that are shorter.
-	syncEvery = time.Second
-	tidyEvery = 200 * time.Millisecond
+	// Rounds that follow each other closely are not all synced: after a sync the
+	// disk rests for restFactor times as long, within these bounds.
+	restFactor       = 20
+	minRest, maxRest = time.Second, 30 * time.Second
+	tidyEvery        = 200 * time.Millisecond
 )
 
 // State is the content of the state file.
@@ -78,23 +80,33 @@ func newStore(folder Folder, warn func(error)) *Store {
 }
 
 func (s *Store) start() {
-	every := func(wake chan struct{}, pause time.Duration, do func()) {
+	every := func(wake chan struct{}, do func() (pause time.Duration)) {
 		for {
 			select {
 			case <-wake:
-				do()
 			case <-s.stop:
 				return
 			}
 			select {
-			case <-time.After(pause):
+			case <-time.After(do()):
 			case <-s.stop:
 				return
 			}
 		}
 	}
-	s.background.Go(func() { every(s.untidy, tidyEvery, s.tidy) })
-	s.background.Go(func() { every(s.unsynced, syncEvery, s.sync) })
+	s.background.Go(func() {
+		every(s.untidy, func() time.Duration {
+			s.tidy()
+			return tidyEvery
+		})
+	})
+	s.background.Go(func() {
+		every(s.unsynced, func() time.Duration {
+			began := time.Now()
+			s.sync()
+			return min(max(restFactor*time.Since(began), minRest), maxRest)
+		})
+	})
 }
 
 func signal(c chan struct{}) {
