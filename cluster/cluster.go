@@ -163,9 +163,9 @@ func (g *Group) call(ctx context.Context, to peer.ID, ticket uint64, call *wire.
 }
 
 // seats returns every member's seat for the group, which is nil if it has none.
-func (g *Group) seats() map[peer.ID]*wire.Seat {
+func (g *Group) seats(members []node.Member) map[peer.ID]*wire.Seat {
 	seats := map[peer.ID]*wire.Seat{}
-	for _, m := range g.node.Members() {
+	for _, m := range members {
 		if g.cfg.Role != "" && m.Role != g.cfg.Role {
 			continue
 		}

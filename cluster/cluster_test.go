@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -222,4 +223,31 @@ func TestAMemberThatLeavesFailsOnlyWhatNeedsIt(t *testing.T) {
 	if err := leaver.Barrier(ctx); !errors.Is(err, cluster.ErrClosed) {
 		t.Errorf("a closed group gave %v", err)
 	}
+}
+
+// The members behind the one that dies vanish with it, though they live.
+func TestADeathThatSplitsTheGroupNamesTheDead(t *testing.T) {
+	var nodes []*node.Node
+	for range 5 {
+		nodes = append(nodes, nettest.Start(t, node.Config{Static: true}))
+	}
+	// The victim has a middle rank, so that neither end of a list finds it by luck.
+	slices.SortFunc(nodes, func(a, b *node.Node) int { return cmp.Compare(a.ID(), b.ID()) })
+	victim := nodes[2]
+	nettest.Connect(t, nodes[0], nodes[4])
+	nettest.Connect(t, nodes[1], nodes[3])
+	proxies := []*nettest.Proxy{nettest.ConnectVia(t, victim, nodes[0]), nettest.ConnectVia(t, victim, nodes[3])}
+	nettest.Converge(t, nodes, 4)
+	survivors := slices.Delete(join(t, nodes, cluster.Config{Name: "g", Size: 5}), 2, 3)
+	for _, fault := range []func(*nettest.Proxy){(*nettest.Proxy).Freeze, (*nettest.Proxy).Cut} {
+		fault(proxies[0])
+		fault(proxies[1])
+	}
+	each(t, survivors, func(_ int, g *cluster.Group) error {
+		err := g.Barrier(nettest.Context(t))
+		if lost, ok := errors.AsType[*cluster.LostError](err); !ok || lost.Peer != victim.ID() {
+			return fmt.Errorf("rank %d got %w, want the loss of rank 2", g.Rank(), err)
+		}
+		return nil
+	})
 }

@@ -104,7 +104,7 @@ func (g *Group) form(ctx context.Context) error {
 // survey returns the roster that the free seats would make, if they are enough,
 // and a sentence on what the group waits for.
 func (g *Group) survey() (*wire.Roster, string) {
-	seats, roster := g.seats(), new(wire.Roster)
+	seats, roster := g.seats(g.node.Members()), new(wire.Roster)
 	var absent, taken, differ []peer.ID
 	for _, id := range slices.Sorted(maps.Keys(seats)) {
 		switch seat := seats[id]; {
@@ -178,7 +178,7 @@ func (g *Group) reserve(from peer.ID, roster *wire.Roster) error {
 		return errors.New("the seat is taken")
 	}
 	// Having seen each seat, this peer can take its absence later for a loss.
-	seats, self := g.seats(), -1
+	seats, self := g.seats(g.node.Members()), -1
 	var ranks []*rank
 	for i, e := range entries {
 		id := peer.ID(e.Peer)
@@ -232,7 +232,14 @@ func (g *Group) inspect() {
 	if g.ranks == nil || g.err != nil {
 		return
 	}
-	seats := g.seats()
+	members := g.node.Members()
+	seats, present := g.seats(members), make(map[peer.ID]bool, len(members))
+	for _, m := range members {
+		present[m.ID] = true
+		if r := g.rankOf(m.ID); r != nil {
+			r.neighbors = m.Neighbors
+		}
+	}
 	if !g.formed {
 		if first := g.ranks[0]; seats[first.id].GetTicket() != first.ticket || seats[first.id].Taken {
 			g.ranks = nil
@@ -241,20 +248,23 @@ func (g *Group) inspect() {
 		return
 	}
 	// A member that has learned of a death may give up its seat at once, so a
-	// missing seat is the weakest evidence of who failed.
-	var dead, blamed, unseated *rank
+	// missing seat is the weakest evidence of who failed. Those behind a dead member
+	// vanish with it, but only it had a link to one that is still here.
+	var dead, cutOff, blamed, unseated *rank
 	for _, r := range g.ranks {
 		switch seat, member := seats[r.id]; {
 		case r.left || r.told.last: // neither side has more to say to the other
-		case !member:
+		case !member && slices.ContainsFunc(r.neighbors, func(p peer.ID) bool { return present[p] }):
 			dead = r
+		case !member:
+			cutOff = r
 		case seat.GetTicket() != r.ticket:
 			unseated = r
 		case len(seat.Lost) > 0:
 			blamed = g.rankOf(peer.ID(seat.Lost))
 		}
 	}
-	for _, r := range []*rank{dead, blamed, unseated} {
+	for _, r := range []*rank{dead, cutOff, blamed, unseated} {
 		if r != nil {
 			g.fail(g.lost(r))
 		}

@@ -58,6 +58,8 @@ type rank struct {
 	reached uint64 // barriers that it has entered
 	left    bool
 
+	neighbors []peer.ID // when it was last seen as a member
+
 	sends   []*Request // each holds its message until it is finished
 	offset  int        // how much of the first is with the rank
 	sent    uint64     // the cost of the messages begun
