@@ -23,6 +23,8 @@ const (
 	// replyAttempts, which take about 3 s, outlast a break that is too short for
 	// the caller to hear of. Without them it would wait for ever.
 	replyAttempts = 12
+	// maxUnanswered bounds the lost replies that are remembered for one caller.
+	maxUnanswered = 4096
 )
 
 // outbound holds this peer's own messages until they have arrived.
@@ -188,6 +190,11 @@ func (r *Router) land(f *flight, outcome link.Outcome) {
 	case outcome == link.Delivered, outcome == link.Done && f.route.Target == "":
 	case f.route.Target != "" && (rec == nil || rec.Leaving || rec.Run != f.route.Run):
 	case r.stranded(f) && (e.Attempt >= replyAttempts || !f.replies && e.Flood && outcome == link.Done):
+		for _, m := range e.Messages {
+			if reply := m.GetReply(); reply != nil && len(rec.unanswered) < maxUnanswered {
+				rec.unanswered = append(rec.unanswered, reply.Call)
+			}
+		}
 	default:
 		if e.Attempt++; e.Attempt == 1 {
 			r.enqueue(f)
@@ -201,6 +208,31 @@ func (r *Router) land(f *flight, outcome link.Outcome) {
 		return
 	}
 	r.release(f)
+}
+
+// failUnanswered ends the calls of a returning member whose replies were given up.
+// It may never have seen this peer go, and would wait for ever.
+func (r *Router) failUnanswered(m link.Member, rec *record) {
+	calls := rec.unanswered
+	if rec.unanswered = nil; len(calls) == 0 || r.ctx.Err() != nil {
+		return
+	}
+	route := link.Route{Lane: wire.Lane_LANE_REPLY, Target: m.ID, Run: m.Run, TTL: wire.MaxTTL}
+	r.wg.Go(func() {
+		for len(calls) > 0 {
+			reply := &wire.Reply{Call: calls[0], Status: wire.Reply_STATUS_FAILED, Error: "the reply was lost while no path joined the two peers; the command may have run"}
+			full, _ := r.Post(route, &wire.Message{Kind: &wire.Message_Reply{Reply: reply}}) // only a request or a large message fails
+			if full == nil {
+				calls = calls[1:]
+				continue
+			}
+			select {
+			case <-full:
+			case <-r.ctx.Done():
+				return
+			}
+		}
+	})
 }
 
 // stranded reports whether f has a target to which no path is known.

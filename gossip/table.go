@@ -39,6 +39,8 @@ type record struct {
 	member  bool
 	reason  string // why our link to it ended
 	inbound [wire.Lanes]inbound
+
+	unanswered []uint64 // its calls whose replies found no path
 }
 
 func parse(a *wire.Announcement, signed *wire.Signed) announcement {

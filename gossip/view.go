@@ -122,6 +122,7 @@ func (r *Router) refresh() {
 		r.view.hash += h.Sum64()
 		if was := find(old.members, m.ID); m.ID != r.self && (was == nil || was.Run != m.Run) {
 			r.sink.Changed(link.MemberJoined, m.ID, m.Run, "")
+			r.failUnanswered(m, rec)
 		}
 	}
 	r.prune()

@@ -14,6 +14,15 @@ import (
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
+const (
+	// maxRecalled is how many of the latest cancellations that found no call are
+	// sure to be remembered. Most are for calls that have just ended.
+	maxRecalled = 4096
+	// strangerWait is how long a call may run for a peer that is not a member. A
+	// new member's links take up to 2 s to be announced.
+	strangerWait = 4 * time.Second
+)
+
 // callID names a call between this peer and one run of another.
 type callID struct {
 	peer   peer.ID
@@ -34,12 +43,15 @@ type calls struct {
 	last     uint64
 	outgoing map[callID]chan result
 	incoming map[callID]context.CancelFunc
+	// A cancellation has its own lane, and may come before its call.
+	recalled, recalledBefore map[callID]bool
 }
 
 func (c *calls) init(limit int) {
 	c.turns = make(chan struct{}, limit)
 	c.outgoing = map[callID]chan result{}
 	c.incoming = map[callID]context.CancelFunc{}
+	c.recalled = map[callID]bool{}
 }
 
 func (c *calls) open(route link.Route) (callID, <-chan result) {
@@ -68,6 +80,23 @@ func (c *calls) accept(id callID, cancel context.CancelFunc) {
 		old()
 	}
 	c.incoming[id] = cancel
+	if c.recalled[id] || c.recalledBefore[id] {
+		cancel()
+	}
+}
+
+// revoke ends the context of an incoming call, now or when it comes.
+func (c *calls) revoke(id callID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cancel := c.incoming[id]; cancel != nil {
+		cancel()
+		return
+	}
+	if len(c.recalled) >= maxRecalled {
+		c.recalled, c.recalledBefore = map[callID]bool{}, c.recalled
+	}
+	c.recalled[id] = true
 }
 
 // dismiss ends the context of an incoming call.

@@ -50,7 +50,7 @@ func (s sink) Deliver(origin peer.ID, run uint64, lane wire.Lane, messages []*wi
 		case *wire.Message_Reply:
 			s.calls.settle(callID{origin, run, m.Reply.Call}, result{reply: m.Reply})
 		case *wire.Message_Cancel:
-			s.calls.dismiss(callID{origin, run, m.Cancel})
+			s.calls.revoke(callID{origin, run, m.Cancel})
 		case *wire.Message_Request:
 			req := m.Request
 			describe(s.log.Debug(), origin, req).Msg("received")
@@ -60,11 +60,30 @@ func (s sink) Deliver(origin peer.ID, run uint64, lane wire.Lane, messages []*wi
 				var cancel context.CancelFunc
 				t.ctx, cancel = withTimeout(p.ctx, req.TimeoutUs)
 				s.calls.accept(t.from, cancel)
+				s.watchCaller(t)
 			}
 			b.left.Add(1)
 			p.submit(t)
 		}
 	}
+}
+
+// watchCaller ends a call whose caller is no member and does not become one. Word
+// of its death may have come first, and then no change of members will end it.
+func (n *Node) watchCaller(t *task) {
+	absent := func() bool {
+		m := n.router.Member(t.from.peer)
+		return m == nil || m.Run != t.from.run
+	}
+	if !absent() {
+		return
+	}
+	timer := time.AfterFunc(strangerWait, func() {
+		if absent() {
+			n.calls.dismiss(t.from)
+		}
+	})
+	context.AfterFunc(t.ctx, func() { timer.Stop() })
 }
 
 // withTimeout starts the caller's remaining time afresh, since clocks differ.
