@@ -48,6 +48,12 @@ func TestALargeNetworkKeepsFewNeighbors(t *testing.T) {
 			return len(n.Members()) != len(nodes) || len(n.Neighbors()) > 16 || len(n.Neighbors()) < 4
 		})
 	})
+	// One by one, each goodbye would make all the rest announce and dial again.
+	var wg sync.WaitGroup
+	for _, n := range nodes {
+		wg.Go(func() { n.Close() })
+	}
+	wg.Wait()
 }
 
 func TestANewcomerSeesEveryMemberAtOnce(t *testing.T) {
