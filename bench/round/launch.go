@@ -42,6 +42,8 @@ type work struct {
 	// The last worker sends itself Fault during round FaultIn.
 	Fault   syscall.Signal `json:"fault"`
 	FaultIn int            `json:"fault_in"`
+	// FaultAt is the part of the round's model that it has by then.
+	FaultAt float64 `json:"fault_at"`
 }
 
 func (w work) victim() bool { return w.Fault != 0 && w.Rank == w.Peers-1 }

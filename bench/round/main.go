@@ -157,7 +157,8 @@ func strike(ctx context.Context, w work, times int) error {
 	w.System, w.Rounds, w.FaultIn = "p2pnode", warmUp+5, warmUp+4
 	for _, w.Fault = range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		var delays []string
-		for range times {
+		for i := range times {
+			w.FaultAt = (float64(i) + 0.5) / float64(times+1)
 			r, err := launch(ctx, argv, w)
 			if err != nil {
 				return err

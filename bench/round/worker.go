@@ -148,7 +148,7 @@ func (t *trainer) average(ctx context.Context) (string, error) {
 // fail strikes once part of the round's model has arrived.
 func (t *trainer) fail() {
 	for range time.Tick(time.Millisecond) {
-		if s := t.job.Status(); s.Moved > s.Total/10 {
+		if s := t.job.Status(); float64(s.Moved) > t.FaultAt*float64(s.Total) {
 			_ = syscall.Kill(os.Getpid(), t.Fault)
 			return
 		}
