@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -73,8 +74,16 @@ func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
 	if err != nil {
 		return invalid{fmt.Errorf("connect: %w", err)}
 	}
-	if err = n.links.Connect(ctx, p); err == nil {
-		err = n.awaitNeighbor(ctx, p.ID)
+	// Connect cuts short a dial of the node's own that is under way, and the link
+	// that it then finds may be one that is going down with that dial.
+	const tries = 4
+	for range tries {
+		if err = n.links.Connect(ctx, p); err != nil {
+			break
+		}
+		if err = n.awaitNeighbor(ctx, p.ID); !errors.Is(err, ErrNotNeighbor) {
+			break
+		}
 	}
 	switch {
 	case err == nil:

@@ -314,3 +314,24 @@ func TestAnAttachmentIsOpenedOnceAndMaySayGoodbye(t *testing.T) {
 		t.Errorf("opened %d times, and after Close gave %v", opened, err)
 	}
 }
+
+func TestConnectWorksWhilePeersAreFindingEachOther(t *testing.T) {
+	for range 8 {
+		nodes := make([]*node.Node, 6)
+		for i := range nodes {
+			nodes[i] = nettest.Start(t, node.Config{})
+		}
+		var wg sync.WaitGroup
+		for i, n := range nodes {
+			wg.Go(func() {
+				for _, other := range nodes[:i] {
+					if err := n.Connect(nettest.Context(t), other.Addrs()[0]); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		wg.Wait()
+		closeAll(t, nodes)
+	}
+}
