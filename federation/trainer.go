@@ -257,9 +257,10 @@ func (e *engine) dismiss(err error) {
 func (e *engine) leave(t *trainer) {
 	e.lock.Lock()
 	defer e.lock.Unlock()
-	if t == nil {
+	switch t {
+	case nil:
 		t = e.trainer
-	} else if t == e.trainer {
+	case e.trainer:
 		e.resident = nil
 	}
 	if t == nil || t != e.trainer {
