@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/gologshim"
@@ -21,7 +22,8 @@ func (f *logFlags) add(fs *pflag.FlagSet) {
 	fs.StringVar(&f.level, "log-level", "info", "the least `LEVEL` that is logged: debug, info, warn or error")
 }
 
-func (f *logFlags) logger(out *os.File) (zerolog.Logger, error) {
+// logger writes to out, which leads to standard error.
+func (f *logFlags) logger(out io.Writer) (zerolog.Logger, error) {
 	level, err := zerolog.ParseLevel(f.level)
 	if err != nil || level < zerolog.TraceLevel || level > zerolog.ErrorLevel {
 		return zerolog.Nop(), usagef("--log-level is %q; use debug, info, warn or error", f.level)
@@ -30,7 +32,7 @@ func (f *logFlags) logger(out *os.File) (zerolog.Logger, error) {
 	case "json":
 		return jsonLogger(out).Level(level), nil
 	case "text":
-		return textLogger(out, isTerminal(out) && os.Getenv("NO_COLOR") == "").Level(level), nil
+		return textLogger(out, isTerminal(os.Stderr) && os.Getenv("NO_COLOR") == "").Level(level), nil
 	default:
 		return zerolog.Nop(), usagef("--log-format is %q; use text or json", f.format)
 	}
@@ -104,4 +106,34 @@ func (w printableJSONWriter) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	return len(p), nil
+}
+
+// maxHeld bounds what a heldWriter keeps back. Past it, order gives way.
+const maxHeld = 64 << 10
+
+// heldWriter keeps lines back until release, so that another can come first.
+type heldWriter struct {
+	out      io.Writer
+	mu       sync.Mutex
+	held     []byte
+	released bool
+}
+
+func (w *heldWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.released || len(w.held) > maxHeld {
+		return w.out.Write(p)
+	}
+	w.held = append(w.held, p...)
+	return len(p), nil
+}
+
+func (w *heldWriter) release() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.held) > 0 {
+		_, _ = w.out.Write(w.held)
+	}
+	w.held, w.released = nil, true
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
 	"github.com/p2pnode/p2pnode/federation"
@@ -26,7 +27,7 @@ type peerFlags struct {
 	stopWithStdin bool
 
 	// greet, if set, writes the first line of the log.
-	greet func(*node.Node)
+	greet func(*node.Node, zerolog.Logger)
 }
 
 func (f *peerFlags) add(fs *pflag.FlagSet) {
@@ -52,10 +53,14 @@ func (f *peerFlags) add(fs *pflag.FlagSet) {
 // run runs a peer until it is told to stop or, if there is work, until that
 // returns.
 func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.Node) error) (err error) {
-	logger, err := f.log.logger(os.Stderr)
+	first, err := f.log.logger(os.Stderr)
 	if err != nil {
 		return err
 	}
+	// The node logs as soon as it starts, which is before the greeting is known.
+	held := &heldWriter{out: os.Stderr}
+	defer held.release()
+	logger, _ := f.log.logger(held)
 	// The reader of the log may die first, and the peer still owes its goodbyes.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := context.WithCancelCause(ctx)
@@ -87,8 +92,9 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 		return err
 	}
 	if f.greet != nil {
-		f.greet(n)
+		f.greet(n, first)
 	}
+	held.release()
 	server, err := api.Serve(n, listener, version())
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -173,8 +174,8 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 }
 
 // greet logs the peer's first line, which says whether it resumes the job.
-func (f *trainFlags) greet(n *node.Node) {
-	log := n.Logger().Info().Str("job", f.job.Name)
+func (f *trainFlags) greet(n *node.Node, logger zerolog.Logger) {
+	log := logger.Info().Str("job", f.job.Name)
 	for _, job := range federation.Jobs(n) {
 		if job.Job == f.job.Name && job.Hash != "" {
 			log.Msgf("resuming the job after round %d of %d", job.Round, f.job.Rounds)
