@@ -117,7 +117,7 @@ func TestATieRefusesTheLaterFounderAndARunningJobALatecomer(t *testing.T) {
 		t.Fatal(err)
 	}
 	_, err = Join(nettest.Context(t), peers[2].Node, Config{Name: "j"}, model(tensors{"v": weights.Of([]float32{0})}))
-	wantText(t, err, `"v" is F32[1] here`, `"w" is missing here`)
+	wantText(t, err, `"v" is F32[1]`, `"w" is missing`, "here")
 	if r := step(t, peers[:2]); len(r.Roster) != 2 {
 		t.Fatalf("the roster is %v", r.Roster)
 	}

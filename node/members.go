@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -78,10 +79,11 @@ func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
 	// that it then finds may be one that is going down with that dial.
 	const tries = 4
 	for range tries {
-		if err = n.links.Connect(ctx, p); err != nil {
-			break
+		began := time.Now()
+		if err = n.links.Connect(ctx, p); err == nil {
+			err = n.awaitNeighbor(ctx, p.ID)
 		}
-		if err = n.awaitNeighbor(ctx, p.ID); !errors.Is(err, ErrNotNeighbor) {
+		if err == nil || errors.Is(err, ErrRefused) || ctx.Err() != nil || time.Since(began) > 2*time.Second {
 			break
 		}
 	}

@@ -161,7 +161,8 @@ func (m *Machine) propose(a *attempt, f field, beat bool) {
 			func(s *Status) bool { return slices.Contains(receivers, s) },
 			func(s *Status) bool { return !a.ballot.Less(s.Vote.Promised) && !best.Accepted.Less(s.Vote.Accepted) })
 		waited := a.answered.track(promised.ok(), m.now)
-		if !promised.ok() || len(receivers) < len(f.present) && waited < 2*m.timing.Beat {
+		// A promise that was lost is repeated several times before its peer is left out.
+		if !promised.ok() || len(receivers) < len(f.present) && waited < 4*m.timing.Beat {
 			return
 		}
 	}
