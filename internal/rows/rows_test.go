@@ -11,12 +11,12 @@ import (
 const module = "github.com/p2pnode/p2pnode/"
 
 var rows = [][]string{
-	0: {"commands", "weights", "internal/wire", "internal/disk", "internal/heap", "internal/layout", "internal/mean"},
+	0: {"commands", "weights", "strategy", "internal/wire", "internal/disk", "internal/heap", "internal/layout", "internal/mean"},
 	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport"},
 	2: {"node"},
 	3: {"federation", "cluster", "rpc"},
-	4: {"internal/api", "internal/learner"},
-	5: {"cmd", "examples", "bench", "internal/testnet", "internal/nettest", "internal/proctest", "internal/protogen", "internal/rows"},
+	4: {"edge", "internal/api", "internal/dashboard", "internal/learner"},
+	5: {"cmd", "examples", "bench", "internal/testnet", "internal/nettest", "internal/nstest", "internal/proctest", "internal/protogen", "internal/rows"},
 }
 
 func rowOf(path string) int {
