@@ -8,18 +8,17 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-if ! cmp -s python/pyproject.toml .venv/installed.toml; then
+if ! cmp -s pyproject.toml .venv/installed.toml; then
 	echo "Setting up .venv"
 	"${PYTHON:-python3}" -m venv .venv
-	.venv/bin/python -m pip install --quiet --disable-pip-version-check -e './python[test,lint]'
-	cp python/pyproject.toml .venv/installed.toml
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check -e '.[test,lint]'
+	cp pyproject.toml .venv/installed.toml
 fi
 
 if [ "${1:-}" = --lint ]; then
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	cd python
-	exec ../.venv/bin/mypy
+	exec .venv/bin/mypy
 fi
 
 go build -o bin/p2pnode ./cmd/p2pnode
@@ -33,13 +32,13 @@ if [ -z "${TORCH_PYTHON:-}" ]; then
 fi
 
 # An environment on top of that interpreter's, which is thus left as it was.
-stamp=$(echo "$TORCH_PYTHON" | cat - python/pyproject.toml)
+stamp=$(echo "$TORCH_PYTHON" | cat - pyproject.toml)
 if [ "$stamp" != "$(cat .venv/pytorch/installed.toml 2>/dev/null)" ]; then
 	echo "Setting up .venv/pytorch"
 	"$TORCH_PYTHON" -m venv --clear .venv/pytorch
 	"$TORCH_PYTHON" -c 'import os, torch; print(os.path.dirname(torch.__path__[0]))' \
 		>"$(.venv/pytorch/bin/python -c 'import site; print(site.getsitepackages()[0])')/pytorch.pth"
-	.venv/pytorch/bin/python -m pip install --quiet --disable-pip-version-check -e ./python pytest
+	.venv/pytorch/bin/python -m pip install --quiet --disable-pip-version-check -e . pytest
 	echo "$stamp" >.venv/pytorch/installed.toml
 fi
 .venv/pytorch/bin/python -m pytest python/tests/pytorch "$@"

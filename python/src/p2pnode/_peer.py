@@ -26,15 +26,28 @@ _STOP_QUIETLY, _STOP_WAIT = 5.0, 600.0  # seconds
 
 def find_binary(binary: StrPath | None) -> str:
     named = os.fspath(binary) if binary is not None else os.environ.get("P2PNODE_BIN")
-    if found := shutil.which(named or "p2pnode"):
+    if found := shutil.which(named or _packaged() or "p2pnode"):
         return found
     if named:
         origin = "binary=" if binary is not None else "P2PNODE_BIN"
         raise PeerError(f"{origin} names {named!r}, which is not an executable file")
     raise PeerError(
-        "the p2pnode program is not on PATH: run `go install ./cmd/p2pnode` in its repository, "
-        "or give its path in P2PNODE_BIN or binary="
+        "the p2pnode program did not come with this package and is not on PATH: run "
+        "`go install ./cmd/p2pnode` in its repository, or give its path in P2PNODE_BIN or binary="
     )
+
+
+def _packaged() -> str | None:
+    """The program that was installed with this package, whose folder need not be on PATH."""
+    from importlib.metadata import distributions  # slow to import, and seldom needed
+
+    site = Path(__file__).parents[1]
+    for distribution in distributions(name="p2pnode", path=[str(site)]):
+        for file in distribution.files or ():
+            if file.name in ("p2pnode", "p2pnode.exe") and (site / file).is_file():
+                return os.path.normpath(site / file)
+    # `pip install --target` moves scripts here, and leaves its record of them wrong.
+    return shutil.which("p2pnode", path=site / "bin")
 
 
 class Peer:
