@@ -1,6 +1,5 @@
-// Package commands defines the named commands that peers run for one another,
-// and the registry that routes a message to its handler. It leaves delivery to
-// package node.
+// Package commands defines the named commands that peers run for one another.
+// It leaves registering and delivering them to package node.
 package commands
 
 import (
@@ -67,3 +66,11 @@ type function struct {
 func (f function) Name() string { return f.name }
 
 func (f function) Run(ctx context.Context, m Message) ([]byte, error) { return f.run(ctx, m) }
+
+// Counts says how a registered command has fared.
+type Counts struct {
+	// Executed counts the runs that have ended, however they ended.
+	Executed uint64 `json:"executed"`
+	// Failed counts those that returned an error or panicked.
+	Failed uint64 `json:"failed"`
+}

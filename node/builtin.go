@@ -32,14 +32,14 @@ func laneOf(command string, nested bool) wire.Lane {
 
 func (n *Node) registerBuiltins() error {
 	return errors.Join(
-		n.registry.Register(commands.Func("ping", func(context.Context, commands.Message) ([]byte, error) {
+		n.registry.register(commands.Func("ping", func(context.Context, commands.Message) ([]byte, error) {
 			return []byte("pong"), nil
 		})),
-		n.registry.Register(commands.Func("say", func(_ context.Context, m commands.Message) ([]byte, error) {
+		n.registry.register(commands.Func("say", func(_ context.Context, m commands.Message) ([]byte, error) {
 			n.log.Info().Stringer("source", m.Source).Str("text", wire.Text(strings.Join(m.Args, " "))).Msg("say")
 			return nil, nil
 		})),
-		n.registry.Register(commands.Func(eventCommand, func(_ context.Context, m commands.Message) ([]byte, error) {
+		n.registry.register(commands.Func(eventCommand, func(_ context.Context, m commands.Message) ([]byte, error) {
 			if len(m.Args) == 0 || wire.CheckName(m.Args[0]) != nil {
 				return nil, errors.New("an event needs a name that prints")
 			}

@@ -8,10 +8,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/transport"
 )
 
 // Member is a live peer of the network, as it has announced itself.
@@ -67,6 +69,32 @@ func (n *Node) SetState(key string, value []byte) error {
 
 // Neighbors lists the peers that this one has a link to, in order.
 func (n *Node) Neighbors() []peer.ID { return n.links.Neighbors() }
+
+// Link says how a neighbor is reached. It is always direct: a relay serves only
+// to punch a hole.
+type Link struct {
+	// Peer is the neighbor.
+	Peer peer.ID `json:"peer"`
+	// Addr is the far end of the connection.
+	Addr multiaddr.Multiaddr `json:"addr"`
+	// Transport is "tcp" or "quic". Later releases may add others.
+	Transport string `json:"transport"`
+	// Inbound says that the neighbor made the connection.
+	Inbound bool `json:"inbound"`
+	// Punched says that the connection passes through a hole punched in a NAT or a
+	// firewall.
+	Punched bool `json:"punched"`
+}
+
+// Links describes the link to each neighbor, in order of peer.
+func (n *Node) Links() []Link {
+	links := []Link{}
+	for _, l := range n.links.Links() {
+		addr := l.Conn.RemoteMultiaddr()
+		links = append(links, Link{l.Peer, addr, transport.Name(addr), l.Conn.Stat().Direction == network.DirInbound, l.Punched})
+	}
+	return links
+}
 
 // Connect makes the peer at addr a neighbor, and dials it again whenever the link
 // breaks. It returns once both peers have the link.

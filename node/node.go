@@ -18,12 +18,12 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/commands"
-	"github.com/p2pnode/p2pnode/gossip"
 	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/gossip"
 	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/neighbors"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
 	"github.com/p2pnode/p2pnode/internal/transport"
-	"github.com/p2pnode/p2pnode/neighbors"
 )
 
 // Errors that a caller can act on. Those of a remote handler are in package commands.
@@ -63,7 +63,8 @@ type Node struct {
 	links    *neighbors.Manager
 	router   *gossip.Router
 	addrs    []multiaddr.Multiaddr
-	registry commands.Registry
+	registry registry
+	counters link.Counters
 
 	ctx    context.Context // ends once the attachments have closed
 	cancel context.CancelFunc
@@ -124,7 +125,7 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 func (n *Node) start(s settings, policy *admission.Policy) error {
 	cfg := link.Config{
 		Host: n.host, Dir: n.dir, Policy: policy, Network: s.Network, Run: rand.Uint64(),
-		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log,
+		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log, Counters: &n.counters,
 	}
 	n.links = neighbors.New(cfg)
 	n.pools.init(n, s.Inbound)
@@ -140,7 +141,7 @@ func (n *Node) start(s settings, policy *admission.Policy) error {
 	if n.addrs, err = peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: addrs}); err != nil {
 		return err
 	}
-	profile := link.Profile{Role: s.Role, Addrs: addrs, Commands: n.registry.Names()}
+	profile := link.Profile{Role: s.Role, Addrs: addrs, Commands: n.registry.names()}
 	if n.router, err = gossip.New(cfg, profile, s.Outbound, sink{n}); err != nil {
 		return err
 	}
@@ -192,19 +193,20 @@ func (n *Node) Dir() string { return n.dir.Path }
 func (n *Node) Logger() *zerolog.Logger { return &n.log }
 
 // Register serves c, and tells the members so. Names that start with "p2pnode/"
-// belong to this module's own packages.
+// belong to this module's own packages. A name has up to 128 bytes that print, and
+// a node serves up to 1,024 commands.
 func (n *Node) Register(c commands.Command) error {
-	if err := n.registry.Register(c); err != nil {
+	if err := n.registry.register(c); err != nil {
 		return err
 	}
-	n.router.SetCommands(n.registry.Names)
+	n.router.SetCommands(n.registry.names)
 	return nil
 }
 
 // Unregister stops serving a command. Runs under way go on.
 func (n *Node) Unregister(name string) {
-	n.registry.Unregister(name)
-	n.router.SetCommands(n.registry.Names)
+	n.registry.unregister(name)
+	n.router.SetCommands(n.registry.names)
 }
 
 // Stats holds a node's counters since it started.
@@ -214,14 +216,24 @@ type Stats struct {
 	// BytesSent and BytesReceived count every protocol, encryption included.
 	BytesSent     uint64 `json:"bytes_sent"`
 	BytesReceived uint64 `json:"bytes_received"`
+	// MessagesSent counts the commands, replies and cancellations that this peer
+	// has sent, a broadcast as one. MessagesReceived counts those meant for it.
+	MessagesSent     uint64 `json:"messages_sent"`
+	MessagesReceived uint64 `json:"messages_received"`
+	// Duplicates counts messages that came again, and were not run again.
+	Duplicates uint64 `json:"duplicates"`
+	// Dropped counts messages and frames that were refused or shed, for any reason.
+	Dropped uint64 `json:"dropped"`
 	// EventsDropped counts events that a subscriber was too far behind to get.
 	EventsDropped uint64 `json:"events_dropped"`
 }
 
 // Stats returns the counters as they are now.
 func (n *Node) Stats() Stats {
-	s := Stats{Commands: n.registry.Counts(), EventsDropped: n.events.dropped.Load()}
+	s := Stats{Commands: n.registry.counts(), EventsDropped: n.events.dropped.Load()}
 	s.BytesSent, s.BytesReceived = n.host.Bytes()
+	s.MessagesSent, s.MessagesReceived = n.counters.Sent.Load(), n.counters.Received.Load()
+	s.Duplicates, s.Dropped = n.counters.Duplicates.Load(), n.counters.Dropped.Load()
 	return s
 }
 

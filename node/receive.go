@@ -123,8 +123,9 @@ func (n *Node) run(t *task) {
 		m.Args = append(m.Args, string(arg))
 	}
 	var reply []byte
-	err := ctx.Err()
-	if err == nil && req.Weights != nil && n.registry.Has(req.Command) {
+	// One look-up serves both steps, so no command runs without its weights.
+	command, err := n.registry.find(req.Command), ctx.Err()
+	if err == nil && req.Weights != nil && command != nil {
 		m.Weights, err = n.fetch(ctx, t.from.peer, req.Weights)
 		if err == nil && due && req.OneWay {
 			n.reply(t, nil, nil)
@@ -132,7 +133,7 @@ func (n *Node) run(t *task) {
 		}
 	}
 	if err == nil {
-		reply, err = n.registry.Run(ctx, m)
+		reply, err = command.run(ctx, m)
 	}
 	switch {
 	case errors.Is(err, commands.ErrPanicked) && !errors.Is(err, commands.ErrFailed):

@@ -4,6 +4,7 @@
 package link
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -27,7 +28,11 @@ type Config struct {
 	Static    bool
 	Bootstrap []peer.AddrInfo
 	Log       zerolog.Logger
+	Counters  *Counters
 }
+
+// Counters counts messages, as node.Stats describes.
+type Counters struct{ Sent, Received, Duplicates, Dropped atomic.Uint64 }
 
 // Handler is the layer above the links. No method may block, or call back into
 // package neighbors.

@@ -26,6 +26,7 @@ type Link struct {
 	Run     uint64 // of the neighbor's process
 	Conn    network.Conn
 	Started time.Time
+	Punched bool // the connection came of hole punching
 
 	host   *transport.Host
 	socket *transport.Socket

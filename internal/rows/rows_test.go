@@ -12,7 +12,7 @@ const module = "github.com/p2pnode/p2pnode/"
 
 var rows = [][]string{
 	0: {"commands", "weights", "strategy", "internal/wire", "internal/disk", "internal/heap", "internal/layout", "internal/mean"},
-	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport"},
+	1: {"internal/neighbors", "internal/gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport"},
 	2: {"node"},
 	3: {"federation", "cluster", "rpc"},
 	4: {"edge", "internal/api", "internal/dashboard", "internal/learner"},

@@ -1,4 +1,4 @@
-package commands
+package node
 
 import (
 	"context"
@@ -10,35 +10,28 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
 // maxCommands keeps a peer's announcement, which lists them, within its limit.
 const maxCommands = 1024
 
-// Counts says how a registered command has fared.
-type Counts struct {
-	// Executed counts the runs that have ended, however they ended.
-	Executed uint64 `json:"executed"`
-	// Failed counts those that returned an error or panicked.
-	Failed uint64 `json:"failed"`
-}
-
-// Registry holds commands by name. The zero value is ready, and is safe for
+// registry holds commands by name. The zero value is ready, and is safe for
 // concurrent use.
-type Registry struct {
+type registry struct {
 	mu      sync.RWMutex
 	entries map[string]*entry
 }
 
 type entry struct {
-	Command
+	commands.Command
 	executed, failed atomic.Uint64
 }
 
-// Register adds c. A name has up to 128 bytes that print, and a registry holds
+// register adds c. A name has up to 128 bytes that print, and a registry holds
 // up to 1,024 commands.
-func (r *Registry) Register(c Command) error {
+func (r *registry) register(c commands.Command) error {
 	if c == nil {
 		return errors.New("register: the command has no handler")
 	}
@@ -49,7 +42,7 @@ func (r *Registry) Register(c Command) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.entries[name] != nil {
-		return fmt.Errorf("%w: %q; unregister it first", ErrExists, name)
+		return fmt.Errorf("%w: %q; unregister it first", commands.ErrExists, name)
 	}
 	if len(r.entries) >= maxCommands {
 		return fmt.Errorf("register %q: a peer serves at most %d commands", name, maxCommands)
@@ -61,47 +54,44 @@ func (r *Registry) Register(c Command) error {
 	return nil
 }
 
-// Unregister removes a command and its counts. Runs under way go on.
-func (r *Registry) Unregister(name string) {
+// unregister removes a command and its counts. Runs under way go on.
+func (r *registry) unregister(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.entries, name)
 }
 
-// Has reports whether name is registered.
-func (r *Registry) Has(name string) bool { return r.find(name) != nil }
-
-func (r *Registry) find(name string) *entry {
+// find returns the command of that name, or nil.
+func (r *registry) find(name string) *entry {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.entries[name]
 }
 
-// Names lists the commands in order.
-func (r *Registry) Names() []string {
+// names lists the commands in order.
+func (r *registry) names() []string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return slices.Sorted(maps.Keys(r.entries))
 }
 
-// Counts returns the counts of every registered command.
-func (r *Registry) Counts() map[string]Counts {
+// counts returns the counts of every registered command.
+func (r *registry) counts() map[string]commands.Counts {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	counts := make(map[string]Counts, len(r.entries))
+	counts := make(map[string]commands.Counts, len(r.entries))
 	for name, e := range r.entries {
-		counts[name] = Counts{Failed: e.failed.Load(), Executed: e.executed.Load()}
+		counts[name] = commands.Counts{Failed: e.failed.Load(), Executed: e.executed.Load()}
 	}
 	return counts
 }
 
-// Run runs the command that m names. Its error is ErrUnknown, ErrFailed or
+// run runs a command, which is nil if m names none. Its error is ErrUnknown, ErrFailed or
 // ErrPanicked. ErrFailed also wraps the handler's own error, and ErrPanicked
 // prints the stack under %+v.
-func (r *Registry) Run(ctx context.Context, m Message) (reply []byte, err error) {
-	e := r.find(m.Command)
+func (e *entry) run(ctx context.Context, m commands.Message) (reply []byte, err error) {
 	if e == nil {
-		return nil, fmt.Errorf("%w: %q", ErrUnknown, m.Command)
+		return nil, fmt.Errorf("%w: %q", commands.ErrUnknown, m.Command)
 	}
 	defer func() {
 		if v := recover(); v != nil {
@@ -113,7 +103,7 @@ func (r *Registry) Run(ctx context.Context, m Message) (reply []byte, err error)
 		}
 	}()
 	if reply, err = e.Run(ctx, m); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrFailed, err)
+		return nil, fmt.Errorf("%w: %w", commands.ErrFailed, err)
 	}
 	return reply, nil
 }
@@ -123,8 +113,8 @@ type panicError struct {
 	stack []byte
 }
 
-func (e *panicError) Error() string { return fmt.Sprintf("%v: %v", ErrPanicked, e.value) }
-func (e *panicError) Unwrap() error { return ErrPanicked }
+func (e *panicError) Error() string { return fmt.Sprintf("%v: %v", commands.ErrPanicked, e.value) }
+func (e *panicError) Unwrap() error { return commands.ErrPanicked }
 
 func (e *panicError) Format(f fmt.State, _ rune) {
 	fmt.Fprint(f, e.Error())

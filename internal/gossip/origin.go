@@ -107,6 +107,7 @@ func (r *Router) Post(route link.Route, m *wire.Message) (full <-chan struct{}, 
 	f.replies = f.replies || m.GetRequest() == nil
 	f.load.add(size, +1)
 	l.load.add(size, +1)
+	r.cfg.Counters.Sent.Add(1)
 	return nil, nil
 }
 

@@ -1,11 +1,10 @@
 // Package neighbors keeps a peer's links: it shakes hands, admits, watches for
 // silence, says goodbye and dials again. It leaves what travels over a link to
 // package gossip.
-//
-// Programs use it through package node, and need only its errors.
 package neighbors
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -107,6 +106,13 @@ func (m *Manager) Neighbors() []peer.ID {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Sorted(maps.Keys(m.links))
+}
+
+// Links lists the links, in order of peer.
+func (m *Manager) Links() []*link.Link {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.SortedFunc(maps.Values(m.links), func(a, b *link.Link) int { return cmp.Compare(a.Peer, b.Peer) })
 }
 
 // notify wakes whoever waits on the links. It needs m.mu.

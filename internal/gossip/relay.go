@@ -90,6 +90,11 @@ func (r *Router) screen(from *link.Link, c *wire.Copy, e *wire.Envelope, ttl uin
 	case e.Epoch == rec.Epoch && e.Seq > rec.Settled:
 		v = rec.inbound[e.Lane].judge(e, ttl, uint32(len(r.records))+smallNetwork)
 	}
+	if v == refused {
+		r.cfg.Counters.Dropped.Add(uint64(len(e.Messages)))
+	} else if v == seen {
+		r.cfg.Counters.Duplicates.Add(uint64(len(e.Messages)))
+	}
 	switch {
 	case v == refused:
 		from.Ack(c.Id, link.Broken, e.Hurry)
@@ -118,6 +123,7 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 		r.mu.Unlock()
 		if !c.Envelope.Verify(origin, e) {
 			r.noisy.Warn().Stringer("neighbor", from.Peer).Stringer("source", origin).Msg("dropped a message with a false signature")
+			r.cfg.Counters.Dropped.Add(uint64(len(e.Messages)))
 			from.Ack(c.Id, link.Done, e.Hurry)
 			return nil
 		}
@@ -159,6 +165,7 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 // deliver gives an envelope's messages to the sink, and answers rel once they
 // are taken. It runs outside the lock.
 func (r *Router) deliver(rel *relay, origin peer.ID, run uint64, e *wire.Envelope) {
+	r.cfg.Counters.Received.Add(uint64(len(e.Messages)))
 	r.sink.Deliver(origin, run, e.Lane, e.Messages, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -2,8 +2,6 @@
 // out who is a member, regossips within a TTL, routes to a single member, and
 // sees that each message runs once. It leaves links to package neighbors, and
 // what a message means to package node.
-//
-// Programs use it through package node, and need only its errors.
 package gossip
 
 import (

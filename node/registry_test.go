@@ -1,4 +1,4 @@
-package commands_test
+package node
 
 import (
 	"context"
@@ -16,13 +16,13 @@ func moody(_ context.Context, m commands.Message) ([]byte, error) {
 	return []byte("fine"), []error{nil, io.EOF}[m.Round]
 }
 
-func TestRun(t *testing.T) {
-	var r commands.Registry
-	if err := r.Register(commands.Func("moody", moody)); err != nil {
+func TestTheRegistryRunsAndCounts(t *testing.T) {
+	var r registry
+	if err := r.register(commands.Func("moody", moody)); err != nil {
 		t.Fatal(err)
 	}
 	run := func(round int) ([]byte, error) {
-		return r.Run(t.Context(), commands.Message{Command: "moody", Round: round})
+		return r.find("moody").run(t.Context(), commands.Message{Command: "moody", Round: round})
 	}
 	if reply, err := run(0); string(reply) != "fine" || err != nil {
 		t.Errorf("got %q, %v", reply, err)
@@ -30,36 +30,36 @@ func TestRun(t *testing.T) {
 	if reply, err := run(1); reply != nil || !errors.Is(err, commands.ErrFailed) || !errors.Is(err, io.EOF) {
 		t.Errorf("a failure gave %q, %v", reply, err)
 	}
-	if _, err := run(2); !errors.Is(err, commands.ErrPanicked) || strings.Contains(err.Error(), "\n") || !strings.Contains(fmt.Sprintf("%+v", err), "commands_test.moody") {
+	if _, err := run(2); !errors.Is(err, commands.ErrPanicked) || strings.Contains(err.Error(), "\n") || !strings.Contains(fmt.Sprintf("%+v", err), "node.moody") {
 		t.Errorf("a panic gave %+v", err)
 	}
-	if got := r.Counts()["moody"]; got != (commands.Counts{Executed: 3, Failed: 2}) {
+	if got := r.counts()["moody"]; got != (commands.Counts{Executed: 3, Failed: 2}) {
 		t.Errorf("counted %+v", got)
 	}
-	r.Unregister("moody")
+	r.unregister("moody")
 	if _, err := run(0); !errors.Is(err, commands.ErrUnknown) {
 		t.Errorf("a removed command gave %v", err)
 	}
 }
 
-func TestRegister(t *testing.T) {
-	var r commands.Registry
+func TestTheRegistryChecksNames(t *testing.T) {
+	var r registry
 	for _, name := range []string{"", "a\tb", "\xff", strings.Repeat("x", 129), "b", "größe", "a"} {
-		_ = r.Register(commands.Func(name, moody))
+		_ = r.register(commands.Func(name, moody))
 	}
-	if err := r.Register(commands.Func("nothing", nil)); err == nil {
+	if err := r.register(commands.Func("nothing", nil)); err == nil {
 		t.Error("registered a nil handler")
 	}
-	if err := r.Register(commands.Func("a", moody)); !errors.Is(err, commands.ErrExists) {
+	if err := r.register(commands.Func("a", moody)); !errors.Is(err, commands.ErrExists) {
 		t.Errorf("a second a gave %v", err)
 	}
-	if got := r.Names(); !slices.Equal(got, []string{"a", "b", "größe"}) {
+	if got := r.names(); !slices.Equal(got, []string{"a", "b", "größe"}) {
 		t.Errorf("registered %q", got)
 	}
 	for i := range 2000 {
-		_ = r.Register(commands.Func(fmt.Sprint(i), moody))
+		_ = r.register(commands.Func(fmt.Sprint(i), moody))
 	}
-	if got := len(r.Names()); got != 1024 {
+	if got := len(r.names()); got != 1024 {
 		t.Errorf("holds %d commands", got)
 	}
 }
