@@ -49,6 +49,7 @@ func (f *learnerFlags) add(fs *pflag.FlagSet) {
 	fs.Float64Var(&c.Rate, "lr", c.Rate, "the learning `RATE`")
 	fs.IntVar(&c.Epochs, "epochs", 0, "pass `N` times over the rows in a round (default: 1, and up to 5 for small sites)")
 	fs.IntVar(&c.Batch, "batch", c.Batch, "take `N` rows in a step")
+	fs.Float64Var(&c.Prox, "prox", 0, "pull training back towards the round's model with strength `MU`, as in FedProx")
 	fs.Uint64Var(&c.Seed, "seed", c.Seed, "the `SEED` of every random choice")
 }
 

@@ -38,6 +38,7 @@ type Config struct {
 	Rate    float64
 	Epochs  int // passes over the rows in a round; zero goes by the sites' size
 	Batch   int
+	Prox    float64 // FedProx's mu: how hard training is pulled back to the round's model
 	Seed    uint64
 }
 
@@ -58,6 +59,9 @@ func (c Config) Check() error {
 		return fmt.Errorf("--hidden is %v; give up to %d widths from 1 to %d, or 0 alone for a linear model", c.Hidden, maxLayers, maxWidth)
 	case !(c.Rate > 0) || math.IsInf(c.Rate, 0):
 		return fmt.Errorf("--lr is %v; give a rate above 0, such as 0.1", c.Rate)
+	case !(c.Prox >= 0 && c.Prox*c.Rate <= 1):
+		// A stronger pull would step past the weights that it pulls towards.
+		return fmt.Errorf("--prox is %v; with --lr %v give 0 to %.4g, such as 0.01", c.Prox, c.Rate, 1/c.Rate)
 	case c.Epochs < 0:
 		return fmt.Errorf("--epochs is %d; give 1 or more, or leave it out", c.Epochs)
 	case c.Batch < 1:
@@ -108,6 +112,7 @@ func (s *Site) Settings() map[string]string {
 		"lr":     fmt.Sprint(s.cfg.Rate),
 		"epochs": epochs,
 		"batch":  strconv.Itoa(s.cfg.Batch),
+		"prox":   fmt.Sprint(s.cfg.Prox),
 		"seed":   strconv.FormatUint(s.cfg.Seed, 10),
 	}
 }
@@ -170,7 +175,7 @@ func (s *Site) share(agreed *schema.Schema) (*share, error) {
 		train:  rows.Pick(order[held:]),
 		held:   rows.Pick(order[:held]),
 		counts: counts,
-		sgd:    mlp.SGD{Rate: s.cfg.Rate, Batch: s.cfg.Batch, Epochs: s.epochs(agreed)},
+		sgd:    mlp.SGD{Rate: s.cfg.Rate, Batch: s.cfg.Batch, Epochs: s.epochs(agreed), Prox: s.cfg.Prox},
 		seed:   s.cfg.Seed ^ h.Sum64(),
 	}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
@@ -58,28 +59,61 @@ func train(t testing.TB, n *Net, data examples, epochs int) {
 	}
 }
 
+func squaredDistance(a, b *Net) (sum float64) {
+	for i, l := range a.layers {
+		other := slices.Concat(b.layers[i].weight, b.layers[i].bias)
+		for j, v := range slices.Concat(l.weight, l.bias) {
+			sum += math.Pow(float64(v-other[j]), 2)
+		}
+	}
+	return sum
+}
+
+func TestTheProximalTermKeepsTheWeightsNearTheirStart(t *testing.T) {
+	start, _ := newNet(t, 2, 8, 2)
+	farthest := math.Inf(1)
+	for _, prox := range []float64{0, 0.1, 1} {
+		n, _ := newNet(t, 2, 8, 2)
+		if _, err := n.Train(t.Context(), draw(200, 2, sameSign), SGD{Rate: 0.1, Epochs: 20, Batch: 32, Prox: prox}, rand.New(rand.NewPCG(1, 2))); err != nil {
+			t.Fatal(err)
+		}
+		moved := squaredDistance(n, start)
+		if moved == 0 || moved > farthest/2 {
+			t.Errorf("with mu %v the weights moved by %v, and with a smaller one by %v", prox, moved, farthest)
+		}
+		farthest = moved
+	}
+}
+
 func TestTheGradientIsTheSlopeOfTheLoss(t *testing.T) {
-	for _, outputs := range []int{1, 3} {
-		n, _ := newNet(t, 4, 6, 5, outputs)
+	for _, c := range []struct {
+		outputs int
+		prox    float64
+	}{{1, 0}, {3, 0}, {3, 0.7}} {
+		n, _ := newNet(t, 4, 6, 5, c.outputs)
+		start, _ := newNet(t, 4, 6, 5, c.outputs)
+		exact, probe := n.newTrainer(3), n.newTrainer(3)
+		exact.anchor(c.prox)
 		for _, l := range n.layers {
 			for j := range l.bias {
 				l.bias[j] = 0.1 // with none, a row can sit right on a ReLU's kink
 			}
+			sblas.Sscal(len(l.weight), 1.25, l.weight, 1)
 		}
 		data, rows := draw(3, 4, sameSign), []int{0, 1, 2}
-		exact, probe := n.newTrainer(3), n.newTrainer(3)
+		loss := func() float64 { return probe.gradient(data, rows, 1) + 3*c.prox/2*squaredDistance(n, start) }
 		exact.gradient(data, rows, 1)
 		for i, l := range n.layers {
 			for _, p := range [][2][]float32{{l.weight, exact.gradients[i].weight}, {l.bias, exact.gradients[i].bias}} {
 				for j, was := range p[0] {
 					const h = 1e-3
 					p[0][j] = was + h
-					above := probe.gradient(data, rows, 1)
+					above := loss()
 					p[0][j] = was - h
-					below := probe.gradient(data, rows, 1)
+					below := loss()
 					p[0][j] = was
 					if slope := (above - below) / (2 * h); math.Abs(slope-float64(p[1][j])) > 5e-3 {
-						t.Errorf("%d outputs, layer %d, value %d: the gradient is %v and the slope %v", outputs, i, j, p[1][j], slope)
+						t.Errorf("%+v, layer %d, value %d: the gradient is %v and the slope %v", c, i, j, p[1][j], slope)
 					}
 				}
 			}

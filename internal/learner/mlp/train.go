@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 )
 
 // maxGradient is the longest gradient that a step follows in full. Clipping
@@ -19,16 +20,20 @@ type SGD struct {
 	Rate   float64
 	Epochs int
 	Batch  int
+	// Prox is FedProx's mu. Each row's loss gains Prox/2 times the squared
+	// distance from the weights that Train began with.
+	Prox float64
 }
 
 // Train passes over the data, in an order drawn from rng, and returns the mean
-// loss: the cross-entropy, or half the squared error.
+// loss: the cross-entropy, or half the squared error, without the proximal term.
 func (n *Net) Train(ctx context.Context, data Examples, sgd SGD, rng *rand.Rand) (float64, error) {
 	if data.Len() == 0 {
 		return 0, nil
 	}
 	batch := min(sgd.Batch, data.Len())
 	t := n.newTrainer(batch)
+	t.anchor(sgd.Prox)
 	var loss float64
 	for range sgd.Epochs {
 		order := rng.Perm(data.Len())
@@ -54,6 +59,8 @@ type trainer struct {
 	*Net
 	values, deltas [][]float32
 	gradients      []layer
+	prox           float32
+	start          []layer // nil without a proximal term
 }
 
 func (n *Net) newTrainer(batch int) *trainer {
@@ -64,8 +71,18 @@ func (n *Net) newTrainer(batch int) *trainer {
 	return t
 }
 
-// gradient returns the summed loss of the rows, and leaves its gradient, times
-// scale, in t.gradients.
+// anchor has later gradients pull towards the present weights.
+func (t *trainer) anchor(prox float64) {
+	if t.prox = float32(prox); prox == 0 {
+		return
+	}
+	for _, l := range t.layers {
+		t.start = append(t.start, layer{weight: slices.Clone(l.weight), bias: slices.Clone(l.bias)})
+	}
+}
+
+// gradient returns the summed loss of the rows. It leaves the gradient of that
+// loss and of their proximal terms, times scale, in t.gradients.
 func (t *trainer) gradient(data Examples, rows []int, scale float32) (loss float64) {
 	last := len(t.layers)
 	in, out := t.layers[0].in, t.layers[last-1].out
@@ -95,7 +112,18 @@ func (t *trainer) gradient(data Examples, rows []int, scale float32) (loss float
 			}
 		}
 	}
+	strength := t.prox * scale * float32(len(rows))
+	for i, start := range t.start {
+		addDifference(t.gradients[i].weight, strength, t.layers[i].weight, start.weight)
+		addDifference(t.gradients[i].bias, strength, t.layers[i].bias, start.bias)
+	}
 	return loss
+}
+
+func addDifference(sum []float32, scale float32, a, b []float32) {
+	for i := range sum {
+		sum[i] += scale * (a[i] - b[i])
+	}
 }
 
 func (t *trainer) step(rate float64) {
