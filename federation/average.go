@@ -2,18 +2,14 @@ package federation
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
-	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
-	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -21,94 +17,173 @@ import (
 // and returns the next model. With 0 samples it only receives that model. The
 // caller must not change the update until Average returns.
 //
-// If the round went on without this trainer, the result is the newest model and
-// is not Included. After an error, unless it is [ErrClosed] or the disk failed,
-// Average can be called again.
+// If a synchronous round went on without this trainer, the result is the newest
+// model and is not Included. An asynchronous job counts the update in a later
+// round, unless it has become Stale.
+//
+// After an error, unless it is [ErrClosed] or the disk failed, Average can be
+// called again with the same update, which is still counted at most once.
 func (j *Job) Average(ctx context.Context, update *weights.Model, samples int64, opts ...Option) (Result, error) {
+	return j.AverageAll(ctx, []Update{{Model: update, Samples: samples, Round: j.Round()}}, opts...)
+}
+
+// AverageAll is Average for a trainer that collects the updates of others. It
+// offers up to 64, which may have been trained from different rounds, as one
+// contribution. Those that are too stale are left out: in a synchronous job, all
+// that are not of the newest round. [Manifest.Bases] says which were counted.
+func (j *Job) AverageAll(ctx context.Context, updates []Update, opts ...Option) (Result, error) {
+	return j.call(ctx, func(ctx context.Context) (Result, error) { return j.average(ctx, updates, opts) })
+}
+
+// Follow offers nothing, and returns the newest model once that is newer than
+// [Job.Round]. A synchronous round still waits for this trainer's offer.
+func (j *Job) Follow(ctx context.Context) (Result, error) {
+	return j.call(ctx, func(ctx context.Context) (Result, error) { return j.follow(ctx, func() bool { return false }) })
+}
+
+// Turn says whether to train from [Job.Model]. Unless the job selects trainers,
+// it returns true at once. Otherwise it returns true once this trainer is selected
+// or must replace one that was, and false once it has taken a newer model instead.
+func (j *Job) Turn(ctx context.Context) (train bool, err error) {
+	m, self := j.engine.machine, j.engine.node.ID()
+	_, err = j.call(ctx, func(ctx context.Context) (Result, error) {
+		if train = j.cfg.Select == 0; train {
+			return Result{}, nil
+		}
+		return j.follow(ctx, func() bool {
+			train = !m.Behind() && slices.Contains(m.Selected(), self)
+			return train
+		})
+	})
+	return train && err == nil, err
+}
+
+// call runs one of the calls that may hand over a model.
+func (j *Job) call(ctx context.Context, do func(context.Context) (Result, error)) (Result, error) {
 	ctx, cancel := j.cfg.limit(ctx)
 	defer cancel()
-	return j.average(ctx, update, samples, opts)
-}
-
-func newOffer(samples int64, opts []Option) (round.Offer, error) {
-	var o options
-	for _, opt := range opts {
-		opt(&o)
-	}
-	if samples < 0 {
-		return round.Offer{}, fmt.Errorf("%w: the sample count is %d, and cannot be negative", ErrBadUpdate, samples)
-	}
-	if err := round.CheckMetrics(o.metrics); err != nil {
-		return round.Offer{}, fmt.Errorf("%w: %w", ErrBadUpdate, err)
-	}
-	return round.Offer{ID: rand.Uint64(), Samples: samples, Metrics: maps.Clone(o.metrics)}, nil
-}
-
-func (j *Job) average(ctx context.Context, update *weights.Model, samples int64, opts []Option) (Result, error) {
 	if !j.averaging.TryLock() {
-		return Result{}, fmt.Errorf("%w: another call of Average is under way", ErrBusy)
+		return Result{}, fmt.Errorf("%w: another call of Average, Follow or Turn is under way", ErrBusy)
 	}
 	defer j.averaging.Unlock()
 	began, base, before := time.Now(), j.base, j.roster
-	if last := j.cfg.Rounds; last > 0 && base.Round >= last {
-		return Result{}, fmt.Errorf("%w: %q is at round %d, and its last is %d; raise --rounds to go on", ErrFinished, j.cfg.Name, base.Round, last)
+	if j.finishedAt(base) {
+		return Result{}, fmt.Errorf("%w: %q is at round %d, and its last is %d; raise --rounds to go on", ErrFinished, j.cfg.Name, base.Round, j.cfg.Rounds)
 	}
-	terms, err := newOffer(samples, opts)
-	if err != nil {
+	result, err := do(ctx)
+	if err != nil || j.base == base {
 		return Result{}, err
 	}
-	o := &offer{id: terms.ID}
-	if o.update, err = j.checkAgainst(base, update); err != nil {
-		return Result{}, err
+	result.Manifest, result.Model, result.Elapsed = public(j.base), j.Model(), time.Since(began)
+	if result.Forked {
+		j.engine.log.Warn().Int("round", result.Round).Msg("the network was split, and this side's history lost; going on from the other side's model")
 	}
-	head, err := j.exchange(ctx, o, terms)
-	o.readers.Wait()
-	if err != nil {
-		return Result{}, err
-	}
-
-	result := Result{Manifest: public(head), Model: j.Model(), Sent: o.sent, Received: o.received, Elapsed: time.Since(began)}
-	result.Included, result.Forked = j.fate(base, head, o.id)
-	switch log := &j.engine.log; {
-	case result.Forked:
-		log.Warn().Int("round", head.Round).Msg("the network was split, and this side's history lost; going on from the other side's model")
-	case !result.Included && samples > 0:
-		log.Warn().Int("round", head.Round).Msgf("round %d went on without this trainer's update; going on from the newest model", base.Round+1)
-	}
-	if after := j.rosterOf(head); j.cfg.AfterScale != nil && !slices.Equal(before, after) {
-		j.cfg.AfterScale(change(before, after))
+	if j.cfg.AfterScale != nil && !slices.Equal(before, j.roster) {
+		j.cfg.AfterScale(change(before, j.roster))
 	}
 	return result, nil
 }
 
-// exchange offers an update, and takes the model that follows its base.
-func (j *Job) exchange(ctx context.Context, o *offer, terms round.Offer) (*round.Manifest, error) {
-	e, t := j.engine, j.trainer
+func (j *Job) finishedAt(m *round.Manifest) bool { return j.cfg.Rounds > 0 && m.Round >= j.cfg.Rounds }
+
+// follow takes the next model, unless instead comes to hold first.
+func (j *Job) follow(ctx context.Context, instead func() bool) (r Result, err error) {
+	e, base := j.engine, j.base
 	e.lock.Lock()
 	defer e.lock.Unlock()
-	if t.err != nil {
-		return nil, t.err
+	moved := func() bool { return e.machine.Head().ID() != base.ID() }
+	if err := e.wait(ctx, j.trainer, func() bool { return moved() || instead() }); err != nil || !moved() {
+		return r, err
 	}
-	t.offer = o
-	defer func() {
+	_ = j.catchUp(ctx) // if this fails, the model at hand is still newer than the caller's
+	head, err := j.take()
+	if err == nil {
+		_, r.Forked = j.fate(base, head)
+	}
+	return r, err
+}
+
+func (j *Job) average(ctx context.Context, updates []Update, opts []Option) (r Result, err error) {
+	c, err := j.newContribution(updates, opts)
+	if err != nil {
+		return r, err
+	}
+	e, from := j.engine, j.base.Round
+	e.lock.Lock()
+	defer e.lock.Unlock()
+	defer func() { e.fresh = fresh{} }()
+	base, repeated := j.base, e.handed.offeredOn != nil && c.spec.Mode.Buffer > 0
+	if repeated {
+		base = e.handed.offeredOn
+	}
+	for ; ; repeated = false {
+		o, err := j.exchange(ctx, c, base)
+		if err != nil {
+			return r, err
+		}
+		head := e.machine.Head()
+		r.Sent, r.Received = r.Sent+o.sent, r.Received+o.received
+		var counted uint64
+		counted, r.Forked = j.fate(base, head)
+		r.Included = counted != 0 && (counted == o.ID || repeated)
+		over := j.finishedAt(head) || c.until > 0 && head.Round >= c.until
+		if r.Included || r.Forked || c.spec.Mode.Buffer == 0 || len(c.parts) == 0 || over {
+			break
+		}
+		// Only the history can show that an offer did not count, and so may be made again.
+		known := o.ID == 0 && !repeated || j.next(base, head) != nil
+		if r.Stale = !known || len(c.fresh(head)) == 0; r.Stale {
+			break
+		}
+		base, e.fresh = head, fresh{}
+	}
+	if _, counted := e.machine.Head().Contribution(e.node.ID()); !counted {
+		_ = j.catchUp(ctx) // if this fails, the model at hand is still newer than the caller's
+	}
+	head, err := j.take()
+	switch {
+	case err != nil || r.Included || r.Forked || len(c.parts) == 0:
+	case r.Stale:
+		e.log.Warn().Int("round", head.Round).Msgf("this trainer's update, from round %d, is too stale and is dropped; going on from the newest model", from)
+	case c.spec.Mode.Buffer == 0 && c.spec.Mode.Select == 0:
+		e.log.Warn().Int("round", head.Round).Msgf("round %d went on without this trainer's update; going on from the newest model", from+1)
+	}
+	return r, err
+}
+
+// exchange offers a contribution to the round after base, and waits until the
+// head has moved on. If it has already, the offer is empty. It is called with the
+// engine's lock.
+func (j *Job) exchange(ctx context.Context, c *contribution, base *round.Manifest) (o *offer, err error) {
+	e, t := j.engine, j.trainer
+	moved := func() bool { return e.machine.Head().ID() != base.ID() }
+	if t.err != nil || moved() {
+		return &offer{}, t.err
+	}
+	lease := e.hold(base)
+	e.unlocked(func() { o, err = c.offerOn(e, base) })
+	if lease.Release(); err != nil || t.err != nil || moved() {
+		return &offer{}, errors.Join(err, t.err)
+	}
+
+	t.offer, e.handed.offeredOn = o, base
+	defer func(o *offer) {
 		if e.trainer == t {
 			e.machine.Withdraw()
 			e.step()
 		}
-		t.offer, e.fresh = nil, fresh{}
-	}()
-	moved := func() bool { return e.machine.Head().ID() != j.base.ID() }
-	if !moved() {
-		e.machine.Offer(terms)
-		e.step()
-	}
+		t.offer = nil
+		e.unlocked(o.readers.Wait)
+	}(o)
+	e.machine.Offer(o.Offer)
+	e.step()
 	for !moved() {
 		err := e.wait(ctx, t, func() bool { return moved() || o.void || o.barrier != nil })
 		switch {
 		case moved():
 			continue
 		case err == nil && o.void:
-			return nil, fmt.Errorf("round %d: %w; the model is unchanged", j.base.Round+1, ErrNoSamples)
+			return nil, fmt.Errorf("round %d: %w; the model is unchanged", base.Round+1, ErrNoSamples)
 		case err == nil:
 			err = j.runBarrier(ctx, o)
 		}
@@ -116,23 +191,14 @@ func (j *Job) exchange(ctx context.Context, o *offer, terms round.Offer) (*round
 			return nil, err
 		}
 	}
-	if _, counted := e.machine.Head().Contribution(e.node.ID()); !counted {
-		// If this fails, the model at hand is still newer than the caller's.
-		_ = j.catchUp(ctx)
-	}
-	return j.take()
+	return o, nil
 }
 
 // runBarrier is called with the engine's lock, and drops it for the user's code.
-func (j *Job) runBarrier(ctx context.Context, o *offer) error {
+func (j *Job) runBarrier(ctx context.Context, o *offer) (err error) {
 	e, next := j.engine, o.barrier
 	o.barrier = nil
-	err := func() error {
-		e.lock.Unlock()
-		defer e.lock.Lock()
-		return j.cfg.BeforeScale(ctx, change(j.roster, next))
-	}()
-	if err != nil {
+	if e.unlocked(func() { err = j.cfg.BeforeScale(ctx, change(j.roster, next)) }); err != nil {
 		return fmt.Errorf("the barrier before scaling: %w", err)
 	}
 	e.machine.Clear(next)
@@ -140,19 +206,26 @@ func (j *Job) runBarrier(ctx context.Context, o *offer) error {
 	return nil
 }
 
-// fate looks in the history that leads to head for what became of an offer.
-func (j *Job) fate(base, head *round.Manifest, offer uint64) (included, forked bool) {
-	history := j.engine.store.History()
-	next := head
-	if head.Parent != base.ID() {
-		i := slices.IndexFunc(history, func(m *round.Manifest) bool { return m.Round == base.Round+1 })
-		if i < 0 {
-			return false, head.Round <= base.Round || head.JobID != base.JobID
-		}
-		next = history[i]
+// next finds, in the history that leads to head, the round after that of base.
+func (j *Job) next(base, head *round.Manifest) *round.Manifest {
+	if head.Parent == base.ID() {
+		return head
 	}
-	c, ok := next.Contribution(j.engine.node.ID())
-	return ok && c.Offer == offer, next.Parent != base.ID()
+	history := j.engine.store.History()
+	if i := slices.IndexFunc(history, func(m *round.Manifest) bool { return m.Round == base.Round+1 }); i >= 0 {
+		return history[i]
+	}
+	return nil
+}
+
+// fate gives the ID of this peer's offer that the round after base counted, or 0.
+func (j *Job) fate(base, head *round.Manifest) (counted uint64, forked bool) {
+	next := j.next(base, head)
+	if next == nil {
+		return 0, head.Round <= base.Round || head.JobID != base.JobID
+	}
+	c, _ := next.Contribution(j.engine.node.ID())
+	return c.Offer, next.Parent != base.ID()
 }
 
 func change(before, after []peer.ID) Change {
@@ -160,29 +233,4 @@ func change(before, after []peer.ID) Change {
 		return slices.DeleteFunc(append([]peer.ID{}, all...), func(p peer.ID) bool { return slices.Contains(some, p) })
 	}
 	return Change{Roster: slices.Clone(after), Joined: without(after, before), Left: without(before, after)}
-}
-
-// checkAgainst refuses an update that does not fit the round that it follows.
-func (j *Job) checkAgainst(base *round.Manifest, update *weights.Model) (*reduce.Update, error) {
-	e := j.engine
-	sp, err := e.store.Spec(base.Spec)
-	if err != nil {
-		sp = j.trainer.spec // base was lost in a fork, and the layout is the same
-	}
-	return j.check(sp, update, sync.OnceValues(func() (*weights.Model, error) {
-		e.lock.Lock()
-		head := e.machine.Head()
-		lease := e.hold(head)
-		e.lock.Unlock()
-		defer lease.Release()
-		return e.read(head.Model)
-	}))
-}
-
-func (j *Job) check(sp *spec.Spec, update *weights.Model, model func() (*weights.Model, error)) (*reduce.Update, error) {
-	data, err := sp.Data(update, model)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
-	}
-	return reduce.NewUpdate(data), nil
 }

@@ -111,6 +111,10 @@ func (e *engine) fetchRound(ctx context.Context, task *round.Task, t *transfer, 
 		if err := get(store.Blob{Kind: store.Model, Hash: sp.Frozen}, layout.MaxBytes); err != nil {
 			return err
 		}
+		t.total.Store(t.fetched.Load() + int64(sp.StateSize()))
+		if err := get(store.Blob{Kind: store.Model, Hash: m.State}, sp.StateSize()); err != nil {
+			return err
+		}
 		t.total.Store(t.fetched.Load() + int64(sp.Size()))
 		return get(store.Blob{Kind: store.Model, Hash: m.Model}, len(sp.Header)+sp.Size())
 	}

@@ -41,7 +41,8 @@ type engine struct {
 	transfers map[*round.Task]*transfer
 	sources   sources
 	fresh     fresh
-	started   round.Ref // the base of the last round whose start was notified
+	handed    handed
+	ledger    ledger
 	// stepped is closed, and replaced, after each step.
 	stepped chan struct{}
 	retired bool
@@ -216,7 +217,7 @@ func (e *engine) save(saved round.Saved) error {
 	return nil
 }
 
-// halt takes this peer out of the job because it cannot store anything. To the
+// halt takes this peer out of the job because its disk or its strategy failed. To the
 // others that is a crash, which they survive.
 func (e *engine) halt(err error) {
 	e.log.Error().Msg(err.Error())
@@ -229,11 +230,18 @@ func (e *engine) committed(m *round.Manifest) {
 	e.log.Debug().Int("round", m.Round).Stringer("hash", m.Model).Int("contributors", len(m.Contributors)).Msg("round committed")
 	e.node.Notify(node.Event{Kind: node.RoundCommitted, Name: e.name, Round: m.Round})
 	const several = 3
-	for id, missed := range absences(e.store.History()) {
+	for id, missed := range e.absences() {
 		if missed == several || missed%(10*several) == 0 {
 			e.log.Warn().Stringer("trainer", id).Msgf("a trainer has missed %d rounds in a row, so the model is not learning from its data", missed)
 		}
 	}
+}
+
+// unlocked runs do without the lock, which the caller holds.
+func (e *engine) unlocked(do func()) {
+	e.lock.Unlock()
+	defer e.lock.Lock()
+	do()
 }
 
 // await returns, with the lock held as on entry, once done holds.

@@ -14,13 +14,13 @@ import (
 )
 
 // Job is one trainer's handle on a job. Its methods are safe for concurrent
-// use, but only one call of Average can be under way.
+// use, but only one call of Average, AverageAll, Follow or Turn can be under way.
 type Job struct {
 	engine  *engine
 	trainer *trainer
 	cfg     Config
 	resumed bool
-	// averaging is held for the length of a call of Average.
+	// averaging is held for the length of such a call.
 	averaging sync.Mutex
 	frozen    frozen
 
@@ -65,11 +65,13 @@ func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model)
 // model, and its first result is round 1.
 //
 // The peer stays a trainer of the job, across restarts too, so that later rounds
-// wait for it. [Forget] ends that.
+// wait for it. [Forget] ends that. Where the job is asynchronous or selects
+// trainers, the update is taken to be trained from the model that Average last
+// returned, or after a restart from the newest.
 func Average(ctx context.Context, n *node.Node, cfg Config, initial, update *weights.Model, samples int64, opts ...Option) (Result, error) {
 	ctx, cancel := cfg.limit(ctx)
 	defer cancel()
-	if _, err := newOffer(samples, opts); err != nil {
+	if _, err := checkTerms(samples, opts); err != nil {
 		return Result{}, err
 	}
 	model := update
@@ -88,14 +90,11 @@ func Average(ctx context.Context, n *node.Node, cfg Config, initial, update *wei
 	}
 	if err == nil {
 		e.lock.Lock()
-		if err = j.catchUp(ctx); err == nil {
-			j.base = e.machine.Head()
-			j.roster = j.rosterOf(j.base)
-		}
+		err = j.assumeBase(ctx)
 		e.lock.Unlock()
 	}
 	if err == nil {
-		result, err = j.average(ctx, update, samples, opts)
+		result, err = j.Average(ctx, update, samples, opts...)
 	}
 
 	e.lock.Lock()
@@ -116,6 +115,27 @@ func Average(ctx context.Context, n *node.Node, cfg Config, initial, update *wei
 		e.leave(j.trainer)
 	}
 	return result, err
+}
+
+// assumeBase finds the round that the update of a single call follows.
+func (j *Job) assumeBase(ctx context.Context) error {
+	e := j.engine
+	if err := j.catchUp(ctx); err != nil {
+		return err
+	}
+	j.base = e.machine.Head()
+	if j.cfg.Buffer > 0 || j.cfg.Select > 0 {
+		// Here rounds do not wait for this peer, and may have passed it by.
+		if last := e.handed.round; last != nil && last.JobID == j.base.JobID {
+			j.base = last
+		} else if first := e.store.History()[0]; first.Round == 0 && j.trainer.founds && j.cfg.Select > 0 {
+			j.base = first
+		} else {
+			e.hand(j.base, true)
+		}
+	}
+	j.roster = j.rosterOf(j.base)
+	return nil
 }
 
 func enter(n *node.Node, cfg Config, model *weights.Model, start bool) (*Job, error) {
@@ -159,15 +179,16 @@ func (j *Job) take() (*round.Manifest, error) {
 	e.fresh.data, e.fresh.id = nil, round.Hash{}
 	lease := e.hold(head)
 	defer lease.Release()
-	e.lock.Unlock()
-	defer e.lock.Lock()
-
 	if fresh.id != head.ID() {
 		fresh.data = nil
 	}
-	model, err := e.load(head, fresh.data, &j.frozen)
-	if err != nil {
+	var model *weights.Model
+	var err error
+	if e.unlocked(func() { model, err = e.load(head, fresh.data, &j.frozen) }); err != nil {
 		return nil, err
+	}
+	if e.trainer == j.trainer {
+		e.hand(head, j.cfg.Buffer > 0)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -192,7 +213,7 @@ func (j *Job) Round() int {
 	return j.base.Round
 }
 
-// Model is the model that Join or the last Average ended with. It belongs to the
+// Model is the model that Join or the last round handed over. It belongs to the
 // caller, who may train it in place and pass it to Average. Only its frozen
 // tensors must stay as they are, since every round's model shares them.
 func (j *Job) Model() *weights.Model {

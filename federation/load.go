@@ -1,12 +1,15 @@
 package federation
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"slices"
 
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/layout"
 	"github.com/p2pnode/p2pnode/weights"
@@ -19,6 +22,24 @@ func (e *engine) hold(m *round.Manifest) *store.Lease {
 		lease.Hold(b)
 	}
 	return lease
+}
+
+// handed is the round that this peer's trainer was last given. An asynchronous
+// job needs its model until the update that was trained from it has counted.
+type handed struct {
+	round *round.Manifest
+	lease *store.Lease
+	// offeredOn is the last round that it has offered an update to since. A call
+	// that gave up on that may be repeated, and must not be counted again.
+	offeredOn *round.Manifest
+}
+
+func (e *engine) hand(m *round.Manifest, keep bool) {
+	e.handed.lease.Release()
+	if e.handed = (handed{round: m}); keep {
+		e.handed.lease = e.store.Lease()
+		e.handed.lease.Hold(store.Blob{Kind: store.Model, Hash: m.Model})
+	}
 }
 
 // frozen keeps a job's frozen tensors, which every round's model shares.
@@ -58,14 +79,57 @@ func (e *engine) read(hash round.Hash) (model *weights.Model, err error) {
 	if hash.IsZero() {
 		return nil, nil
 	}
-	err = e.store.Read(store.Blob{Kind: store.Model, Hash: hash}, func(r io.Reader) error {
+	err = e.readBlob(hash, func(r io.Reader) error {
 		model, err = weights.Read(r)
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("%w; restart the peer, which replaces a damaged checkpoint", err)
+		return nil, err
 	}
 	return model, nil
+}
+
+// headModel reads the newest model that this peer stores, less its frozen tensors.
+func (e *engine) headModel() (*weights.Model, error) {
+	e.lock.Lock()
+	head := e.machine.Head()
+	lease := e.hold(head)
+	e.lock.Unlock()
+	defer lease.Release()
+	return e.read(head.Model)
+}
+
+// readData fills data from a stored model. For the zero hash it does nothing.
+func (e *engine) readData(sp *spec.Spec, hash round.Hash, data []byte, progress func(int)) error {
+	return e.readBlob(hash, func(r io.Reader) error {
+		if r == nil {
+			return nil
+		}
+		if _, err := io.CopyN(io.Discard, r, int64(len(sp.Header))); err != nil {
+			return err
+		}
+		for piece := range slices.Chunk(data, 1<<20) {
+			if _, err := io.ReadFull(r, piece); err != nil {
+				return err
+			}
+			if progress != nil {
+				progress(len(piece))
+			}
+		}
+		return nil
+	})
+}
+
+// readBlob passes use a stored model's file, or nil for the zero hash.
+func (e *engine) readBlob(hash round.Hash, use func(io.Reader) error) error {
+	if hash.IsZero() {
+		return use(nil)
+	}
+	err := e.store.Read(store.Blob{Kind: store.Model, Hash: hash}, use)
+	if _, unstorable := errors.AsType[store.WriteError](err); err == nil || unstorable || errors.Is(err, spec.ErrNaN) {
+		return err
+	}
+	return fmt.Errorf("%w; restart the peer, which replaces a damaged checkpoint", err)
 }
 
 // fetchModel is load from a holder, and stores nothing.

@@ -168,9 +168,11 @@ func (e *engine) status() (Status, bool) {
 	e.step()
 	o, history := e.machine.Outlook(), e.store.History()
 	s := Status{
-		Job: e.name, State: Running, Round: o.Newest.Round, Trainer: e.trainer != nil, Waiting: o.Waiting,
+		Job: e.name, State: Running, Round: o.Newest.Round, LastRound: o.Last, Trainer: e.trainer != nil, Waiting: o.Waiting,
 		Roster: []peer.ID{}, Holders: append([]peer.ID{}, o.Holders...),
-		Contributed: Counts{}, Absent: absences(history),
+		Contributed: Counts{}, Absent: e.absences(),
+		Trainers: append([]peer.ID{}, o.Trainers...), Offered: append([]peer.ID{}, o.Offered...),
+		Selected: append([]peer.ID{}, e.machine.Selected()...), Rounds: e.ledger.rounds, Retries: e.ledger.retries,
 	}
 	switch {
 	case o.Finished:
@@ -199,10 +201,14 @@ func (e *engine) status() (Status, bool) {
 	return s, o.Known && !e.retired
 }
 
-// absences counts the latest rounds that each trainer of the roster has missed.
-func absences(history []*round.Manifest) Counts {
-	missed := Counts{}
+// absences counts the latest rounds that each trainer of the roster has missed,
+// in a job where every round expects them all.
+func (e *engine) absences() Counts {
+	missed, history := Counts{}, e.store.History()
 	if len(history) == 0 {
+		return missed
+	}
+	if sp, err := e.store.Spec(history[len(history)-1].Spec); err != nil || sp.Mode.Buffer > 0 || sp.Mode.Select > 0 {
 		return missed
 	}
 	for _, p := range history[len(history)-1].Trainers() {
@@ -228,6 +234,9 @@ func public(m *round.Manifest) Manifest {
 	for _, c := range m.Contributors {
 		p.Contributors = append(p.Contributors, weights.Contributor{ID: c.Peer, Samples: c.Samples})
 		p.Samples += c.Samples
+	}
+	for _, b := range m.Bases {
+		p.Bases = append(p.Bases, Base{ID: b.Peer, Round: b.Round, Samples: b.Samples, Updates: b.Updates})
 	}
 	return p
 }

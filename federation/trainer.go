@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 	"unicode/utf8"
@@ -19,6 +20,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -46,10 +48,15 @@ func (c Config) policy() (round.Policy, error) {
 
 // trainer is this peer's place in a job. The engine's lock guards it.
 type trainer struct {
-	policy round.Policy
-	spec   *spec.Spec // this trainer's own, which fits the job's
+	policy   round.Policy
+	spec     *spec.Spec // this trainer's own, which fits the job's
+	strategy strategy.Strategy
+	// residual is what compression has lost so far. The sum under way takes it.
+	residual atomic.Pointer[[]float32]
 	// start holds the blobs that it would found the job with.
 	start *store.Lease
+	// founds says that it knew of no round of the job when it joined.
+	founds bool
 	// owned says that a Job uses it. Otherwise it is resident, between calls.
 	owned bool
 	offer *offer
@@ -60,7 +67,7 @@ type trainer struct {
 
 // offer is an update that waits for its round.
 type offer struct {
-	id     uint64
+	round.Offer
 	update *reduce.Update
 	// readers counts the sums that read the caller's memory.
 	readers        sync.WaitGroup
@@ -80,9 +87,16 @@ func (t *trainer) waiting() *offer {
 // the layout and, if start is set, the starting weights.
 func (e *engine) enrol(cfg Config, policy round.Policy, model *weights.Model, start bool) (*trainer, error) {
 	trained, fixed, err := spec.Split(model, cfg.Frozen)
-	t := &trainer{policy: policy, owned: true, start: e.store.Lease()}
+	t := &trainer{policy: policy, strategy: cfg.Strategy, owned: true, start: e.store.Lease()}
 	if err == nil {
-		t.spec, err = spec.New(trained, fixed, cfg.Settings)
+		mode, invalid := cfg.mode(trained)
+		if invalid != nil {
+			return nil, fmt.Errorf("%w: %w", ErrInvalid, invalid)
+		}
+		if len(cfg.Buffers) > 0 && len(mode.Buffers) == 0 && !mode.Plain() {
+			e.log.Warn().Msgf("no float tensor matches the buffers %.200q", cfg.Buffers[:min(len(cfg.Buffers), 4)])
+		}
+		t.spec, err = spec.New(trained, fixed, cfg.Settings, mode)
 	}
 	if err != nil && !start {
 		return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
@@ -93,7 +107,7 @@ func (e *engine) enrol(cfg Config, policy round.Policy, model *weights.Model, st
 	e.lock.Lock()
 	head, known := e.machine.Head(), e.machine.Outlook().Newest
 	e.lock.Unlock()
-	if !start && known.IsZero() {
+	if t.founds = known.IsZero(); t.founds && !start {
 		if err := t.spec.CheckUnmasked(trained); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
 		}
@@ -115,8 +129,12 @@ func (e *engine) enrol(cfg Config, policy round.Policy, model *weights.Model, st
 		t.start.Release()
 		return nil, err
 	}
+	if resident := e.trainer; resident != nil {
+		t.residual.Store(resident.residual.Swap(nil))
+	}
 	e.trainer = t
-	e.machine.Join(policy, founder, t.spec.Runs())
+	e.machine.Join(policy, founder, t.spec.Method())
+	e.adoptMethod()
 	e.step()
 	return t, nil
 }
@@ -188,9 +206,23 @@ func (e *engine) remedy(mismatch error) error {
 
 // resume takes up a resident trainer's place again after a restart.
 func (e *engine) resume(policy round.Policy) {
-	if sp, err := e.store.Spec(e.machine.Head().Spec); err == nil {
-		e.trainer = &trainer{policy: policy, spec: sp}
-		e.machine.Join(policy, round.Founder{}, sp.Runs())
+	sp, err := e.store.Spec(e.machine.Head().Spec)
+	if err != nil {
+		return
+	}
+	// A user's own strategy comes back only with the user's next call.
+	if s, err := strategy.Parse(cmp.Or(sp.Mode.Strategy, strategy.Names()[0])); err == nil {
+		e.trainer = &trainer{policy: policy, spec: sp, strategy: s}
+		e.machine.Join(policy, round.Founder{}, sp.Method())
+	}
+}
+
+// adoptMethod plans by the job's spec, whose masks may differ from the trainer's.
+func (e *engine) adoptMethod() {
+	if head := e.machine.Head(); head != nil {
+		if sp, err := e.store.Spec(head.Spec); err == nil {
+			e.machine.SetMethod(sp.Method())
+		}
 	}
 }
 
@@ -198,6 +230,7 @@ func (e *engine) resume(policy round.Policy) {
 func (e *engine) inform(t *trainer, acts round.Actions) {
 	if acts.Commit != nil {
 		t.start.Release()
+		e.adoptMethod()
 	}
 	if o := t.offer; o != nil {
 		o.void = o.void || acts.Void
@@ -249,6 +282,7 @@ func (e *engine) dismiss(err error) {
 	if t := e.trainer; t != nil {
 		t.err, e.trainer = err, nil
 		t.start.Release()
+		e.hand(nil, false)
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -54,7 +55,7 @@ type Config struct {
 	// Wait is the longest that a round waits for slow trainers once a quorum has
 	// offered. The default is an hour.
 	Wait time.Duration
-	// Timeout limits each call of Join and Average. The default is no limit.
+	// Timeout limits each call that waits. The default is no limit.
 	Timeout time.Duration
 	// Rounds is the job's last round, counted from the job's start. The default
 	// is no last round.
@@ -75,6 +76,29 @@ type Config struct {
 	// AfterScale, if set, runs within Average once the set of trainers has
 	// changed, and Rank and Size with it.
 	AfterScale func(Change)
+
+	// The fields below shape the result, so all trainers must agree on them.
+
+	// Strategy turns a round's updates into its model. The default is FedAvg.
+	Strategy strategy.Strategy
+	// Compress is "bf16" or "int8" to send each round's change, and not its
+	// weights, with loss and error feedback. The default is "none".
+	Compress string
+	// Buffers names the tensors that always take the exact weighted mean, whatever
+	// the strategy, compression or staleness. Each is a name, or a pattern with *,
+	// ? and [ ]. If nil, they are the BatchNorm statistics of PyTorch and Keras.
+	Buffers []string
+	// Buffer makes rounds asynchronous: one starts when this many updates are in,
+	// or every live trainer has offered. Each update counts as its change from the
+	// model that it was trained from, divided by the square root of 1 + the number
+	// of rounds since.
+	Buffer int
+	// MaxStaleness, with Buffer, drops updates that are more than so many rounds
+	// old. The default is no limit.
+	MaxStaleness *int
+	// Select has only this many trainers, drawn anew for each round, train.
+	// See [Job.Turn].
+	Select int
 }
 
 // Change describes a change in the set of trainers. Its lists are sorted.
@@ -103,6 +127,17 @@ type Manifest struct {
 	// Metrics holds each metric's sample-weighted mean over the contributors
 	// that reported it.
 	Metrics map[string]float64 `json:"metrics,omitempty"`
+	// Bases says which rounds the contributors trained from. It leaves out those
+	// that brought one update to a synchronous round.
+	Bases []Base `json:"bases,omitempty"`
+}
+
+// Base is the part of a contribution that was trained from one round's model.
+type Base struct {
+	ID      peer.ID `json:"id"`
+	Round   int     `json:"round"`
+	Samples int64   `json:"samples"`
+	Updates int     `json:"updates"`
 }
 
 // Result is what a round gave one trainer.
@@ -113,6 +148,8 @@ type Result struct {
 	// Included reports whether this trainer's update was counted. It was not if
 	// it had no samples or if the round went on without it.
 	Included bool `json:"included"`
+	// Stale reports that the update was dropped for being too many rounds old.
+	Stale bool `json:"stale"`
 	// Forked reports that the history which this trainer followed lost to another.
 	Forked bool `json:"forked"`
 	// Sent and Received count the bytes of weights that this peer moved.
@@ -139,11 +176,18 @@ type Status struct {
 	State State  `json:"state"`
 	// Round is the newest committed round that this peer knows of.
 	Round int `json:"round"`
+	// LastRound is where its trainers mean to stop, or 0 if they have not said.
+	LastRound int `json:"last_round"`
 	// Hash is the hash of the newest model that this peer holds.
 	Hash string `json:"hash"`
 	// Trainer reports whether this peer trains in the job.
 	Trainer bool      `json:"trainer"`
 	Roster  []peer.ID `json:"roster"`
+	// Trainers lists those that are alive, Offered those that have offered for the
+	// next round, and Selected those that are to, if the job selects and this peer trains.
+	Trainers []peer.ID `json:"trainers"`
+	Offered  []peer.ID `json:"offered"`
+	Selected []peer.ID `json:"selected"`
 	// Holders lists the members that store a round of the job.
 	Holders []peer.ID `json:"holders"`
 	// Waiting says in a sentence what the next round waits for, if anything.
@@ -155,7 +199,12 @@ type Status struct {
 	// each trainer contributed to.
 	Contributed Counts `json:"contributed"`
 	// Absent counts the latest rounds that a trainer of the roster missed in a row.
+	// It is empty where rounds are asynchronous or select their trainers.
 	Absent Counts `json:"absent"`
+	// Rounds counts the rounds that this peer has had a part in since it started,
+	// and Retries their attempts after the first.
+	Rounds  int64 `json:"rounds"`
+	Retries int64 `json:"retries"`
 }
 
 // Counts holds a number of rounds for each trainer.
@@ -174,7 +223,17 @@ func (c Counts) MarshalJSON() ([]byte, error) {
 // Option adds something to one call of Average.
 type Option func(*options)
 
-type options struct{ metrics map[string]float64 }
+type options struct {
+	metrics map[string]float64
+	until   int
+}
+
+// Until keeps an update from counting in any round after the given one. It is for
+// a loop that ends before Config.Rounds: in an asynchronous job, a slow trainer
+// would otherwise add a round once the others have stopped.
+func Until(round int) Option {
+	return func(o *options) { o.until = round }
+}
 
 // Metrics reports up to 32 finite numbers with an update. The round's manifest
 // holds their means.

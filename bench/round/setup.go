@@ -35,7 +35,7 @@ type environment struct {
 var (
 	torchEnv    = environment{name: "torch", module: "torch", install: []string{"torch==2.13.0", numpy}}
 	glooEnv     = environment{name: "gloo", module: "torch.distributed", install: []string{numpy}, onTorch: true}
-	packageEnv  = environment{name: "python", module: "p2pnode", install: []string{"--editable=./python", numpy}}
+	packageEnv  = environment{name: "python", module: "p2pnode", install: []string{"--editable=.", numpy}}
 	flowerEnv   = environment{name: "flower", module: "flwr", install: []string{"flwr==1.42.0", numpy}}
 	hivemindEnv = environment{name: "hivemind", module: "hivemind", install: []string{"hivemind==1.1.12", numpy}, onTorch: true}
 )

@@ -80,25 +80,9 @@ func (a *Acc) Scale(by float64) {
 
 // Store writes the result to dst as elements of kind k.
 func (a *Acc) Store(k Kind, dst []byte) {
-	switch k {
-	case F64:
-		copy(View[float64](dst), a.sum)
-	case F32:
-		out := View[float32](dst)[:len(a.sum)]
-		for i, v := range a.sum {
-			out[i] = float32(v)
-		}
-	case F16:
-		out := View[float16.Float16](dst)[:len(a.sum)]
-		for i, v := range a.sum {
-			out[i] = float16.Fromfloat32(float32(v))
-		}
-	case BF16:
-		out := View[uint16](dst)[:len(a.sum)]
-		for i, v := range a.sum {
-			out[i] = toBF16(float32(v))
-		}
-	default:
+	if k.Float() {
+		Store(dst, k, a.sum)
+	} else {
 		copy(dst, a.max)
 	}
 }
@@ -133,15 +117,4 @@ func takeMax[T cmp.Ordered](dst, src []byte) {
 	for i, v := range View[T](src) {
 		out[i] = max(out[i], v)
 	}
-}
-
-func fromBF16(v uint16) float32 { return math.Float32frombits(uint32(v) << 16) }
-
-// toBF16 rounds to the nearest value, and ties to even.
-func toBF16(v float32) uint16 {
-	bits := math.Float32bits(v)
-	if v != v {
-		return uint16(bits>>16) | 0x40
-	}
-	return uint16((bits + 0x7fff + bits>>16&1) >> 16)
 }

@@ -9,27 +9,51 @@ import (
 	"github.com/p2pnode/p2pnode/internal/mean"
 )
 
-// chunkSize keeps a chunk and its float64 sum within a core's cache, and just
-// fills two frames of the transport. Peers need not agree on it.
-const chunkSize = 125 << 10
+// The sizes of chunks are part of the protocol where updates are gathered or packed.
+const (
+	// chunkSize keeps a chunk and its float64 sum within a core's cache, and just
+	// fills two frames of the transport.
+	chunkSize = 125 << 10
+	// gatherSize bounds the copies of a chunk that its root holds at once.
+	gatherSize = 1 << 20
+)
 
-// chunk is a stretch of the model's data that has one kind.
+// chunk is a stretch of the model's data that lies within one run.
 type chunk struct {
 	kind     mean.Kind
 	at, size int
+	// index counts the elements before it.
+	index int
+	// special says that a plan's Gather and Pack apply to it.
+	special bool
 }
 
-func chunks(runs []round.Run, from, to int) iter.Seq[chunk] {
+func (c chunk) elements() int { return c.size / c.kind.Width() }
+
+// Elements counts the elements of a model.
+func Elements(runs []round.Run) int {
+	n := 0
+	for _, r := range runs {
+		n += r.Size / r.Kind.Width()
+	}
+	return n
+}
+
+func chunks(plan *round.Plan, from, to int) iter.Seq[chunk] {
 	return func(yield func(chunk) bool) {
-		start := 0
-		for _, r := range runs {
+		start, index := 0, 0
+		for _, r := range plan.Runs {
+			size, special := chunkSize, r.Kind.Float() && !r.Plain
+			if special && plan.Gather {
+				size = min(size, max(1, gatherSize/len(plan.Draft.Contributors)>>10)<<10)
+			}
 			end := min(start+r.Size, to)
-			for at := max(start, from); at < end; at += chunkSize {
-				if !yield(chunk{r.Kind, at, min(chunkSize, end-at)}) {
+			for at := max(start, from); at < end; at += size {
+				if !yield(chunk{r.Kind, at, min(size, end-at), index + (at-start)/r.Kind.Width(), special}) {
 					return
 				}
 			}
-			start += r.Size
+			start, index = start+r.Size, index+r.Size/r.Kind.Width()
 		}
 	}
 }
@@ -41,13 +65,15 @@ func (c chunk) as(s Share) (mean.Kind, int) {
 		return c.kind, c.size
 	}
 	kind := c.kind.Partial()
-	return kind, c.size / c.kind.Width() * kind.Width()
+	return kind, c.elements() * kind.Width()
 }
 
 // scratch is the memory that one direction of one tree works in.
 type scratch struct {
 	acc mean.Acc
 	buf []byte
+	// These serve only where updates are gathered or packed.
+	values, other, table []float64
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}

@@ -109,8 +109,8 @@ func (m *Machine) lead(beat bool) {
 	if !mine && !m.impatient(due) {
 		return
 	}
-	if beat && slices.ContainsFunc(f.present, func(s *Status) bool { return s.Offer != nil && !slices.Contains(f.offers, s) }) {
-		m.broadcast(Message{Notice: &Notice{Base: m.me.Head.ID, Void: m.slot.void}})
+	if beat && (f.called != nil || slices.ContainsFunc(f.present, func(s *Status) bool { return s.Offer != nil && !m.offered(s) })) {
+		m.broadcast(Message{Notice: &Notice{Base: m.me.Head.ID, Void: m.slot.void, Called: f.called}})
 	}
 	if !due || m.now < m.slot.retry {
 		return
@@ -194,7 +194,7 @@ func (m *Machine) propose(a *attempt, f field, beat bool) {
 		if plan.Draft = m.draft(offers, beat); plan.Draft == nil {
 			return
 		}
-		plan.Runs = m.runs
+		plan.Runs, plan.Gather, plan.Pack = m.method.Runs, m.method.Gather, m.method.Pack
 		plan.lay(g, receivers)
 	}
 	a.plan, a.progress = plan, m.now
@@ -217,6 +217,10 @@ func (m *Machine) draft(offers []*Status, beat bool) *Manifest {
 			void = append(void, c)
 		} else if c.Samples <= math.MaxInt64-total {
 			d.Contributors, total = append(d.Contributors, c), total+c.Samples
+			for _, b := range s.Offer.Bases {
+				b.Peer = s.Peer
+				d.Bases = append(d.Bases, b)
+			}
 		}
 	}
 	if total == 0 {

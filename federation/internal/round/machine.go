@@ -85,7 +85,7 @@ type Machine struct {
 	me       Status // Seq lags until Advance publishes it
 	head     *Manifest
 	accepted *Manifest // me.Vote.Value
-	runs     []Run
+	method   Method
 	forgot   int
 	// witnessed is set once this process has committed a head itself, which
 	// proves that no earlier process used that head's first attempt.
@@ -127,6 +127,11 @@ type slot struct {
 	split  since
 	void   []Contributor
 	notice Hash // the next roster that was last passed to a barrier
+	// idle is since when no selected trainer has offered, and widened how often
+	// that has lasted a Wait. called are those that the proposer last called on.
+	idle    since
+	widened int
+	called  []peer.ID
 }
 
 // since measures how long a condition has held without a break.
@@ -178,11 +183,11 @@ func (m *Machine) Accepted() *Manifest { return m.accepted }
 func (m *Machine) Role() Role { return m.me.Role }
 
 // Join makes this peer a trainer. founder counts only if the job is new.
-func (m *Machine) Join(policy Policy, founder Founder, runs []Run) {
+func (m *Machine) Join(policy Policy, founder Founder, method Method) {
 	if m.spent || m.me.Life == 0 {
 		m.me.Life, m.spent = max(m.me.Life+1, m.me.Boot), false
 	}
-	m.me.Role, m.me.Policy, m.runs = Trainer, policy, runs
+	m.me.Role, m.me.Policy, m.method = Trainer, policy, method
 	if m.head == nil {
 		for _, s := range m.statuses {
 			if s.Founder != nil && s != &m.me {

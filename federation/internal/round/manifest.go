@@ -35,6 +35,11 @@ type Manifest struct {
 	// Samples counts the samples of all rounds so far, and stops at its maximum.
 	Samples uint64             `cbor:"11,keyasint,omitempty"`
 	Metrics map[string]float64 `cbor:"12,keyasint,omitempty"`
+	// Bases is sorted by peer. It leaves out contributors that brought one update
+	// to a synchronous round.
+	Bases []Base `cbor:"13,keyasint,omitempty"`
+	// State names the outer optimizer's state, if there is any yet.
+	State Hash `cbor:"14,keyasint,omitzero"`
 
 	// The encoding is kept as it came, so that fields which a later version adds
 	// still count toward the ID.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/federation/internal/pack"
 	"github.com/p2pnode/p2pnode/federation/internal/tree"
 	"github.com/p2pnode/p2pnode/internal/layout"
 	"github.com/p2pnode/p2pnode/internal/mean"
@@ -21,6 +22,7 @@ const (
 	MaxPeers      = 4096
 	MaxMetrics    = 32
 	MaxMetricName = 64
+	MaxRuns       = 1 << 14
 )
 
 // Message is what machines exchange. One field besides Job is set. Each is
@@ -117,6 +119,9 @@ type Offer struct {
 	ID      uint64             `cbor:"1,keyasint"`
 	Samples int64              `cbor:"2,keyasint"`
 	Metrics map[string]float64 `cbor:"3,keyasint,omitempty"`
+	// Bases tells of the updates that it is made of. The driver has carried those
+	// from older rounds over to the head's model, so rounds sum all offers alike.
+	Bases []Base `cbor:"4,keyasint,omitempty"`
 }
 
 // Vote is a Paxos acceptor's state for one round.
@@ -146,13 +151,18 @@ type Plan struct {
 	Adopt    Hash      `cbor:"8,keyasint,omitzero"`
 	Holders  []peer.ID `cbor:"9,keyasint,omitempty"`
 	Suspects []Suspect `cbor:"10,keyasint,omitempty"`
+	// Gather sends each update to the root apart, and Pack compresses changes in
+	// place of weights. Both concern only the float runs that are not Plain.
+	Gather bool        `cbor:"11,keyasint,omitempty"`
+	Pack   pack.Format `cbor:"12,keyasint,omitempty"`
 }
 
 // Run is a stretch of a model's data that has one kind. The runs are all that a
 // peer needs to know of a model to sum it.
 type Run struct {
-	Kind mean.Kind `cbor:"1,keyasint"`
-	Size int       `cbor:"2,keyasint"`
+	Kind  mean.Kind `cbor:"1,keyasint"`
+	Size  int       `cbor:"2,keyasint"`
+	Plain bool      `cbor:"3,keyasint,omitempty"`
 }
 
 // Key names an attempt.
@@ -201,6 +211,9 @@ type Notice struct {
 	Void []Contributor `cbor:"2,keyasint,omitempty"`
 	// Next is a changed roster that waits for the trainers' barriers.
 	Next []peer.ID `cbor:"3,keyasint,omitempty"`
+	// Called lists the trainers whose updates it waits for, where they are not
+	// those that everyone derives.
+	Called []peer.ID `cbor:"4,keyasint,omitempty"`
 }
 
 // Check refuses a message that a machine or a reducer could not safely act on.
@@ -219,7 +232,7 @@ func (s *Status) Check() error {
 	if s.Peer == "" || s.Head.Round < 0 || s.Vote.Promised.Attempt == math.MaxUint32 {
 		return errors.New("malformed status")
 	}
-	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil) {
+	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil || len(o.Bases) > MaxBases || slices.ContainsFunc(o.Bases, Base.malformed)) {
 		return errors.New("malformed offer")
 	}
 	return nil
@@ -276,8 +289,11 @@ func (p *Plan) check() error {
 		}
 		total += c.Samples
 	}
+	if len(p.Runs) > MaxRuns || !p.Pack.Valid() {
+		return malformed
+	}
 	for i, r := range p.Runs {
-		if !r.Kind.Valid() || r.Size < 0 || r.Size > layout.MaxBytes || r.Size%r.Kind.Width() != 0 || i > 0 && r.Kind <= p.Runs[i-1].Kind {
+		if !r.Kind.Valid() || r.Size < 0 || r.Size > layout.MaxBytes || r.Size%r.Kind.Width() != 0 || i > 0 && r.Kind < p.Runs[i-1].Kind {
 			return malformed
 		}
 	}

@@ -19,7 +19,7 @@ func sumPlan() *Plan {
 	draft.Round, draft.Parent, draft.Contributors = 1, start.ID(), []Contributor{{a, 1, 5}, {b, 2, 5}}
 	return &Plan{
 		Base: start.Ref(), Ballot: Ballot{1, b, 1}, Draft: &draft,
-		Peers: []peer.ID{a, b}, Receives: []bool{true, true}, Links: [][]int{{1}, nil}, Runs: []Run{{mean.F32, 8}},
+		Peers: []peer.ID{a, b}, Receives: []bool{true, true}, Links: [][]int{{1}, nil}, Runs: []Run{{Kind: mean.F32, Size: 8}},
 	}
 }
 
@@ -63,7 +63,7 @@ func FuzzMessage(f *testing.F) {
 		}
 		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, start, nil)
 		m.SetLinks(map[peer.ID][]peer.ID{a: {b}, b: {a}})
-		m.Join(Policy{Peers: 2, Wait: time.Second}, Founder{}, sumPlan().Runs)
+		m.Join(Policy{Peers: 2, Wait: time.Second}, Founder{}, Method{Runs: sumPlan().Runs})
 		m.Offer(Offer{ID: 1, Samples: 5})
 		m.Receive(b, msg)
 		for now := range 20 {

@@ -15,12 +15,16 @@ type Outlook struct {
 	Freshest []peer.ID
 	// Holders store some round, and Needy are trainers behind this peer.
 	Holders, Needy []peer.ID
+	// Trainers are those alive, and Offered those that offer for the newest round.
+	Trainers, Offered []peer.ID
 	// Blocked says that no round can start for lack of trainers or of the model.
 	Blocked, Scaling, Finished bool
 	// Busy says that this peer has a part in a transfer.
 	Busy bool
 	// Known says that some member, this one included, has a part in the job.
-	Known   bool
+	Known bool
+	// Last is the latest last round that a member has asked for, or 0.
+	Last    int
 	Waiting string
 }
 
@@ -41,6 +45,13 @@ func (m *Machine) Outlook() Outlook {
 		if s.Role == Trainer && m.me.Head.Beats(s.Head) {
 			o.Needy = append(o.Needy, p)
 		}
+		if s.Role == Trainer {
+			o.Trainers = append(o.Trainers, p)
+			if s.Offer != nil && s.Head == o.Newest {
+				o.Offered = append(o.Offered, p)
+			}
+		}
+		o.Last = max(o.Last, s.Policy.Last)
 		done := s.Policy.Last > 0 && o.Newest.Round >= s.Policy.Last
 		o.Finished = o.Finished || done
 		training = training || s.Role == Trainer && !done
@@ -55,8 +66,18 @@ func (m *Machine) Outlook() Outlook {
 		o.Blocked, o.Waiting = true, "trainers: none is running"
 	case o.Newest.IsZero():
 		o.Blocked, o.Waiting = true, fmt.Sprintf("trainers: %d of %d have joined", len(m.trainers()), m.rule().Peers)
+	case len(o.Offered) < len(o.Trainers):
+		o.Waiting = fmt.Sprintf("updates: %d of %d trainers have offered", len(o.Offered), len(o.Trainers))
 	}
 	return o
+}
+
+// diverged lists the peers that made another model than this one from the same sum.
+func (m *Machine) diverged() []peer.ID {
+	mine := m.me.Vote
+	return idsOf(filter(m.trainers(), func(s *Status) bool {
+		return m.current(s) && s.Vote.Accepted == mine.Accepted && s.Vote.Value != mine.Value
+	}))
 }
 
 func (m *Machine) explain(o *Outlook) {
@@ -86,7 +107,12 @@ func (m *Machine) explain(o *Outlook) {
 		o.Blocked, o.Waiting = true, m.explainQuorum(f)
 	case m.accepted != nil:
 		o.Waiting = "a quorum to store the round's model"
-	case len(f.missing) > 0:
+		if others := m.diverged(); len(others) > 0 {
+			o.Blocked, o.Waiting = true, o.Waiting+", which came out otherwise on "+Names(others)+": a strategy must give the same bits on every peer"
+		}
+	case len(f.missing) > 0 && updates(f.offers) < m.method.Buffer:
+		o.Waiting = fmt.Sprintf("updates: %d of %d are in", updates(f.offers), m.method.Buffer)
+	case len(f.missing) > 0 && m.method.Buffer == 0:
 		o.Waiting = fmt.Sprintf("updates: %d of %d trainers have offered, not yet %s", len(f.offers), len(f.offers)+len(f.missing), Names(idsOf(f.missing)))
 	case o.Scaling && slices.ContainsFunc(f.offers, func(s *Status) bool { return m.gates(s, rosterHash(peersOf(m.nextRoster()))) }):
 		o.Waiting = "the trainers' barriers, before the roster changes"

@@ -18,6 +18,8 @@ type field struct {
 	// them that have offered, and missing the trainers that are waited for.
 	present, offers, missing []*Status
 	quorum                   tally
+	// called is the selection, where the other trainers cannot derive it.
+	called []peer.ID
 	// ready says that the start rule holds, and unfinished that some trainer has
 	// acknowledged a manifest that is not yet known to be committed.
 	ready, unfinished bool
@@ -41,19 +43,26 @@ func (m *Machine) survey() field {
 		return f
 	}
 
-	offered := func(s *Status) bool {
-		return m.current(s) && s.Offer != nil && !slices.Contains(m.slot.void, Contributor{Peer: s.Peer, Offer: s.Offer.ID})
+	f.offers = filter(f.present, m.offered)
+	f.missing = filter(trainers, func(s *Status) bool { return !m.offered(s) && !m.finished(s) && m.awaited(s) })
+	enough := m.countOf(f.offers).ok()
+	if m.method.Select > 0 {
+		m.narrow(&f, trainers, r.Wait)
+		enough = true
 	}
-	f.offers = filter(f.present, offered)
-	f.missing = filter(trainers, func(s *Status) bool {
-		// A newcomer holds up nobody during its first download.
-		return !offered(s) && !m.finished(s) && (s.Head.JobID == m.head.JobID || m.seated(s))
-	})
-	enough := len(f.offers) > 0 && m.countOf(f.offers).ok()
+	enough = enough && len(f.offers) > 0
 	waited := m.slot.quorum.track(enough, m.now)
-	f.ready = f.quorum.ok() && len(f.offers) > 0 && (len(f.missing) == 0 || enough && waited >= r.Wait)
+	full := len(f.missing) == 0 || m.method.Buffer > 0 && updates(f.offers) >= m.method.Buffer
+	f.ready = f.quorum.ok() && len(f.offers) > 0 && (full || enough && waited >= r.Wait)
 	return f
 }
+
+func (m *Machine) offered(s *Status) bool {
+	return m.current(s) && s.Offer != nil && !slices.Contains(m.slot.void, Contributor{Peer: s.Peer, Offer: s.Offer.ID})
+}
+
+// awaited is false for a newcomer, which holds up nobody during its first download.
+func (m *Machine) awaited(s *Status) bool { return s.Head.JobID == m.head.JobID || m.seated(s) }
 
 // nextRoster seats the live trainers that have rounds to go and hold the model,
 // or held the one before.

@@ -198,8 +198,14 @@ func (m *Machine) fetchNewer() {
 
 // heed acts on the proposer's reason for making no plan.
 func (m *Machine) heed(n *Notice) {
+	if n.Base != m.me.Head.ID {
+		return
+	}
+	if n.Called != nil {
+		m.slot.called = n.Called
+	}
 	o := m.me.Offer
-	if o == nil || n.Base != m.me.Head.ID {
+	if o == nil {
 		return
 	}
 	if slices.Contains(n.Void, Contributor{Peer: m.me.Peer, Offer: o.ID}) {

@@ -93,7 +93,7 @@ func (p *simPeer) boot() {
 func (p *simPeer) join() {
 	p.joined = true
 	start := p.store([]float64{float64(p.index)})
-	p.machine.Join(p.policy, round.Founder{Form: codec.Sum(nil), Spec: codec.Sum(nil), Model: start}, runs)
+	p.machine.Join(p.policy, round.Founder{Form: codec.Sum(nil), Spec: codec.Sum(nil), Model: start}, round.Method{Runs: runs})
 	if p.head != nil {
 		p.train()
 	}

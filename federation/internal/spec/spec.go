@@ -36,6 +36,7 @@ type record struct {
 	Frozen       codec.Hash `cbor:"5,keyasint,omitzero"`
 	// Masks has, for each tensor with infinities, a hash of where they are.
 	Masks map[string]codec.Hash `cbor:"6,keyasint,omitempty"`
+	Mode  Mode                  `cbor:"7,keyasint,omitzero"`
 }
 
 // Spec is immutable.
@@ -44,6 +45,8 @@ type Spec struct {
 	encoded        []byte
 	layout, frozen layout.Layout
 	metadata       map[string]string
+	// runs part the data by kind, and by whether it is always plainly averaged.
+	runs []round.Run
 }
 
 func describe(m *weights.Model) (layout.Layout, error) {
@@ -77,8 +80,8 @@ func Split(m *weights.Model, frozen []string) (trained, fixed *weights.Model, er
 	return trained, fixed, nil
 }
 
-// New describes a trainer's model, as Split gives it, and its settings.
-func New(trained, fixed *weights.Model, settings map[string]string) (*Spec, error) {
+// New describes a trainer's model, as Split gives it, its settings and its mode.
+func New(trained, fixed *weights.Model, settings map[string]string, mode Mode) (*Spec, error) {
 	l, err := describe(trained)
 	if err != nil {
 		return nil, err
@@ -86,7 +89,7 @@ func New(trained, fixed *weights.Model, settings map[string]string) (*Spec, erro
 	if len(l) == 0 {
 		return nil, errors.New("the model has no tensor to average")
 	}
-	r := record{Version: version, Settings: settings, Header: l.Header(trained.Metadata), Masks: map[string]codec.Hash{}}
+	r := record{Version: version, Settings: settings, Mode: mode, Header: l.Header(trained.Metadata), Masks: map[string]codec.Hash{}}
 	for _, e := range l {
 		mask, err := maskOf(e, trained.Tensors[e.Name].Data)
 		if err != nil {
@@ -144,7 +147,7 @@ func Decode(b []byte) (*Spec, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the job's settings, tensor names or metadata are not readable UTF-8 text: %w", err)
 	}
-	return s, nil
+	return s, s.divide()
 }
 
 // Encoded is the spec as it is stored and sent.
@@ -153,23 +156,11 @@ func (s *Spec) Encoded() []byte { return s.encoded }
 // Form is equal for trainers that can found a job together. Metadata and the
 // frozen values are no part of it: the starting model brings those.
 func (s *Spec) Form() codec.Hash {
-	return codec.Sum(codec.Marshal(record{Settings: s.Settings, Header: s.layout.Header(nil), FrozenHeader: s.FrozenHeader, Masks: s.Masks}))
+	return codec.Sum(codec.Marshal(record{Settings: s.Settings, Header: s.layout.Header(nil), FrozenHeader: s.FrozenHeader, Masks: s.Masks, Mode: s.Mode}))
 }
 
 // Size is the size in bytes of a model's data.
 func (s *Spec) Size() int { return s.layout.Size() }
-
-// Runs describes the data by kind.
-func (s *Spec) Runs() []round.Run {
-	var runs []round.Run
-	for _, e := range s.layout {
-		if len(runs) == 0 || runs[len(runs)-1].Kind != e.Kind {
-			runs = append(runs, round.Run{Kind: e.Kind})
-		}
-		runs[len(runs)-1].Size += e.Size()
-	}
-	return runs
-}
 
 // Model returns the tensors in data, sharing its memory.
 func (s *Spec) Model(data []byte) *weights.Model {
@@ -182,23 +173,20 @@ func (s *Spec) Model(data []byte) *weights.Model {
 	return m
 }
 
+// Tensors parts data by tensor, as Data does an update.
+func (s *Spec) Tensors(data []byte) [][]byte {
+	tensors := make([][]byte, len(s.layout))
+	for i, e := range s.layout {
+		tensors[i], data = data[:e.Size()], data[e.Size():]
+	}
+	return tensors
+}
+
 // Diff says how s, held here, differs in settings or layout from the spec that
 // is held there, or returns nil.
 func (s *Spec) Diff(o *Spec, here, there string) error {
-	spell := func(settings map[string]string, name string) string {
-		if v, ok := settings[name]; ok {
-			return fmt.Sprintf("%.200q", v)
-		}
-		return "not set"
-	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(s.Settings)), maps.Keys(o.Settings))
-	slices.Sort(names)
-	var diffs []string
-	for _, name := range slices.Compact(names) {
-		if mine, theirs := s.Settings[name], o.Settings[name]; mine != theirs {
-			diffs = append(diffs, fmt.Sprintf("setting %.80q is %s %s but %s %s", name, spell(s.Settings, name), here, spell(o.Settings, name), there))
-		}
-	}
+	diffs := diffSettings(s.Settings, o.Settings, here, there)
+	diffs = append(diffs, s.Mode.diff(o.Mode, here, there)...)
 	if err := slices.Concat(s.layout, s.frozen).Diff(slices.Concat(o.layout, o.frozen), here, there); err != nil {
 		diffs = append(diffs, err.Error())
 	} else if err := s.frozen.Diff(o.frozen, here, there); err != nil {
@@ -208,6 +196,23 @@ func (s *Spec) Diff(o *Spec, here, there string) error {
 		return nil
 	}
 	return fmt.Errorf("%w: %s", weights.ErrMismatch, strings.Join(diffs, "; "))
+}
+
+func diffSettings(mine, theirs map[string]string, here, there string) (diffs []string) {
+	spell := func(settings map[string]string, name string) string {
+		if v, ok := settings[name]; ok {
+			return fmt.Sprintf("%.200q", v)
+		}
+		return "not set"
+	}
+	names := slices.AppendSeq(slices.Collect(maps.Keys(mine)), maps.Keys(theirs))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		if mine[name] != theirs[name] {
+			diffs = append(diffs, fmt.Sprintf("setting %.80q is %s %s but %s %s", name, spell(mine, name), here, spell(theirs, name), there))
+		}
+	}
+	return diffs
 }
 
 // DiffMasks is Diff for the places of infinities.

@@ -175,7 +175,7 @@ func (s *Store) Checkpoint(m *round.Manifest) []Blob {
 	if m == nil {
 		return nil
 	}
-	blobs := []Blob{{Manifest, m.ID()}, {Spec, m.Spec}, {Model, m.Model}}
+	blobs := []Blob{{Manifest, m.ID()}, {Spec, m.Spec}, {Model, m.Model}, {Model, m.State}}
 	if sp, err := s.Spec(m.Spec); err == nil {
 		blobs = append(blobs, Blob{Model, sp.Frozen})
 	}
@@ -235,6 +235,9 @@ func (s *Store) advance(head, accepted *round.Manifest) {
 	current := slices.Concat(s.Checkpoint(head), s.Checkpoint(accepted))
 	if head != nil {
 		current = append(current, Blob{Model, head.Base})
+		if len(history) > 1 {
+			current = append(current, Blob{Model, history[len(history)-2].State})
+		}
 	} else {
 		current = append(current, s.salvage...)
 	}

@@ -30,7 +30,7 @@ func modelOf(n int) *weights.Model {
 func commit(s *Store, head *round.Manifest) (*round.Manifest, error) {
 	lease := s.Lease()
 	defer lease.Release()
-	sp, _ := spec.New(modelOf(0), nil, map[string]string{"lr": "0.1"})
+	sp, _ := spec.New(modelOf(0), nil, map[string]string{"lr": "0.1"}, spec.Mode{})
 	specBlob, err := lease.PutBytes(Spec, sp.Encoded())
 	if err != nil {
 		return nil, err

@@ -1,0 +1,106 @@
+package round
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/pack"
+)
+
+// Method is what a job's spec says about its rounds.
+type Method struct {
+	Runs []Run
+	// Gather and Pack are passed on in each plan.
+	Gather bool
+	Pack   pack.Format
+	// Buffer, if set, is how many updates start a round.
+	Buffer int
+	// Select, if set, is how many trainers a round takes updates from.
+	Select int
+}
+
+// MaxBases bounds the rounds that one offer's updates were trained from.
+const MaxBases = 64
+
+// Base says how much of an offer was trained from one round's model.
+type Base struct {
+	// Peer is set in manifests only.
+	Peer    peer.ID `cbor:"1,keyasint,omitempty"`
+	Round   int     `cbor:"2,keyasint"`
+	Samples int64   `cbor:"3,keyasint"`
+	Updates int     `cbor:"4,keyasint"`
+}
+
+func (b Base) malformed() bool {
+	return b.Round < 0 || b.Samples <= 0 || b.Updates <= 0 || b.Updates > math.MaxInt32
+}
+
+// SetMethod replaces the method that Join gave with that of the job's own spec.
+func (m *Machine) SetMethod(method Method) { m.method = method }
+
+// updates counts the updates in some offers of an asynchronous job.
+func updates(offers []*Status) int {
+	n := 0
+	for _, s := range offers {
+		for _, b := range s.Offer.Bases {
+			n += b.Updates
+		}
+	}
+	return n
+}
+
+// draw returns the first k of the trainers, in the order that the last manifest
+// gives them for this round. Newcomers come last, and one that has offered
+// no samples passes its turn.
+func (m *Machine) draw(trainers []*Status, k int) []*Status {
+	drawn := filter(trainers, func(s *Status) bool {
+		return !m.finished(s) && m.awaited(s) && (!m.offered(s) || s.Offer.Samples > 0)
+	})
+	// Proposers are ranked by the same hash, so this takes its other end.
+	slices.SortFunc(drawn, func(a, b *Status) int {
+		if x, y := m.seated(a), m.seated(b); x && !y {
+			return -1
+		} else if y && !x {
+			return 1
+		}
+		return cmp.Compare(m.priority(b.Peer), m.priority(a.Peer))
+	})
+	return drawn[:min(k, len(drawn))]
+}
+
+// narrow keeps to the selected trainers a field that has all the usable ones.
+// For each Wait in which none of them offers, as many again are called on.
+func (m *Machine) narrow(f *field, trainers []*Status, wait time.Duration) {
+	k := m.method.Select
+	drawn := m.draw(trainers, k*(1+m.slot.widened))
+	if len(drawn) == 0 {
+		return // nobody has samples, which the plain rule tells them
+	}
+	f.offers = filter(drawn, m.offered)
+	f.offers = f.offers[:min(k, len(f.offers))]
+	slices.SortFunc(f.offers, func(a, b *Status) int { return cmp.Compare(a.Peer, b.Peer) })
+	if f.missing = nil; len(f.offers) < k {
+		f.missing = filter(drawn, func(s *Status) bool { return !m.offered(s) })
+	}
+	if m.slot.idle.track(len(f.offers) == 0 && len(drawn) < len(trainers), m.now) >= wait {
+		m.slot.widened, m.slot.idle = min(m.slot.widened+1, len(trainers)), since{}
+	}
+	if !slices.Equal(drawn, m.draw(m.trainers(), k)) {
+		f.called = idsOf(drawn)
+	}
+}
+
+// Selected lists the trainers that are to train for the next round, as far as
+// this peer knows, or nil if the job selects none.
+func (m *Machine) Selected() []peer.ID {
+	if m.method.Select == 0 || m.head == nil {
+		return nil
+	}
+	selected := slices.Concat(idsOf(m.draw(m.trainers(), m.method.Select)), m.slot.called)
+	slices.Sort(selected)
+	return slices.Compact(selected)
+}

@@ -1,0 +1,107 @@
+package spec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/p2pnode/p2pnode/federation/internal/pack"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/strategy"
+)
+
+// Mode is how a job departs from synchronous, uncompressed FedAvg.
+type Mode struct {
+	Strategy string `cbor:"1,keyasint,omitempty"`
+	// Slots is the size of its optimizer's state, and Gather says that it combines.
+	Slots        int         `cbor:"2,keyasint,omitempty"`
+	Gather       bool        `cbor:"3,keyasint,omitempty"`
+	Pack         pack.Format `cbor:"4,keyasint,omitempty"`
+	Buffer       int         `cbor:"5,keyasint,omitempty"`
+	MaxStaleness *int        `cbor:"6,keyasint,omitempty"`
+	Select       int         `cbor:"7,keyasint,omitempty"`
+	// Buffers is the sorted names of the float tensors that are plainly averaged.
+	// It is empty unless the rest would treat them otherwise.
+	Buffers []string `cbor:"8,keyasint,omitempty"`
+}
+
+// Plain reports whether every tensor takes the weighted mean of the updates.
+func (m Mode) Plain() bool { return m.Strategy == "" && m.Pack == pack.None && m.Buffer == 0 }
+
+// Takes reports whether an update that is so many rounds old still counts.
+func (m Mode) Takes(staleness int) bool {
+	return staleness == 0 || staleness > 0 && m.Buffer > 0 && (m.MaxStaleness == nil || staleness <= *m.MaxStaleness)
+}
+
+// settings spells the mode as users set it.
+func (m Mode) settings() map[string]string {
+	set := map[string]string{"strategy": cmp.Or(m.Strategy, "fedavg"), "compress": m.Pack.String()}
+	for name, v := range map[string]int{"buffer": m.Buffer, "select": m.Select, "strategy's slots": m.Slots} {
+		if v > 0 {
+			set[name] = strconv.Itoa(v)
+		}
+	}
+	if m.MaxStaleness != nil {
+		set["max-staleness"] = strconv.Itoa(*m.MaxStaleness)
+	}
+	return set
+}
+
+func (m Mode) diff(o Mode, here, there string) []string {
+	mine, theirs := m.settings(), o.settings()
+	if m.Strategy != o.Strategy {
+		delete(mine, "strategy's slots")
+		delete(theirs, "strategy's slots")
+	}
+	if diffs := diffSettings(mine, theirs, here, there); len(diffs) > 0 {
+		return diffs
+	}
+	for range 2 {
+		if i := slices.IndexFunc(m.Buffers, func(name string) bool { return !o.buffer(name) }); i >= 0 {
+			return []string{fmt.Sprintf(`setting "buffers" takes in tensor %q %s but not %s`, m.Buffers[i], here, there)}
+		}
+		m, o, here, there = o, m, there, here
+	}
+	return nil
+}
+
+func (m Mode) buffer(name string) bool {
+	_, found := slices.BinarySearch(m.Buffers, name)
+	return found
+}
+
+// plain reports whether no mode applies to a tensor. A mask counts as a buffer,
+// since an infinity has no change.
+func (s *Spec) plain(e layout.Entry) bool {
+	return !e.Kind.Float() || s.Mode.buffer(e.Name) || !s.Masks[e.Name].IsZero()
+}
+
+func (s *Spec) divide() error {
+	if m := s.Mode; !m.Pack.Valid() || m.Slots < 0 || m.Slots > strategy.MaxSlots || m.Buffer < 0 || m.Select < 0 {
+		return errors.New("the job uses a mode that this p2pnode does not have; upgrade it")
+	}
+	for _, e := range s.layout {
+		next := round.Run{Kind: e.Kind, Plain: !s.Mode.Plain() && s.plain(e)}
+		if last := len(s.runs) - 1; last < 0 || s.runs[last].Kind != next.Kind || s.runs[last].Plain != next.Plain {
+			s.runs = append(s.runs, next)
+		}
+		s.runs[len(s.runs)-1].Size += e.Size()
+	}
+	if len(s.runs) > round.MaxRuns {
+		return fmt.Errorf("sorted by name, the model changes %d times between buffers and other tensors, and the limit is %d; give the buffers one prefix", len(s.runs), round.MaxRuns)
+	}
+	return nil
+}
+
+// Method is the part of the spec that rounds are planned from.
+func (s *Spec) Method() round.Method {
+	return round.Method{Runs: s.runs, Gather: s.Mode.Gather, Pack: s.Mode.Pack, Buffer: s.Mode.Buffer, Select: s.Mode.Select}
+}
+
+// Fits reports whether a plan sums what the job's trainers expect.
+func (s *Spec) Fits(p *round.Plan) bool {
+	return slices.Equal(p.Runs, s.runs) && p.Gather == s.Mode.Gather && p.Pack == s.Mode.Pack
+}
