@@ -39,6 +39,7 @@ type process struct {
 	deferred         []func()
 	announced        *round.Status
 	announcing       bool
+	work             *work
 	update           float64
 	sums             []*sum
 	early            []piece
@@ -93,36 +94,69 @@ func (p *simPeer) boot() {
 func (p *simPeer) join() {
 	p.joined = true
 	start := p.store([]float64{float64(p.index)})
-	p.machine.Join(p.policy, round.Founder{Form: codec.Sum(nil), Spec: codec.Sum(nil), Model: start}, round.Method{Runs: runs})
-	if p.head != nil {
-		p.train()
-	}
+	p.machine.Join(p.policy, round.Founder{Form: codec.Sum(nil), Spec: codec.Sum(nil), Model: start}, p.method())
 }
 
+// train starts on an update, if this trainer is free and its turn has come.
 func (p *simPeer) train() {
-	base := p.head
+	if !p.joined || p.leaving || p.head == nil || p.work != nil || p.spec.Mode.Select > 0 && !slices.Contains(p.machine.Selected(), p.id) {
+		return
+	}
+	u := &work{peer: p.id, base: p.head, samples: 1 + p.rng.Int64N(100), value: p.rng.NormFloat64()}
+	if p.work = u; p.chance(p.loss / 2) {
+		u.samples = 0
+	}
 	p.later(p.between(10*ms, []time.Duration{300 * ms, 300 * ms, 300 * ms, 3 * sec}[p.rng.IntN(4)]), func() {
-		if p.head != base || p.leaving || p.offeredOn(base) {
-			return
+		if p.work == u && !p.leaving {
+			p.offer()
 		}
-		o := round.Offer{ID: p.rng.Uint64(), Samples: 1 + p.rng.Int64N(100)}
-		if p.chance(p.loss / 2) {
-			o.Samples = 0
-		}
-		p.update = p.rng.NormFloat64()
-		p.offers[o.ID] = offered{p.id, base.ID(), o.Samples, p.update}
-		p.machine.Offer(o)
 	})
 }
 
-func (p *simPeer) offeredOn(base *round.Manifest) bool {
-	return p.announced != nil && p.announced.Offer != nil && p.announced.Head.ID == base.ID()
+// offer offers the update to the head, unless it is too stale.
+func (p *simPeer) offer() {
+	u := p.work
+	if !p.spec.Mode.Takes(p.head.Round-u.base.Round) || p.head.Round == u.base.Round && p.head.ID() != u.base.ID() {
+		p.work = nil
+		return
+	}
+	o := round.Offer{ID: p.rng.Uint64(), Samples: u.samples}
+	if p.spec.Mode.Buffer > 0 && u.samples > 0 {
+		o.Bases = []round.Base{{Round: u.base.Round, Samples: u.samples, Updates: 1}}
+	}
+	u.offer, u.on, p.update = o.ID, p.head, p.rebased(u, p.head)
+	p.offers[o.ID] = offered{u, p.head.ID()}
+	p.machine.Offer(o)
+}
+
+// moveOn drops the update for a new head, unless it may yet count.
+func (p *simPeer) moveOn() {
+	u := p.work
+	if u == nil || p.spec.Mode.Buffer > 0 && u.on == nil {
+		return
+	}
+	if p.work = nil; p.spec.Mode.Buffer == 0 || u.samples == 0 {
+		return
+	}
+	next := p.head
+	for next.Round > u.on.Round+1 {
+		next = p.manifests[next.Parent]
+	}
+	if c, _ := next.Contribution(p.id); c.Offer != u.offer && next.Parent == u.on.ID() {
+		p.work, u.on = u, nil
+		p.later(ms, func() {
+			if !p.leaving {
+				p.offer()
+			}
+		})
+	}
 }
 
 func (p *simPeer) step() {
 	acts := p.machine.Advance(p.now)
 	if acts.Save != nil {
 		p.saved, p.head, p.accepted = *acts.Save, p.machine.Head(), p.machine.Accepted()
+		p.manifests[p.head.ID()] = p.head
 		// A crash between the disk and the network is the hardest one.
 		if p.chance(p.loss / 50) {
 			p.crash()
@@ -135,10 +169,12 @@ func (p *simPeer) step() {
 	}
 	if acts.Commit != nil {
 		p.hand(p, acts.Commit)
+		p.moveOn()
 	}
-	if acts.Commit != nil || acts.Void {
-		p.train()
+	if acts.Void {
+		p.work = nil
 	}
+	p.train()
 	if next := acts.Barrier; next != nil {
 		p.later(p.latency(), func() { p.machine.Clear(next) })
 	}

@@ -25,10 +25,8 @@ var (
 )
 
 type offered struct {
-	peer    peer.ID
-	base    round.Hash
-	samples int64
-	value   float64
+	*work
+	parent round.Hash
 }
 
 // record is what really happened, kept apart from the machines.
@@ -65,23 +63,23 @@ func (w *world) hand(p *simPeer, m *round.Manifest) {
 	if other := w.handed[m.Round]; other != nil && other.ID() != m.ID() && w.policy.MinPeers == 0 {
 		w.fail("two trainers were handed different models for round %d", m.Round)
 	}
-	w.handed[m.Round], w.manifests[m.ID()] = m, m
+	w.handed[m.Round] = m
 	if m.Round == 0 {
 		return
 	}
-	var sum, samples float64
 	counted := map[peer.ID]bool{}
 	for _, c := range m.Contributors {
 		o := w.offers[c.Offer]
-		if counted[c.Peer] || o.peer != c.Peer || o.base != m.Parent || o.samples != c.Samples {
+		if counted[c.Peer] || o.work == nil || o.peer != c.Peer || o.parent != m.Parent || o.samples != c.Samples {
 			w.fail("round %d counts %q twice, or for an update that it did not offer", m.Round, string(c.Peer))
+			return
 		}
 		counted[c.Peer] = true
-		sum, samples = sum+o.value*float64(o.samples), samples+float64(o.samples)
 	}
+	want, within := w.expect(m)
 	values := w.models[m.Model]
-	if len(values) == 0 || slices.ContainsFunc(values, func(v float64) bool { return !(math.Abs(v-sum/samples) < 1e-13) }) {
-		w.fail("round %d is not exact: it holds %v, and its contributors' mean is %v", m.Round, values, sum/samples)
+	if len(values) == 0 || slices.ContainsFunc(values, func(v float64) bool { return !(math.Abs(v-want) < within) }) {
+		w.fail("round %d is not exact: it holds %v, and its contributors give %v", m.Round, values, want)
 	}
 }
 
@@ -151,6 +149,7 @@ func TestTheSimulationCatchesBrokenRules(t *testing.T) {
 	for _, c := range []struct{ name, file, right, wrong, caught string }{
 		{"overlap check", "../reduce/part.go", "if merged[i] == merged[i-1] {", "if false {", "is not exact"},
 		{"quorum rule", "../round/quorum.go", "return of/2 + 1", "return (of + 1) / 2", "handed different models"},
+		{"selection", "../round/method.go", "f.offers = f.offers[:min(k, len(f.offers))]", "f.offers = filter(trainers, m.offered)", "the job selects"},
 		{"adopting a finished model", "../round/lead.go", "case !best.Value.IsZero():", "case false:", "handed different models"},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/strategy"
 )
 
 // piece is a partial mean on its way up a tree, or a result on its way down.
@@ -19,6 +20,8 @@ type piece struct {
 	down  bool
 	share reduce.Share
 	value float64
+	// each has the contributors' values apart, for a job that gathers them.
+	each []float64
 }
 
 type sum struct {
@@ -32,6 +35,7 @@ type flow struct {
 	reduce.Part
 	merged   reduce.Share
 	weighted float64
+	each     []float64
 	heard    []peer.ID
 	sent     bool
 	result   *float64
@@ -40,7 +44,11 @@ type flow struct {
 func (p *simPeer) startSum(t *round.Task) {
 	s := &sum{simPeer: p, task: t}
 	for _, part := range reduce.Parts(t.Plan, p.id) {
-		s.flows = append(s.flows, &flow{Part: part, merged: part.Own, weighted: p.update * float64(part.Own.Samples)})
+		f := &flow{Part: part, merged: part.Own}
+		if own := p.update - p.origin(t.Plan.Draft); part.Own.Samples > 0 {
+			f.weighted, f.each = own*float64(part.Own.Samples), []float64{p.travel(own)}
+		}
+		s.flows = append(s.flows, f)
 	}
 	p.sums = append(p.sums, s)
 	early := p.early
@@ -132,6 +140,7 @@ func (p *simPeer) take(x piece) {
 		s.finish(f, x.value)
 	case !x.down && f.merged.Merge(x.share) == nil:
 		f.weighted, f.heard = f.weighted+x.value*float64(x.share.Samples), append(f.heard, x.from)
+		f.each = append(f.each, x.each...)
 	}
 	s.moved++
 	s.advance()
@@ -153,10 +162,14 @@ func (s *sum) advance() {
 	for _, f := range s.flows {
 		if !f.sent && f.Total.Samples > 0 && len(f.merged.Contributors) >= len(f.Total.Contributors) {
 			f.sent = true
-			if value := f.weighted / float64(f.merged.Samples); f.Parent == "" {
+			value := f.weighted / float64(f.merged.Samples)
+			if s.task.Plan.Gather {
+				value = s.strategy.(strategy.Combiner).Combine(slices.Clone(f.each))
+			}
+			if value = s.travel(value); f.Parent == "" {
 				s.finish(f, value)
 			} else {
-				s.pass(f.Parent, piece{shard: f.Shard, share: f.merged, value: value})
+				s.pass(f.Parent, piece{shard: f.Shard, share: f.merged, value: value, each: f.each})
 			}
 		}
 		if f.result != nil {
@@ -169,7 +182,7 @@ func (s *sum) advance() {
 	s.sums = slices.Delete(s.sums, at, at+1)
 	var manifest *round.Manifest
 	if s.task.Receives {
-		manifest = s.task.Plan.Draft.Seal(s.store(values))
+		manifest = s.seal(*s.task.Plan.Draft, values)
 	}
 	s.machine.Done(s.task, manifest)
 }

@@ -56,6 +56,7 @@ type world struct {
 	loss, repeat, lag, swallow float64
 
 	policy round.Policy
+	mode
 	record
 }
 
@@ -199,7 +200,8 @@ func newWorld(seed uint64, trace func(string, ...any)) *world {
 			w.edges[b][a] = w.edges[a][b]
 		}
 	}
-	w.trace("%d founders, %d newcomers, %d carriers, policy %+v, links %v", founders, newcomers, carriers, w.policy, w.edges)
+	w.drawMode(founders + newcomers)
+	w.trace("%d founders, %d newcomers, %d carriers, policy %+v, %+v, links %v", founders, newcomers, carriers, w.policy, w.method(), w.edges)
 	for _, p := range w.peers {
 		w.after(w.between(0, sec), p.boot)
 	}
