@@ -85,7 +85,13 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 	if report.Forked {
 		note("the network had split, and this peer has taken on the other side's history")
 	}
-	if !report.Included && offer.Samples > 0 {
+	switch {
+	case report.Included || offer.Samples == 0:
+	case report.Stale:
+		note("this update was too stale and is dropped; train on from the model, which is the job's newest")
+	case offer.Config.Select > 0:
+		note("this peer was not selected, or came too late, so its update is not in the model")
+	default:
 		note("this update came too late and is not in the model, which is the job's newest")
 	}
 	return printReport(v, report, f.output)

@@ -11,17 +11,19 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/p2pnode/p2pnode/internal/api"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/testnet"
 )
 
 type testnetFlags struct {
-	topology, split string
-	keep, json      bool
-	job             jobFlags
-	learner         learnerFlags
-	chaos           chaosFlags
-	passed          *pflag.FlagSet // the flags that peers take too
+	topology, split   string
+	keep, json, alone bool
+	trial             testnet.Trial
+	job               jobFlags
+	learner           learnerFlags
+	chaos             chaosFlags
+	passed            *pflag.FlagSet // the flags that peers take too
 }
 
 func newTestnetCommand() *cobra.Command {
@@ -37,6 +39,8 @@ With --chaos, peers are killed, frozen and restarted instead, and every model
 that they commit is checked.`,
 		Example: `  p2pnode testnet
   p2pnode testnet --peers 8 --topology ring --data table.csv --label outcome --split labels:2
+  p2pnode testnet --peers 8 --slow 2 --buffer 4 --rounds 60 --target 0.93
+  p2pnode testnet --peers 10 --poisoned 2 --strategy median
   p2pnode testnet --chaos --peers 8 --duration 10m`,
 		Args: needs(),
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
@@ -47,13 +51,15 @@ that they commit is checked.`,
 	fs.StringVar(&f.split, "split", "dirichlet:0.5", "deal the rows by the `RULE` iid, dirichlet:A or labels:K")
 	fs.BoolVar(&f.keep, "keep", false, "leave the peers up to play with, until Ctrl-C")
 	fs.BoolVar(&f.json, "json", false, "print the result as JSON")
+	fs.BoolVar(&f.alone, "alone", true, "also train each peer's share alone, to compare")
+	addTrialFlags(fs, &f.trial)
 	f.job.add(f.passed)
 	f.learner.add(f.passed)
 	redefine(f.passed, "peers", "5", "start `N` peers")
 	redefine(f.passed, "job", "testnet", "the job's `NAME`")
 	fs.AddFlagSet(f.passed)
 	f.chaos.add(fs)
-	cmd.AddCommand(newChaosPeerCommand())
+	cmd.AddCommand(newChaosPeerCommand(), newTrialPeerCommand())
 	return cmd
 }
 
@@ -70,7 +76,7 @@ func (f *testnetFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	cfg := testnet.Config{Data: f.learner.data, Split: f.split, Rounds: job.Rounds, Keep: f.keep}
+	cfg := testnet.Config{Data: f.learner.data, Split: f.split, Rounds: job.Rounds, Keep: f.keep, Alone: f.alone, Trial: f.trial, Verb: trialVerb}
 	if cfg.Learner, err = f.learner.config(cmd); err != nil {
 		return err
 	}
@@ -80,6 +86,9 @@ func (f *testnetFlags) run(cmd *cobra.Command) error {
 	}
 	if err := f.chaos.refuseStrays(cmd.Flags()); err != nil {
 		return err
+	}
+	if cmd.Flags().Changed("slowdown") && f.trial.Slow == 0 {
+		return usagef("--slowdown needs --slow N, the number of slow peers")
 	}
 	// The testnet gives each peer its own value for these.
 	own := []string{"job", "peers", "rounds", "data", "decimal", "encoding", "task", "ignore"}
@@ -116,6 +125,7 @@ type testnetScreen struct {
 	cfg           *testnet.Config
 	out, progress io.Writer
 	json, headed  bool
+	dashboard     string
 }
 
 func (s *testnetScreen) say(format string, a ...any) {
@@ -125,6 +135,32 @@ func (s *testnetScreen) say(format string, a ...any) {
 func (s *testnetScreen) Dealt(data string, rows []int) {
 	s.say("Training on %s: %s, topology %s, split %s, seed %d.", data, counted(s.cfg.Peers, "peer"), s.cfg.Topology, s.cfg.Split, s.cfg.Seed)
 	s.say("Rows at each peer: %s.", strings.Trim(fmt.Sprint(rows), "[]"))
+	trial := s.cfg.Trial
+	if trial.Poisoned > 0 {
+		s.say("Poisoned: %s.", peerRange(2, trial.Poisoned+1))
+	}
+	if trial.Slow > 0 {
+		s.say("%v times as slow: %s.", trial.Slowdown, peerRange(s.cfg.Peers-trial.Slow+1, s.cfg.Peers))
+	}
+}
+
+func peerRange(first, last int) string {
+	if first == last {
+		return fmt.Sprint("peer ", first)
+	}
+	return fmt.Sprintf("peers %d to %d", first, last)
+}
+
+func (s *testnetScreen) Started(dir string) {
+	url, err := api.DashboardURL(dir)
+	switch {
+	case err != nil: // a peer with nobody to wait for may be done already
+	case s.cfg.Keep:
+		s.say("Dashboard: %s", url)
+		s.dashboard = url
+	default:
+		s.say("Dashboard: %s (--keep leaves it up after the run)", url)
+	}
 }
 
 func (s *testnetScreen) Warning(peer int, text string) { note("Peer %d: %s", peer, text) }
@@ -146,7 +182,10 @@ func (s *testnetScreen) Round(r learner.Round) {
 	}
 	s.say(layout, r.Round, loss, score, r.Contributors, byteCount(r.Sent), time.Duration(r.Seconds*1000+0.5)*time.Millisecond)
 	if r.Round == s.cfg.Rounds {
-		s.say("* of the model that the round started from, on rows that the peers hold out\n\nTraining each peer alone, to compare.")
+		s.say("* of the model that the round started from, on rows that the peers hold out")
+		if s.cfg.Alone {
+			s.say("\nTraining each peer alone, to compare.")
+		}
 	}
 }
 
@@ -157,8 +196,15 @@ func (s *testnetScreen) Done(r *testnet.Result) error {
 	}
 	s.say("\n%s on %s that no peer had:", name, counted(r.TestRows, "row"))
 	s.say("  together  %s", spell(*together))
-	s.say("  alone     %s on average, from %s to %s", spell(*alone), spell(slices.Min(r.Alone)), spell(slices.Max(r.Alone)))
-	s.say("Every peer holds model %s, after %.1f s.", shortHash(r.Hashes[0]), r.Seconds)
+	if alone != nil {
+		s.say("  alone     %s on average, from %s to %s", spell(*alone), spell(slices.Min(r.Alone)), spell(slices.Max(r.Alone)))
+	}
+	if target := s.cfg.Trial.Target; r.Reached != nil {
+		s.say("Round %d reached %s, %.1f s after the start.", r.Reached.Round, percent(target), r.Reached.Seconds)
+	} else if target > 0 {
+		s.say("No round reached %s.", percent(target))
+	}
+	s.say("Every peer holds model %s, after %.1f s and %s sent.", shortHash(r.Hashes[0]), r.Seconds, byteCount(int64(r.BytesSent)))
 	if s.cfg.Keep {
 		binary, dir := shellWord(s.cfg.Binary), shellWord(r.Dirs[0])
 		s.say("\nThe peers stay up until Ctrl-C. In another terminal, try:")
@@ -167,7 +213,10 @@ func (s *testnetScreen) Done(r *testnet.Result) error {
 		s.say("  %s predict %s %s --json", binary, shellWord(r.Model), shellWord(r.Test))
 	}
 	if s.json {
-		return printJSON(s.out, r)
+		return printJSON(s.out, struct {
+			*testnet.Result
+			Dashboard string `json:"dashboard,omitempty"`
+		}{r, s.dashboard})
 	}
 	return nil
 }

@@ -58,10 +58,71 @@ func TestTheTestnetRegressesOnATableInALine(t *testing.T) {
 	}
 }
 
+type trialResult struct {
+	Accuracy  float64
+	Alone     *float64 `json:"alone_accuracy"`
+	BytesSent float64  `json:"bytes_sent"`
+	Reached   *struct{ Round int }
+	Hashes    []string
+}
+
+func runTrial(t *testing.T, args string) (trialResult, string) {
+	t.Helper()
+	run, _ := startTestnet(t, strings.Fields("--json --alone=false --split iid --peers 4 "+args)...)
+	r := decoded[trialResult](t, run.Output())
+	if wantOneHash(t, r.Hashes, 4); r.Alone != nil {
+		t.Error("the peers were trained alone")
+	}
+	return r, run.Stderr()
+}
+
+func TestAPoisonedPeerRuinsTheMeanButNotTheMedian(t *testing.T) {
+	if r, shown := runTrial(t, "--poisoned 1 --rounds 6 --target 0.8"); r.Accuracy > 0.5 || r.Reached != nil {
+		t.Errorf("fedavg gave %+v", r)
+	} else {
+		wantWords(t, shown, "Poisoned: peer 2.", "No round reached 80.0%")
+	}
+	if r, _ := runTrial(t, "--poisoned 1 --rounds 6 --target 0.8 --strategy median"); r.Accuracy < 0.85 || r.Reached == nil || r.Reached.Round < 1 {
+		t.Errorf("median gave %+v", r)
+	}
+}
+
+// contributorsShown lists the CONTRIBUTORS column of the table of rounds.
+func contributorsShown(screen string) (counts []string) {
+	for line := range strings.Lines(screen) {
+		if cells := strings.Fields(line); len(cells) == 7 && strings.HasSuffix(cells[2], "%") {
+			counts = append(counts, cells[3])
+		}
+	}
+	return counts
+}
+
+func TestAsynchronousPeersEndWithOneModelThoughOneIsSlow(t *testing.T) {
+	r, shown := runTrial(t, "--slow 1 --slowdown 20 --pace 30ms --buffer 2 --max-staleness 4 --rounds 15 --strategy fedavgm:momentum=0.3")
+	if counts := contributorsShown(shown); r.Accuracy < 0.85 || len(counts) == 0 || slices.Min(counts) != "2" {
+		t.Errorf("got %+v, with contributors %v", r, counts)
+	}
+}
+
+func TestSelectedPeersTrainForAllAndInt8SavesBytes(t *testing.T) {
+	const args = "--select 2 --rounds 8 --prox 0.01 --hidden 512 --epochs 2 --buffers *.bias,none* --compress "
+	plain, _ := runTrial(t, args+"none")
+	r, shown := runTrial(t, args+"int8")
+	if counts := contributorsShown(shown); r.Accuracy < 0.85 || !slices.Equal(counts, slices.Repeat([]string{"2"}, 8)) {
+		t.Errorf("got %+v, with contributors %v", r, counts)
+	}
+	if r.BytesSent == 0 || r.BytesSent > plain.BytesSent*0.6 {
+		t.Errorf("int8 sent %v bytes, and none %v", r.BytesSent, plain.BytesSent)
+	}
+}
+
 func TestTheTestnetRefusesWrongUsage(t *testing.T) {
 	for word, args := range map[string][]string{
 		"--topology": {"--topology", "torus"}, "--split": {"--split", "dirichlet:0"}, "--peers": {"--peers", "1000"},
 		"needs --chaos": {"--duration", "1s"}, "does not apply": {"--chaos", "--min-peers", "1"},
+		"0 to 4": {"--slow", "5"}, "needs --slow": {"--slowdown", "2"}, "0.93": {"--target", "93"}, "--prox": {"--prox", "-1"},
+		"trimmed-mean": {"--strategy", "best"}, "needs --buffer": {"--max-staleness", "0"}, "int8": {"--compress", "zip"},
+		"do not go together": {"--buffer", "2", "--select", "2"}, "--buffers": {"--buffers", "bn[1"},
 	} {
 		run, _ := startTestnet(t, args...)
 		wantExit(t, run, 2, word)

@@ -78,6 +78,7 @@ type trainFlags struct {
 	output       string
 	dryRun, stay bool
 	own          *pflag.FlagSet
+	hooks        learner.Hooks
 	job          federation.Config // once prepared
 }
 
@@ -125,6 +126,7 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 	if err != nil {
 		return nil, false, err
 	}
+	site.Hooks = f.hooks
 	if f.dryRun {
 		return nil, true, printDryRun(cmd.OutOrStdout(), site, asJSON)
 	}

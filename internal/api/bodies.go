@@ -105,6 +105,7 @@ func writeModel(w http.ResponseWriter, m *weights.Model, report Report, withRepo
 	h.Set("P2pnode-Hash", report.Manifest.Hash)
 	if report.Outcome != nil {
 		h.Set("P2pnode-Included", strconv.FormatBool(report.Included))
+		h.Set("P2pnode-Stale", strconv.FormatBool(report.Stale))
 	}
 	// The client sees a failed write as a body shorter than its length.
 	_, _ = w.Write(line)

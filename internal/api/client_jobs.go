@@ -49,7 +49,7 @@ type File struct {
 
 // Offer is one update for one round.
 type Offer struct {
-	// Config's Name, Peers, MinPeers, Rounds, Wait and Timeout are used.
+	// Config's Name is used, and those of its fields that are job flags.
 	Config federation.Config
 	// Init is the job's starting weights, if there are any. It needs a Size.
 	Init    File
@@ -60,18 +60,10 @@ type Offer struct {
 
 // Average takes part in one round, and writes its model to out.
 func (c *Client) Average(ctx context.Context, o Offer, out io.Writer) (Report, error) {
-	q := url.Values{"report": {"true"}}
-	for name, value := range map[string]any{
-		"samples":   o.Samples,
-		"init_size": o.Init.Size,
-		"peers":     o.Config.Peers,
-		"min_peers": o.Config.MinPeers,
-		"rounds":    o.Config.Rounds,
-		"wait":      o.Config.Wait,
-		"timeout":   o.Config.Timeout,
-	} {
-		q.Set(name, fmt.Sprint(value))
-	}
+	q := settingsQuery(o.Config)
+	q.Set("report", "true")
+	q.Set("samples", fmt.Sprint(o.Samples))
+	q.Set("init_size", fmt.Sprint(o.Init.Size))
 	for name, value := range o.Metrics {
 		q.Set(metricPrefix+name, strconv.FormatFloat(value, 'g', -1, 64))
 	}

@@ -90,27 +90,22 @@ func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
 func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
 	initSize := q.int64("init_size")
-	cfg := federation.Config{
-		Name:     r.PathValue("job"),
-		Peers:    q.int("peers"),
-		MinPeers: q.int("min_peers"),
-		Rounds:   q.int("rounds"),
-		Wait:     q.duration("wait"),
-		Timeout:  q.duration("timeout"),
-		Init:     initSize > 0,
-	}
+	settings := q.settings()
 	samples, metrics := q.offer()
 	withReport := q.bool("report")
 	if initSize < 0 || (r.ContentLength >= 0 && initSize > r.ContentLength) {
 		q.fail("init_size is %d; it counts the bytes of the starting weights, which go first in the body", initSize)
 	}
-	err := q.done()
+	if err := q.done(); err != nil {
+		return err
+	}
+	cfg, err := settings.config(r.PathValue("job"))
 	if err != nil {
 		return err
 	}
 
 	var initial *weights.Model
-	if cfg.Init {
+	if cfg.Init = initSize > 0; cfg.Init {
 		if initial, err = readModel(r.Body, initSize, "the starting weights"); err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ type Report struct {
 // Outcome is how a round went on the local peer.
 type Outcome struct {
 	Included      bool    `json:"included"`
+	Stale         bool    `json:"stale"`
 	Forked        bool    `json:"forked"`
 	BytesSent     int64   `json:"bytes_sent"`
 	BytesReceived int64   `json:"bytes_received"`
@@ -22,6 +23,7 @@ type Outcome struct {
 func outcomeOf(r federation.Result) *Outcome {
 	return &Outcome{
 		Included:      r.Included,
+		Stale:         r.Stale,
 		Forked:        r.Forked,
 		BytesSent:     r.Sent,
 		BytesReceived: r.Received,

@@ -15,14 +15,10 @@ import (
 const maxSessions = 256
 
 type sessionRequest struct {
-	Job      string   `json:"job"`
-	Peers    int      `json:"peers"`
-	MinPeers int      `json:"min_peers"`
-	Rounds   int      `json:"rounds"`
-	Wait     Duration `json:"wait"`
-	Timeout  Duration `json:"timeout"`
-	Init     bool     `json:"init"`
-	Frozen   []string `json:"frozen"`
+	settings
+	Job    string   `json:"job"`
+	Init   bool     `json:"init"`
+	Frozen []string `json:"frozen"`
 }
 
 // A session makes the peer a trainer of a job for as long as the request that
@@ -114,19 +110,13 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request) error {
 	if req.Job == "" {
 		return badRequest("job is missing; name the job to train")
 	}
-	ses := &session{id: rand.Text(), turn: make(chan struct{}, 1), left: make(chan struct{})}
-	ses.cfg = federation.Config{
-		Name:     req.Job,
-		Peers:    req.Peers,
-		MinPeers: req.MinPeers,
-		Rounds:   req.Rounds,
-		Wait:     time.Duration(req.Wait),
-		Timeout:  time.Duration(req.Timeout),
-		Init:     req.Init,
-		Frozen:   req.Frozen,
-
-		AfterScale: func(federation.Change) { ses.scaled = true },
+	cfg, err := req.config(req.Job)
+	if err != nil {
+		return err
 	}
+	ses := &session{id: rand.Text(), cfg: cfg, turn: make(chan struct{}, 1), left: make(chan struct{})}
+	ses.cfg.Init, ses.cfg.Frozen = req.Init, req.Frozen
+	ses.cfg.AfterScale = func(federation.Change) { ses.scaled = true }
 	ses.ctx, ses.end = context.WithCancelCause(r.Context())
 	defer ses.end(nil)
 	if err := s.sessions.add(ses); err != nil {
@@ -162,7 +152,8 @@ func (s *Server) closeSession(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// A step is one of a session's requests: a model comes in, and one goes out.
+// A step is one of a session's requests. It answers with a model, or with nil
+// if the client's is still the newest.
 type step func(context.Context, *session, *query, *http.Request) (*weights.Model, Report, error)
 
 // inSession runs steps one at a time, each for no longer than its session.
@@ -197,9 +188,14 @@ func (s *Server) inSession(do step) handler {
 		}
 		q := parseQuery(r)
 		withReport := q.bool("report")
+		ses.scaled = false
 		model, report, err := do(ctx, ses, q, r)
 		if err != nil {
 			return ses.whyCanceled(err)
+		}
+		if model == nil {
+			w.WriteHeader(http.StatusNoContent)
+			return nil
 		}
 		report.Place = &Place{
 			Rank:     ses.job.Rank(),
@@ -247,10 +243,9 @@ func (s *Server) joinSession(ctx context.Context, ses *session, q *query, r *htt
 }
 
 func (s *Server) averageSession(ctx context.Context, ses *session, q *query, r *http.Request) (*weights.Model, Report, error) {
-	if ses.job == nil {
-		q.fail("this session has not joined its job; POST the starting weights to its /join first")
-	}
+	ses.mustHaveJoined(q)
 	samples, metrics := q.offer()
+	until := q.int("until")
 	if err := q.done(); err != nil {
 		return nil, Report{}, err
 	}
@@ -258,13 +253,33 @@ func (s *Server) averageSession(ctx context.Context, ses *session, q *query, r *
 	if err != nil {
 		return nil, Report{}, err
 	}
-	ses.scaled = false
-	result, err := ses.job.Average(ctx, update, samples, federation.Metrics(metrics))
+	result, err := ses.job.Average(ctx, update, samples, federation.Metrics(metrics), federation.Until(until))
 	if err != nil {
 		return nil, Report{}, err
 	}
-	for _, name := range ses.cfg.Frozen {
-		delete(result.Model.Tensors, name)
+	return ses.lessFrozen(result.Model), Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, nil
+}
+
+func (s *Server) turnSession(ctx context.Context, ses *session, q *query, _ *http.Request) (*weights.Model, Report, error) {
+	ses.mustHaveJoined(q)
+	if err := q.done(); err != nil {
+		return nil, Report{}, err
 	}
-	return result.Model, Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, nil
+	if train, err := ses.job.Turn(ctx); train || err != nil {
+		return nil, Report{}, err
+	}
+	return ses.lessFrozen(ses.job.Model()), Report{Manifest: ses.job.Manifest()}, nil
+}
+
+func (ses *session) mustHaveJoined(q *query) {
+	if ses.job == nil {
+		q.fail("this session has not joined its job; POST the starting weights to its /join first")
+	}
+}
+
+func (ses *session) lessFrozen(m *weights.Model) *weights.Model {
+	for _, name := range ses.cfg.Frozen {
+		delete(m.Tensors, name)
+	}
+	return m
 }

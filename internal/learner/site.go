@@ -80,6 +80,7 @@ type Site struct {
 	Table    *table.Table
 	Findings []schema.Finding
 	Profile  *schema.Profile
+	Hooks    Hooks
 	cfg      Config
 }
 

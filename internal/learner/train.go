@@ -30,8 +30,16 @@ type Round struct {
 	Loss         *float64 `json:"loss"`
 	Accuracy     *float64 `json:"accuracy"`
 	RMSE         *float64 `json:"rmse"`
-	Sent         int64    `json:"sent"` // bytes of weights, by this site
+	Sent         int64    `json:"sent"` // bytes of weights, by this site since its last such line
 	Seconds      float64  `json:"seconds"`
+}
+
+// Hooks let the testnet watch and disturb a site's rounds. Either may be nil.
+type Hooks struct {
+	// Handed sees each model that the job hands over, from the first.
+	Handed func(round int, m *weights.Model) error
+	// Train surrounds the call that trains m in place.
+	Train func(ctx context.Context, m *weights.Model, train func() error) error
 }
 
 // A Summary says how a job ended.
@@ -40,6 +48,7 @@ type Summary struct {
 	Resumed     bool              `json:"resumed"`
 	Contributed federation.Counts `json:"contributed"` // rounds, by trainer
 	HeldOut     schema.Score      `json:"held_out"`    // of the last model, at this site
+	BytesSent   uint64            `json:"bytes_sent"`  // by this peer at the transport, since it started
 	Model       *weights.Model    `json:"-"`
 }
 
@@ -69,7 +78,7 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 		log.Info().Msgf("the job has run before; its newest model is that of round %d", job.Round())
 	}
 
-	data, err := s.rounds(ctx, job, cfg.Rounds, log)
+	data, err := s.rounds(ctx, n, job, cfg.Rounds, log)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +87,11 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	if err != nil {
 		return nil, err
 	}
-	summary.HeldOut = last.Score(data.held)
+	summary.HeldOut, summary.BytesSent = last.Score(data.held), n.Stats().BytesSent
 	return summary, nil
 }
 
-func (s *Site) rounds(ctx context.Context, job *federation.Job, last int, log zerolog.Logger) (*share, error) {
+func (s *Site) rounds(ctx context.Context, n *node.Node, job *federation.Job, last int, log zerolog.Logger) (*share, error) {
 	var data *share
 	var encoded string
 	for {
@@ -100,25 +109,60 @@ func (s *Site) rounds(ctx context.Context, job *federation.Job, last int, log ze
 			encoded = text
 			s.logShare(log, data)
 		}
+		if s.Hooks.Handed != nil {
+			if err := s.Hooks.Handed(job.Round(), model); err != nil {
+				return nil, err
+			}
+		}
 		if job.Round() >= last {
 			return data, nil
 		}
-		began := time.Now()
-		metrics, err := data.round(ctx, model, job.Round()+1)
-		if err != nil {
-			return nil, err
-		}
-		result, err := job.Average(ctx, model, int64(data.train.Len()), federation.Metrics(metrics))
-		if errors.Is(err, federation.ErrFinished) {
+		began, from := time.Now(), job.Round()
+		if err := s.advance(ctx, job, data); errors.Is(err, federation.ErrFinished) {
 			return data, nil
 		} else if err != nil {
 			return nil, err
 		}
-		logRound(log, result, time.Since(began))
+		m := job.Manifest()
+		logRound(log, m, sentBetween(federation.Costs(n, m.Job), from, m.Round), time.Since(began))
 	}
 }
 
-func logRound(log zerolog.Logger, r federation.Result, took time.Duration) {
+// advance returns with a newer model in the job. The site trains for it unless
+// others were selected.
+func (s *Site) advance(ctx context.Context, job *federation.Job, data *share) error {
+	if selected, err := job.Turn(ctx); !selected {
+		return err
+	}
+	model := job.Model()
+	var metrics map[string]float64
+	train := func() (err error) {
+		metrics, err = data.round(ctx, model, job.Round()+1)
+		return err
+	}
+	var err error
+	if s.Hooks.Train != nil {
+		err = s.Hooks.Train(ctx, model, train)
+	} else {
+		err = train()
+	}
+	if err == nil {
+		_, err = job.Average(ctx, model, int64(data.train.Len()), federation.Metrics(metrics))
+	}
+	return err
+}
+
+// sentBetween includes the rounds that a site summed for others while it trained.
+func sentBetween(costs []federation.Cost, after, upTo int) (sent int64) {
+	for _, c := range costs {
+		if c.Round > after && c.Round <= upTo {
+			sent += c.Sent
+		}
+	}
+	return sent
+}
+
+func logRound(log zerolog.Logger, r federation.Manifest, sent int64, took time.Duration) {
 	line := log.Info().Int("round", r.Round).Int("contributors", len(r.Contributors))
 	for _, name := range []string{"loss", "accuracy"} {
 		if v, ok := r.Metrics[name]; ok {
@@ -128,7 +172,7 @@ func logRound(log zerolog.Logger, r federation.Result, took time.Duration) {
 	if v, ok := r.Metrics["mse"]; ok && v >= 0 {
 		line.Float64("rmse", fourDigits(math.Sqrt(v)))
 	}
-	line.Int64("sent", r.Sent).Float64("seconds", float64(took.Milliseconds())/1000).Msg(RoundMessage)
+	line.Int64("sent", sent).Float64("seconds", float64(took.Milliseconds())/1000).Msg(RoundMessage)
 }
 
 func fourDigits(v float64) float64 {

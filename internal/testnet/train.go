@@ -4,11 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/csv"
+	"errors"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 	"gonum.org/v1/gonum/floats"
 
 	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/learner/table"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -29,6 +29,10 @@ type Config struct {
 	Learner learner.Config // what Flags tell the peers, for training alone
 	Init    *weights.Model // likewise; may be nil
 	Keep    bool           // leave the peers up until the context ends
+	Alone   bool           // also train each share by itself
+	Trial   Trial
+	// Verb gives the arguments that make the binary a trainer with the part's hooks.
+	Verb func(Part) []string
 }
 
 // Check names the first flag whose value is out of range.
@@ -39,12 +43,17 @@ func (c Config) Check() error {
 	if c.Rounds < 1 {
 		return fmt.Errorf("--rounds is %d; give 1 or more", c.Rounds)
 	}
-	return c.Network.Check()
+	if err := c.Network.Check(); err != nil {
+		return err
+	}
+	return c.Trial.check(c.Peers)
 }
 
 // A Watcher is told how a training run goes.
 type Watcher interface {
 	Dealt(data string, rows []int)
+	// Started comes once every peer runs, and has the first one's folder.
+	Started(dir string)
 	// Round has the bytes that all peers sent, and the slowest one's time.
 	Round(learner.Round)
 	Warning(peer int, text string)
@@ -62,9 +71,11 @@ type Result struct {
 	RMSE          *float64 `json:"rmse,omitempty"`
 	AloneRMSE     *float64 `json:"alone_rmse,omitempty"`
 	TestRows      int      `json:"test_rows"`
-	Hashes        []string `json:"hashes"`         // of the file that each peer wrote
-	Seconds       float64  `json:"seconds"`        // from the first peer's start to the last one's file
-	Dirs          []string `json:"dirs,omitempty"` // of the peers, if they are kept
+	Hashes        []string `json:"hashes"`            // of the file that each peer wrote
+	Seconds       float64  `json:"seconds"`           // from the first peer's start to the last one's file
+	BytesSent     uint64   `json:"bytes_sent"`        // by all peers, at the transport
+	Reached       *Reached `json:"reached,omitempty"` // nil if no model had the trial's target
+	Dirs          []string `json:"dirs,omitempty"`    // of the peers, if they are kept
 
 	Alone []float64 `json:"-"` // each peer's accuracy or RMSE
 	Model string    `json:"-"` // the first peer's file
@@ -86,27 +97,37 @@ func Train(ctx context.Context, cfg Config, w Watcher) (err error) {
 	if err != nil {
 		return err
 	}
+	if cfg.Trial.Target > 0 && data.cfg.Columns.Task != schema.Classification {
+		return errors.New("--target is an accuracy, and the label is a quantity; leave the flag out")
+	}
 	w.Dealt(data.name, data.sizes)
 
 	began := time.Now()
 	err = net.start(ctx, func(i int) []string {
-		return []string{
-			"--data=" + data.shares[i], "--task=" + data.cfg.Columns.Task, "--ignore=" + list(data.cfg.Columns.Ignore),
-			fmt.Sprint("--rounds=", cfg.Rounds), "--output=" + net.modelFile(i), fmt.Sprint("--stay=", cfg.Keep),
+		var verb []string
+		if part := cfg.Trial.part(i, cfg.Peers, data.test); part != (Part{}) {
+			verb = cfg.Verb(part)
 		}
+		return append(verb,
+			"--data="+data.shares[i], "--task="+data.cfg.Columns.Task, "--ignore="+list(data.cfg.Columns.Ignore),
+			fmt.Sprint("--rounds=", cfg.Rounds), "--output="+net.modelFile(i), fmt.Sprint("--stay=", cfg.Keep),
+		)
 	})
 	if err != nil {
 		return err
 	}
-	if err := net.follow(ctx, w); err != nil {
+	w.Started(net.peerDir(0))
+	result := &Result{Peers: cfg.Peers, Rounds: cfg.Rounds, Test: data.test}
+	done, err := net.follow(ctx, w, cfg.Keep, result)
+	if err != nil {
 		return err
 	}
-	result := &Result{Peers: cfg.Peers, Rounds: cfg.Rounds, Seconds: time.Since(began).Seconds(), Model: net.modelFile(0), Test: data.test}
-	if err := result.measure(ctx, cfg, net, data); err != nil {
+	result.Seconds, result.Model = time.Since(began).Seconds(), net.modelFile(done[0])
+	if err := result.measure(ctx, cfg, net, data, done); err != nil {
 		return err
 	}
-	for i := 0; cfg.Keep && i < cfg.Peers; i++ {
-		result.Dirs = append(result.Dirs, net.peerDir(i))
+	for i := 0; cfg.Keep && i < len(done); i++ {
+		result.Dirs = append(result.Dirs, net.peerDir(done[i]))
 	}
 	if err := w.Done(result); err != nil {
 		return err
@@ -129,73 +150,17 @@ func list(items []string) string {
 	return strings.TrimSuffix(text.String(), "\n")
 }
 
-// follow reports the rounds until every peer has written its model.
-func (n *network) follow(ctx context.Context, w Watcher) error {
-	type tally struct {
-		learner.Round
-		reports int
-	}
-	open := map[int]*tally{}
-	shown := 0
-	show := func(upTo int) {
-		for _, round := range slices.Sorted(maps.Keys(open)) {
-			if round <= upTo {
-				w.Round(open[round].Round)
-				delete(open, round)
-			}
-		}
-		shown = max(shown, upTo)
-	}
-	done := map[*process]bool{}
-	last := 0
-	for len(done) < n.Peers || len(open) > 0 {
-		var quiet <-chan time.Time
-		if len(done) == n.Peers {
-			quiet = time.After(time.Second) // a peer's log can lag its result, and one that missed a round never reports it
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-quiet:
-			show(last)
-		case e := <-n.events:
-			switch {
-			case e.result != nil:
-				done[e.from] = true
-			case e.warning != "":
-				w.Warning(e.from.index+1, e.warning)
-			case e.exited && (e.from.err != nil || !done[e.from]):
-				return e.from.failure()
-			case e.round != nil && e.round.Round > shown:
-				r := e.round
-				t := open[r.Round]
-				if t == nil {
-					t = &tally{Round: *r}
-					open[r.Round] = t
-				} else {
-					t.Sent, t.Seconds = t.Sent+r.Sent, max(t.Seconds, r.Seconds)
-				}
-				last = max(last, r.Round)
-				if t.reports++; t.reports == n.Peers {
-					show(r.Round)
-				}
-				show(last - 3)
-			}
-		}
-	}
-	return nil
-}
-
-// measure scores the peers' model, and one that each trains here by itself.
-func (r *Result) measure(ctx context.Context, cfg Config, net *network, data *dealt) error {
+// measure scores the model of the peers that are done, and one that each share
+// trains here by itself.
+func (r *Result) measure(ctx context.Context, cfg Config, net *network, data *dealt, done []int) error {
 	var file *weights.Model
-	for i := range cfg.Peers {
+	for i, peer := range done {
 		var err error
-		if file, err = weights.ReadFile(net.modelFile(i)); err != nil {
+		if file, err = weights.ReadFile(net.modelFile(peer)); err != nil {
 			return err
 		}
 		if r.Hashes = append(r.Hashes, file.Hash()); r.Hashes[i] != r.Hashes[0] {
-			return fmt.Errorf("peers 1 and %d wrote different models, %s and %s", i+1, r.Hashes[0], r.Hashes[i])
+			return fmt.Errorf("peers %d and %d wrote different models, %s and %s", done[0]+1, peer+1, r.Hashes[0], r.Hashes[i])
 		}
 	}
 	together, err := learner.Open(file)
@@ -215,6 +180,9 @@ func (r *Result) measure(ctx context.Context, cfg Config, net *network, data *de
 		return fmt.Errorf("%s has no labels to test the model on", data.test)
 	}
 	r.Accuracy, r.RMSE, r.TestRows = score.Accuracy, score.RMSE, score.Rows
+	if !cfg.Alone {
+		return nil
+	}
 
 	r.Alone = make([]float64, cfg.Peers)
 	group, ctx := errgroup.WithContext(ctx)
