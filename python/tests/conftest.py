@@ -23,14 +23,17 @@ def data_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def peers(tmp_path_factory):
+def peers(tmp_path_factory, request):
+    """A network of three, or of as many as the test module's PEERS says."""
+    count = getattr(request.module, "PEERS", 3)
     folder = tmp_path_factory.mktemp("peers")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(folder / "data"))
         first = Peer(folder / "0")
-        found = [first, *(Peer(folder / str(i), "--bootstrap", first.addr) for i in (1, 2))]
+        rest = (Peer(folder / str(i), "--bootstrap", first.addr) for i in range(1, count))
+        found = [first, *rest]
     for peer in found:
-        eventually("all peers meet", lambda p=peer: len(p.ask("status")["members"]) == 3)
+        eventually("all peers meet", lambda p=peer: len(p.ask("status")["members"]) == count)
     yield found
     together(Peer.stop, found)
 

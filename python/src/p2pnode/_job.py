@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import operator
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from http import HTTPStatus
 from types import TracebackType
 from typing import Any, SupportsFloat, SupportsIndex
 from urllib.parse import quote, urlencode
@@ -35,7 +37,9 @@ class Result:
     metrics: Mapping[str, float]
     """The sample-weighted mean of each metric that was reported."""
     included: bool
-    """False if this update came too late. The model is the job's newest all the same."""
+    """Whether this update counted. The model is the job's newest all the same."""
+    stale: bool
+    """True if this update was dropped for being older than ``max_staleness``."""
     forked: bool
     """True if this peer gave up its side of a network partition for the other's history."""
     manifest: Mapping[str, Any]
@@ -78,8 +82,9 @@ class Job:
         self._path = f"/v1/sessions/{session}"
         self._show_progress, self._after_scale = progress, after_scale
         self._report: dict[str, Any] = {}
-        self._resumed = False
-        self._offers = 0
+        self._resumed = self._selects = False
+        self._model: Model = {}
+        self._offers = self._until = 0
         self._pid = os.getpid()
         self._release = weakref.finalize(self, _release, resources, self._pid)
 
@@ -117,11 +122,21 @@ class Job:
     def rounds(self, last: int) -> Iterator[int]:
         """Yield the number of each round still to train, up to round ``last``.
 
-        Rounds are counted from the job's start, so a latecomer ends with the rest.
+        Rounds are counted from the job's start, so a latecomer ends with the rest. With
+        ``buffer=``, numbers may be skipped. With ``select=``, only the rounds in which this
+        trainer trains are yielded, and the results of the others are loaded into the model that
+        was last given to ``join`` or ``average``.
         """
         while self.round < last and not self._report["finished"]:
+            if self._selects and not self._await_turn():
+                continue
             offers = self._offers
-            yield self.round + 1
+            # Or else a slow trainer's last update would make a round that the rest never see.
+            self._until = last
+            try:
+                yield self.round + 1
+            finally:
+                self._until = 0
             if self._offers == offers:
                 raise RuntimeError(
                     "each pass of job.rounds() must call job.average(); "
@@ -141,13 +156,15 @@ class Job:
         """
         self._check_open()
         query = {"samples": repr(operator.index(samples))}
+        if self.round < self._until < sys.maxsize:
+            query["until"] = str(int(self._until))
         for metric, value in (metrics or {}).items():
             query[f"metric.{metric}"] = repr(float(value))
         self._offers += 1
-        self._exchange("average", self._sharing.update(model), query)
+        tensors = self._sharing.update(model)
+        self._exchange("average", Upload(tensors), tensors, query)
+        self._model = model
         manifest = self._report["manifest"]
-        if self._after_scale is not None and self._report["scaled"]:
-            self._after_scale(self)
         return Result(
             round=manifest["round"],
             hash=manifest["hash"],
@@ -155,6 +172,7 @@ class Job:
             contributors={c["id"]: c["samples"] for c in manifest["contributors"]},
             metrics=manifest.get("metrics") or {},
             included=self._report["included"],
+            stale=self._report["stale"],
             forked=self._report["forked"],
             manifest=manifest,
         )
@@ -187,24 +205,38 @@ class Job:
         else:
             self._release()
 
-    def _start(self, tensors: Mapping[str, Slot]) -> None:
+    def _start(self, model: Model, tensors: Mapping[str, Slot], selects: bool) -> None:
+        self._model, self._selects = model, selects
         try:
-            self._exchange("join", tensors, {})
+            self._exchange("join", Upload(tensors), tensors, {})
         except BaseException:
             self._release()
             raise
         self._resumed = self._report["resumed"]
 
-    def _exchange(self, step: str, tensors: Mapping[str, Slot], query: dict[str, str]) -> None:
+    def _await_turn(self) -> bool:
+        """True once this trainer is to train, or False once a newer model has been loaded."""
+        self._check_open()
+        return not self._exchange("turn", None, self._sharing.update(self._model), {})
+
+    def _exchange(
+        self, step: str, body: Upload | None, into: Mapping[str, Slot], query: dict[str, str]
+    ) -> bool:
+        """Take a step of the session, and say whether it loaded a model."""
         path = f"{self._path}/{step}?{urlencode({**query, 'report': 'true'})}"
         progress = self._progress()
         try:
-            with self._client.request("POST", path, Upload(tensors), progress.tick) as reply:
+            with self._client.request("POST", path, body, progress.tick) as reply:
+                if reply.status == HTTPStatus.NO_CONTENT:
+                    return False
                 report = json.loads(reply.readline())
-                load(reply, tensors, "the job's model")
+                load(reply, into, "the job's model")
         finally:
             progress.clear()
         self._report = report
+        if self._after_scale is not None and report["scaled"]:
+            self._after_scale(self)
+        return True
 
     def _status(self) -> Mapping[str, Any]:
         return dict(self._client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))

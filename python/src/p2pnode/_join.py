@@ -17,7 +17,7 @@ from ._job import Job, Sharing
 from ._peer import Flag, Peer, StrPath, find_binary
 from ._progress import say
 from ._safetensors import load
-from ._tensors import Model, Slot, distinct, matching, slots
+from ._tensors import Model, Slot, distinct, matching, module_buffers, slots
 
 Names: TypeAlias = str | Iterable[str]
 Duration: TypeAlias = float | str | timedelta
@@ -32,6 +32,12 @@ def join(
     wait: Duration | None = None,
     timeout: Duration | None = None,
     rounds: int | None = None,
+    strategy: str | None = None,
+    buffer: int | None = None,
+    max_staleness: int | None = None,
+    select: int | None = None,
+    compress: str | None = None,
+    buffers: Names | None = None,
     init: bool | StrPath = False,
     local: Names = (),
     frozen: Names | None = None,
@@ -59,15 +65,25 @@ def join(
         wait: The longest that a round waits for slow trainers, in seconds or as ``"10m"``.
         timeout: When to give up a wait with ``WaitTimeoutError``. The default is never.
         rounds: The job's last round. The default is none.
+        strategy: ``"fedavg"``, the default, or ``"fedavgm"``, ``"fedadam"``, ``"fedyogi"``,
+            ``"diloco"``, ``"median"`` or ``"trimmed-mean"``. Parameters follow a colon, as in
+            ``"fedadam:lr=0.03"``.
+        buffer: Makes rounds asynchronous, with a new model for every so many updates.
+        max_staleness: With ``buffer``, drops updates that are more than so many rounds old.
+        select: The number of trainers, drawn anew each round, that train. The default is all.
+        compress: ``"bf16"`` or ``"int8"``, for each round's change. The default is ``"none"``.
+        buffers: Names or glob patterns of tensors that are plainly averaged whatever the mode.
+            The default is a module's buffers, or else the names of BatchNorm's statistics.
         init: True if the model's weights are the start on purpose, and so beat the random
             weights of other trainers; or a safetensors file to start from.
         local: Names or glob patterns of tensors that never leave this process.
         frozen: Names or glob patterns of tensors that are shared once, at the start. The default
             is the parameters that need no gradient.
-        after_scale: Called with the job when ``average`` finds that the trainers have changed.
+        after_scale: Called with the job when a new model shows that the trainers have changed.
         progress: Whether to say on standard error what a long wait is for.
         dir: The peer's folder. A peer that runs there is used; otherwise one is started.
-        binary: The program to start. The default is ``P2PNODE_BIN``, or ``p2pnode`` on PATH.
+        binary: The program to start. The default is ``P2PNODE_BIN``, or the one that came with
+            this package, or ``p2pnode`` on PATH.
 
     The other keywords are the flags of the peer that is started: see ``p2pnode --help``.
     """
@@ -85,6 +101,16 @@ def join(
         "wait": _duration(wait),
         "timeout": _duration(timeout),
         "rounds": rounds,
+        "strategy": strategy,
+        "buffer": buffer,
+        "max_staleness": max_staleness,
+        "select": select,
+        "compress": compress,
+        "buffers": (
+            module_buffers(model, tensors)
+            if buffers is None
+            else sorted(matching(every, buffers, "buffers") & tensors.keys())
+        ),
         "init": bool(init),
         "frozen": sorted(sharing.frozen & tensors.keys()),
     }
@@ -117,7 +143,7 @@ def join(
         lifeline = client.request("POST", "/v1/sessions", settings, lifeline=True)
         session = json.loads(resources.enter_context(lifeline).readline())["session"]
         job = Job(name, client, session, sharing, resources.pop_all(), progress, after_scale)
-    job._start(tensors)
+    job._start(model, tensors, selects=bool(select))
     if progress and job.resumed:
         say(f"{name}: resumed after round {job.round}; a new name would start afresh")
     return job

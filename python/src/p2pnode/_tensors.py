@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -133,11 +133,23 @@ class _ArraySlot(Slot):
             self._owner[self._name] = values if isinstance(self._value, np.ndarray) else values[()]
 
 
-def slots(model: Model) -> dict[str, Slot]:
-    """Every entry of a module's state, or of a mapping."""
+def _is_module(model: Model) -> TypeGuard[torch.nn.Module]:
     # A program that holds PyTorch objects has imported it; no other should pay for the import.
     pytorch = sys.modules.get("torch")
-    if pytorch is not None and isinstance(model, pytorch.nn.Module):
+    return pytorch is not None and isinstance(model, pytorch.nn.Module)
+
+
+def module_buffers(model: Model, tensors: Mapping[str, Slot]) -> list[str] | None:
+    """The names of the tensors that are not parameters, or None if the model does not say."""
+    if not _is_module(model):
+        return None
+    return [name for name, slot in tensors.items() if slot.trainable is None]
+
+
+def slots(model: Model) -> dict[str, Slot]:
+    """Every entry of a module's state, or of a mapping."""
+    pytorch = sys.modules.get("torch")
+    if _is_module(model):
         model = model.state_dict(keep_vars=True)
     if not isinstance(model, Mapping):
         raise TypeError(

@@ -5,8 +5,10 @@ import torch
 from torch import nn
 
 import p2pnode
-from harness import EXAMPLES, PATIENCE, read_until, together
+from harness import EXAMPLES, PATIENCE, background, read_until, together
 from p2pnode import Job
+from p2pnode._safetensors import Upload
+from p2pnode._tensors import slots
 
 
 @torch.no_grad()
@@ -25,6 +27,30 @@ def test_buffers_are_averaged_and_counters_take_the_maximum(join_all):
     for model in models:
         assert model.running_mean.tolist() == [3, 3]
         assert model.num_batches_tracked.tolist() == 12
+
+
+def test_a_module_says_which_tensors_skip_the_outer_optimizer(join_all):
+    models = [nn.Linear(1, 1), nn.Linear(1, 1)]
+    for model in models:
+        fill(model, 1)
+        model.register_buffer("scale[0]", torch.ones(1))
+    jobs = join_all(models, strategy="fedavgm:lr=2")
+    for model in models:
+        fill(model, 2)
+        model.get_buffer("scale[0]").fill_(2)
+    together(Job.average, jobs, models, [1, 1])
+    assert (models[0].weight.item(), models[0].get_buffer("scale[0]").item()) == (3, 2)
+
+
+def test_a_module_and_a_file_agree_on_the_buffers(peers, name, tmp_path):
+    model, path = nn.BatchNorm1d(1), tmp_path / "model.safetensors"
+    update = {key: torch.full_like(value, 3) for key, value in model.state_dict().items()}
+    path.write_bytes(b"".join(Upload(slots(update))))
+    flags = ["--job", name, "--strategy=fedavgm:lr=2", "--samples=1", path, "-o", path]
+    verb = background(peers[1].ask, "average", *flags)
+    with p2pnode.join(name, model, dir=peers[0].dir, strategy="fedavgm:lr=2", init=True) as job:
+        assert job.average(model, 1).hash == verb.result(PATIENCE)["hash"]
+    assert (model.weight.item(), model.running_var.item()) == (3, 2)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
