@@ -29,6 +29,18 @@ type endpoint struct {
 	Token   string  `json:"token"`
 	ID      peer.ID `json:"id"`
 	PID     int     `json:"pid"`
+	// Dashboard is a URL that holds the dashboard's own, read-only token.
+	Dashboard string `json:"dashboard"`
+}
+
+// DashboardURL returns the address of the dashboard of the peer in dir, without
+// asking whether that still runs. It holds a secret, so keep it out of logs.
+func DashboardURL(dir string) (string, error) {
+	e, err := readEndpoint(dir)
+	if err == nil && e.Dashboard == "" {
+		err = fmt.Errorf("the peer in %s serves no dashboard; restart it with this p2pnode", dir)
+	}
+	return e.Dashboard, err
 }
 
 func (e endpoint) write(dir string) error {

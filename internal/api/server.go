@@ -3,7 +3,6 @@ package api
 import (
 	"context"
 	"crypto/rand"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,9 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/p2pnode/p2pnode/internal/dashboard"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -34,9 +36,14 @@ type Server struct {
 	endpoint endpoint
 	sessions sessions
 
-	http   *http.Server
-	stop   context.CancelCauseFunc
-	served chan error
+	dashboard *dashboard.Dashboard
+	viewToken string // opens the dashboard's routes, which change nothing
+	tickets   tickets
+
+	ctx     context.Context // of every request
+	stop    context.CancelCauseFunc
+	servers []*http.Server
+	serving errgroup.Group
 }
 
 // Listen opens the API's port. It refuses any address but loopback, since the
@@ -56,7 +63,7 @@ func Listen(addr string) (net.Listener, error) {
 	return l, nil
 }
 
-// Serve answers requests on l, and writes the URL and a new token into the
+// Serve answers requests on l, and writes the URL and new tokens into the
 // node's folder. The version is the program's, for clients to show.
 func Serve(n *node.Node, l net.Listener, version string) (*Server, error) {
 	if n.Dir() == "" {
@@ -66,7 +73,7 @@ func Serve(n *node.Node, l net.Listener, version string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{node: n, dir: dir, version: version, served: make(chan error, 1)}
+	s := &Server{node: n, dir: dir, version: version, viewToken: rand.Text()}
 	s.endpoint = endpoint{
 		Version: endpointVersion,
 		URL:     "http://" + l.Addr().String(),
@@ -74,36 +81,51 @@ func Serve(n *node.Node, l net.Listener, version string) (*Server, error) {
 		ID:      n.ID(),
 		PID:     os.Getpid(),
 	}
-	if err := s.endpoint.write(dir); err != nil {
+	// A browser sends a fragment to no server, and puts it in no Referer.
+	s.endpoint.Dashboard = s.endpoint.URL + "/#token=" + s.viewToken
+	if s.dashboard, err = dashboard.New(n, version, s.jobs); err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithCancelCause(context.Background())
-	s.stop = stop
-	s.http = &http.Server{
-		Handler:           s.guard(s.routes()),
-		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          log.New(n.Logger(), "api: ", 0),
+	if err := s.endpoint.write(dir); err != nil {
+		s.dashboard.Close()
+		return nil, err
 	}
-	go func() { s.served <- s.http.Serve(l) }()
+	s.ctx, s.stop = context.WithCancelCause(context.Background())
+	s.serve(l, localOnly(s.routes()))
 	return s, nil
 }
 
-// Close ends all waits and sessions, and removes the token. Call it before the
+func (s *Server) serve(l net.Listener, h http.Handler) {
+	server := &http.Server{
+		Handler:           h,
+		BaseContext:       func(net.Listener) context.Context { return s.ctx },
+		ReadHeaderTimeout: headerTimeout,
+		IdleTimeout:       idleTimeout,
+		ErrorLog:          log.New(s.node.Logger(), "api: ", 0),
+	}
+	s.servers = append(s.servers, server)
+	s.serving.Go(func() error {
+		if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	})
+}
+
+// Close ends all waits and sessions, and removes the tokens. Call it before the
 // node's Close.
 func (s *Server) Close() error {
 	err := s.endpoint.remove(s.dir)
 	s.stop(errStopping())
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()
-	if s.http.Shutdown(ctx) != nil {
-		err = errors.Join(err, s.http.Close())
+	for _, server := range s.servers {
+		if server.Shutdown(ctx) != nil {
+			err = errors.Join(err, server.Close())
+		}
 	}
-	if served := <-s.served; !errors.Is(served, http.ErrServerClosed) {
-		err = errors.Join(err, served)
-	}
-	return err
+	s.dashboard.Close()
+	return errors.Join(err, s.serving.Wait())
 }
 
 // handler returns an error only while it has written nothing.
@@ -142,8 +164,27 @@ func (s *Server) routes() http.Handler {
 		"POST /v1/sessions":              s.openSession,
 		"POST /v1/sessions/{id}/join":    s.inSession(s.joinSession),
 		"POST /v1/sessions/{id}/average": s.inSession(s.averageSession),
+		"POST /v1/sessions/{id}/turn":    s.inSession(s.turnSession),
 		"DELETE /v1/sessions/{id}":       s.closeSession,
 		"/":                              noRoute,
+	} {
+		mux.Handle(pattern, withToken(h, s.endpoint.Token))
+	}
+	mux.Handle("GET /metrics", withToken(s.metrics(), s.endpoint.Token))
+
+	for pattern, h := range map[string]handler{
+		"GET /dashboard/state":     s.getDashboardState,
+		"GET /dashboard/rounds":    s.getDashboardRounds,
+		"POST /dashboard/download": s.prepareDownload,
+	} {
+		mux.Handle(pattern, withToken(h, s.viewToken))
+	}
+
+	for pattern, h := range map[string]handler{
+		"GET /{$}":                         servePage,
+		"GET /dashboard/web/{file...}":     servePage,
+		"GET /dashboard/download/{ticket}": s.download,
+		"GET /healthz":                     s.getHealth,
 	} {
 		mux.Handle(pattern, h)
 	}
@@ -152,34 +193,4 @@ func (s *Server) routes() http.Handler {
 
 func noRoute(_ http.ResponseWriter, r *http.Request) error {
 	return errorf(http.StatusNotFound, "no_route", "this peer has no route %s %q; it serves version 1 of the API, under /v1", r.Method, r.URL.Path)
-}
-
-// guard keeps out other users of the machine, by the token, and web pages:
-// those of another site by Origin, and those that point their own name at
-// loopback by Host.
-func (s *Server) guard(next http.Handler) http.Handler {
-	want := []byte("Bearer " + s.endpoint.Token)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.Header().Set("Cache-Control", "no-store")
-		host, _, err := net.SplitHostPort(r.Host)
-		if err != nil {
-			host = strings.Trim(r.Host, "[]")
-		}
-		switch origin := r.Header.Get("Origin"); {
-		case !isLoopback(host):
-			writeError(w, errorf(http.StatusForbidden, "forbidden", "Host %q is foreign; address the peer as localhost or by a loopback address", r.Host))
-		case origin != "" && origin != "http://"+r.Host:
-			writeError(w, errorf(http.StatusForbidden, "forbidden", "Origin %q is foreign; other sites' pages may not use this API", origin))
-		case subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), want) != 1:
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeError(w, errorf(http.StatusUnauthorized, "unauthorized", "the token is missing or wrong; send \"Authorization: Bearer TOKEN\", with the token from %s in the peer's folder", endpointFile))
-		default:
-			next.ServeHTTP(w, r)
-		}
-	})
-}
-
-func isLoopback(host string) bool {
-	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }

@@ -1,0 +1,48 @@
+// Spells numbers and names for people.
+
+import { html } from "./dom.js";
+
+export const none = "–";
+
+// All IDs start alike. The verbs take their last characters too.
+export const shortID = (id) => id.slice(-6);
+
+export const peerName = (id) => html("code", { title: id }, shortID(id));
+
+// withPeerNames shortens the IDs in a sentence.
+export const withPeerNames = (text) => text.split(/\b(12D3Koo\w{45})\b/).map((part, i) => (i % 2 ? peerName(part) : part));
+
+export const whole = (n) => n.toLocaleString("en");
+
+export const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+function figures(value, digits) {
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return value.toExponential(1);
+  return String(Number(value.toPrecision(digits)));
+}
+
+export function bytes(n) {
+  const units = ["B", "kB", "MB", "GB", "TB"];
+  let unit = 0;
+  for (; n >= 999.5 && unit < units.length - 1; unit++) n /= 1000;
+  return `${figures(n, 3)} ${units[unit]}`;
+}
+
+export function duration(seconds) {
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${figures(seconds, 3)} s`;
+  if (seconds < 7200) return `${figures(seconds / 60, 3)} min`;
+  return `${figures(seconds / 3600, 3)} h`;
+}
+
+export function age(seconds) {
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${Math.floor(seconds / size)} ${unit}`;
+}
+
+// metricFormat shows an accuracy in percent, if all its values are shares.
+export function metricFormat(name, values) {
+  const isShare = /acc(uracy)?$/i.test(name) && values.every((v) => v === null || (v >= 0 && v <= 1));
+  return isShare ? (v) => `${figures(100 * v, 3)}%` : (v) => figures(v, 4);
+}

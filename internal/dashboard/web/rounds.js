@@ -1,0 +1,49 @@
+// Lists the rounds, newest first, and who contributed to one of them.
+
+import { byId, fill, html, rowButton, tabStop } from "./dom.js";
+import { bytes, counted, duration, none, peerName, whole } from "./format.js";
+
+export function showRounds(rounds, { metrics, time, sent }, { self, picked, limit }) {
+  byId("history").hidden = rounds.length === 0;
+  if (rounds.length === 0) return;
+  const columns = [...metrics.slice(0, 2), sent, { ...time, title: "Time" }];
+  const kind = (series) => (series === metrics[1] || series === sent ? "number wide clip" : "number clip");
+  fill(
+    byId("rounds-head"),
+    html("th", {}, "Round"),
+    html("th", { class: "number" }, "Contributors"),
+    columns.map((series) => html("th", { class: kind(series) }, series.title)),
+  );
+
+  const shown = [...rounds.keys()].slice(-limit).reverse();
+  const body = byId("rounds");
+  const stop = tabStop(body, shown.map((i) => String(rounds[i].round)), picked);
+  const row = (i) => {
+    const { round, contributors, cost } = rounds[i];
+    const key = String(round);
+    return html(
+      "tr",
+      { "data-key": key, class: key === picked ? "picked" : "" },
+      html("td", {}, rowButton(key === picked, key === stop, key), cost?.attempts > 1 && html("span", { class: "tag warn" }, `${cost.attempts} tries`)),
+      html("td", { class: "number" }, contributors.size),
+      columns.map((series) => html("td", { class: kind(series) }, series.values[i] === null ? none : series.format(series.values[i]))),
+    );
+  };
+  fill(body, shown.map(row));
+  byId("older").hidden = rounds.length <= limit;
+
+  const witness = rounds.findLast((r) => r.measured_at)?.measured_at;
+  fill(byId("measured"), witness && ["bytes and times at ", witness === self ? "this peer" : peerName(witness)]);
+  showRound(rounds.find((r) => String(r.round) === picked) ?? rounds.at(-1));
+}
+
+function showRound({ round, hash, samples, contributors, cost }) {
+  const facts = [`model ${hash.slice(0, 12)}`, counted(samples, "sample")];
+  if (cost) facts.push(`${bytes(cost.sent)} out and ${bytes(cost.received)} in, in ${duration(cost.transfer_seconds)}`);
+  const chip = ([id, count]) => html("li", {}, peerName(id), html("span", { class: "muted" }, whole(count)));
+  fill(
+    byId("round-detail"),
+    html("p", {}, html("strong", {}, `Round ${round}`), ` · ${facts.join(" · ")}`),
+    html("ul", { class: "chips", tabindex: 0, "aria-label": "Contributors and their samples" }, [...contributors].map(chip)),
+  );
+}
