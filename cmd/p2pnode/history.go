@@ -18,7 +18,9 @@ func newHistoryCommand() *cobra.Command {
 	cmd := newVerb(&cobra.Command{
 		Use:   "history --job NAME",
 		Short: "List a job's manifests, oldest first",
-		Args:  needs(),
+		Example: `  p2pnode history --job study
+  p2pnode history --job study --json`,
+		Args: needs(),
 	}, func(ctx context.Context, v *verb, _ []string) error {
 		return query(ctx, v, func(c *api.Client, ctx context.Context) ([]federation.Manifest, error) {
 			return c.History(ctx, job)

@@ -13,7 +13,9 @@ func newJobsCommand() *cobra.Command {
 	cmd := newVerb(&cobra.Command{
 		Use:   "jobs",
 		Short: "List the jobs that the peer trains, stores or hears of",
-		Args:  needs(),
+		Example: `  p2pnode jobs
+  p2pnode jobs forget study`,
+		Args: needs(),
 	}, func(ctx context.Context, v *verb, _ []string) error {
 		return query(ctx, v, (*api.Client).Jobs, printJobs)
 	})
@@ -23,7 +25,8 @@ func newJobsCommand() *cobra.Command {
 		Long: `Drop the peer's copy of a job: its checkpoints, its manifests and its place in
 the roster. The name starts afresh once every peer that holds the job has
 forgotten it.`,
-		Args: needs("NAME"),
+		Example: "  p2pnode jobs forget study",
+		Args:    needs("NAME"),
 	}, func(ctx context.Context, v *verb, args []string) error {
 		return query(ctx, v, func(c *api.Client, ctx context.Context) (api.Forgotten, error) {
 			return c.Forget(ctx, args[0])

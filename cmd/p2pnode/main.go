@@ -37,12 +37,13 @@ func main() {
 	if _, failed := errors.AsType[failure](err); failed {
 		status = exitFailed
 	}
+	message := withOrigins(err.Error(), cmd.Flags())
 	if format := cmd.Flags().Lookup("log-format"); format != nil && format.Value.String() == "json" {
 		logger := jsonLogger(os.Stderr)
-		logger.Error().Msg(err.Error())
+		logger.Error().Msg(message)
 		os.Exit(status)
 	}
-	fmt.Fprintf(os.Stderr, "p2pnode: %s\n", printableLines(err.Error()))
+	fmt.Fprintf(os.Stderr, "p2pnode: %s\n", printableLines(message))
 	if status == exitUsage {
 		fmt.Fprintf(os.Stderr, "See '%s --help'.\n", cmd.CommandPath())
 	}

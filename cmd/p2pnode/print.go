@@ -16,7 +16,7 @@ import (
 )
 
 func isTerminal(f *os.File) bool {
-	return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb"
+	return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" && takesEscapes(f)
 }
 
 // printable spells out control characters and broken UTF-8, so that text from
@@ -79,7 +79,7 @@ func printJSONLine(w io.Writer, v any) error {
 
 // note tells the user something that is not a result.
 func note(format string, a ...any) {
-	fmt.Fprintln(os.Stderr, printable(fmt.Sprintf(format, a...)))
+	fmt.Fprintln(stderr, printable(fmt.Sprintf(format, a...)))
 }
 
 // columns lines up rows of cells, each made printable.

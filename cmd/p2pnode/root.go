@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -12,9 +12,10 @@ import (
 
 func newRootCommand() *cobra.Command {
 	var (
-		peer  peerFlags
-		job   jobFlags
-		train trainFlags
+		peer    peerFlags
+		job     jobFlags
+		train   trainFlags
+		gateway gatewayFlags
 	)
 	root := &cobra.Command{
 		Use:   "p2pnode",
@@ -24,23 +25,36 @@ func newRootCommand() *cobra.Command {
 With no verb, p2pnode runs a peer until it is stopped. Given data, the peer
 trains with the others, writes the model and exits.
 
-Every flag also has a variable: --network-key is P2PNODE_NETWORK_KEY.`,
+Every flag also has a variable, and a key in the --config file: --network-key is
+P2PNODE_NETWORK_KEY and "network-key: FILE". A typed flag beats both, and a
+variable beats the file.`,
 		Example: `  p2pnode
   p2pnode --bootstrap /ip4/127.0.0.1/tcp/4001/p2p/12D3Koo...
-  p2pnode --bootstrap ADDR --job study --data site.csv --label diagnosis --peers 3 -o model.safetensors`,
+  p2pnode --bootstrap ADDR --job study --data site.csv --label diagnosis --peers 3 -o model.safetensors
+  p2pnode --config site.yaml`,
 		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnv(cmd.Flags()) },
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return fillFlags(cmd) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			work, done, err := train.prepare(cmd, &job)
-			if err != nil || done {
+			cmd.SetOut(stderr.beside(cmd.OutOrStdout()))
+			work, err := gateway.prepare(cmd, &job, &train)
+			if err != nil {
 				return err
 			}
-			if work != nil {
-				peer.greet = train.greet
-			} else if err := refuseJobFlags(cmd.Flags()); err != nil {
-				return err
+			if work == nil {
+				var done bool
+				if work, done, err = train.prepare(cmd, &job); err != nil || done {
+					return err
+				}
+				if work != nil {
+					peer.greet = train.greet
+				} else if err := refuseJobFlags(cmd.Flags()); err != nil {
+					return err
+				}
+			}
+			if work != nil && peer.log.format == "text" {
+				work = withRoundsBar(cmp.Or(job.cfg.Name, defaultJob), work)
 			}
 			return peer.run(cmd.Context(), work)
 		},
@@ -48,14 +62,17 @@ Every flag also has a variable: --network-key is P2PNODE_NETWORK_KEY.`,
 	root.SetVersionTemplate("p2pnode {{.Version}}\n")
 	root.Flags().SortFlags = false
 	addFlagGroups(root,
-		flagGroup{"Peer flags", peer.add}, flagGroup{jobFlagsTitle, job.add}, flagGroup{"Learner flags", train.add})
+		flagGroup{"Peer flags", peer.add}, flagGroup{jobFlagsTitle, job.add}, flagGroup{"Learner flags", train.add},
+		flagGroup{"Gateway flags", gateway.add}, flagGroup{"Global flags", addConfigFlag})
+	root.PersistentFlags().AddFlag(root.Flags().Lookup(configFlag))
 
 	addGroup(root, "Talk to a running peer:",
 		newStatusCommand(), newPeersCommand(), newConnectCommand(), newDisconnectCommand(),
 		newSendCommand(), newCallCommand(), newWatchCommand(),
-		newAverageCommand(), newModelCommand(), newHistoryCommand(), newJobsCommand())
+		newAverageCommand(), newModelCommand(), newHistoryCommand(), newJobsCommand(), newDashboardCommand())
 	addGroup(root, "Without a peer:",
-		newKeygenCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
+		newKeygenCommand(), newDeviceCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
+	addCompletions(root)
 	return root
 }
 
@@ -99,27 +116,6 @@ func refuseJobFlags(fs *pflag.FlagSet) (err error) {
 	fs.Visit(func(f *pflag.Flag) {
 		if slices.Contains(f.Annotations[groupAnnotation], jobFlagsTitle) {
 			err = usagef("--%s is for a peer that trains; add --data PATH, or --job NAME for the built-in digits", f.Name)
-		}
-	})
-	return err
-}
-
-// flagsFromEnv gives each flag that was not typed the value of its variable.
-// The variable of a repeatable flag holds a list, separated by commas.
-func flagsFromEnv(fs *pflag.FlagSet) (err error) {
-	fs.VisitAll(func(f *pflag.Flag) {
-		name := "P2PNODE_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
-		values := []string{os.Getenv(name)}
-		if f.Changed || values[0] == "" || f.Name == "help" || f.Name == "version" {
-			return
-		}
-		if f.Value.Type() == "stringArray" {
-			values = strings.Split(values[0], ",")
-		}
-		for _, value := range values {
-			if e := fs.Set(f.Name, strings.TrimSpace(value)); e != nil && err == nil {
-				err = fmt.Errorf("%s: %w", name, e)
-			}
 		}
 	})
 	return err

@@ -20,9 +20,10 @@ func version() string {
 func newVersionCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Args:  needs(),
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  p2pnode version --json",
+		Args:    needs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			platform := runtime.GOOS + "/" + runtime.GOARCH
 			if asJSON {

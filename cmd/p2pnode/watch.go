@@ -15,7 +15,9 @@ func newWatchCommand() *cobra.Command {
 	return newVerb(&cobra.Command{
 		Use:   "watch",
 		Short: "Print events as they happen, one a line",
-		Args:  needs(),
+		Example: `  p2pnode watch
+  p2pnode watch --json | grep member_failed`,
+		Args: needs(),
 	}, func(ctx context.Context, v *verb, _ []string) error {
 		c, err := v.dial(ctx)
 		if err != nil {
