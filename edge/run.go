@@ -69,9 +69,10 @@ func (g *Gateway) beginRun() error {
 // runner is the state of Run. One goroutine uses it.
 type runner struct {
 	*Gateway
-	key string
-	job *federation.Job
-	own note
+	key    string
+	job    *federation.Job
+	own    note
+	roster []peer.ID
 	// offering says that the gateway has decided to offer, and offered counts the
 	// reports in that offer.
 	offering bool
@@ -207,10 +208,8 @@ func (r *runner) steer(mayOffer bool) error {
 			return fmt.Errorf("job %q: %w", r.cfg.Job.Name, err)
 		}
 	}
-	if r.own.Round > 0 {
-		// A newcomer that is still fetching the model could not use a share.
-		others = slices.DeleteFunc(others, func(n note) bool { return n.Arrival == 0 })
-	}
+	// A newcomer that is still fetching the model could not use a share.
+	others = slices.DeleteFunc(others, func(n note) bool { return n.Arrival == 0 && !slices.Contains(r.roster, n.id) })
 	var offered []peer.ID
 	if mayOffer && r.cfg.Job.Buffer > 0 {
 		offered = r.job.Status().Offered
@@ -350,7 +349,7 @@ func (r *runner) advance(result federation.Result) (finished bool) {
 	r.log.Info().Int("round", result.Round).Int("reports", reports).Int("available", available).Msg("new version")
 	now := r.now()
 	r.own.Round, r.own.Due, r.offering, r.offered = result.Round, false, false, 0
-	r.opened, r.rested, r.nextLog = now, now, now+quietFor
+	r.roster, r.opened, r.rested, r.nextLog = result.Roster, now, now, now+quietFor
 	if r.cfg.Job.Buffer == 0 {
 		r.since = now
 	}

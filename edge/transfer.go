@@ -269,7 +269,7 @@ func (g *Gateway) report(r *http.Request, id string, body *upload) (taken receip
 // judge is ledger.judge for a gateway that may have closed its books. It needs mu.
 func (g *Gateway) judge(d *device, name string) (*version, error) {
 	v, err := g.ledger.judge(d, name)
-	if v != nil && g.sealed {
+	if repeated := v == nil && err == nil; g.sealed && !repeated {
 		return nil, stale(name)
 	}
 	return v, err
