@@ -115,8 +115,8 @@ func start(n *node.Node, env environment) (*service, error) {
 	s.server = &fetch.Server{Open: s.opener(fetchStream), Store: s.storeOf, Idle: 3 * env.timing.Stall}
 	s.view.Store(&view{})
 	s.running.Go(s.sendAll)
-	n.HandleStream(sumStream, func(from peer.ID, st node.Stream) { s.hub.Accept(s.ctx, from, st) })
-	n.HandleStream(fetchStream, func(_ peer.ID, st node.Stream) { s.server.Accept(s.ctx, st) })
+	n.HandleStream(sumStream, limitEach(maxEarlySumsEach, func(from peer.ID, st node.Stream) { s.hub.Accept(s.ctx, from, st) }))
+	n.HandleStream(fetchStream, limitEach(maxFetchesEach, func(_ peer.ID, st node.Stream) { s.server.Accept(s.ctx, st) }))
 	err := s.load()
 	if err == nil {
 		err = n.Register(commands.Func(jobCommand, s.receive))

@@ -92,7 +92,7 @@ func (l *Lease) Release() {
 // progress, if not nil, is told of each piece written.
 func (l *Lease) Put(kind Kind, progress func(int), fill func(io.Writer) error) (Blob, error) {
 	s := l.store
-	draft, err := s.folder.Create()
+	draft, err := s.create(kind)
 	if err != nil {
 		return Blob{}, s.writeError("", err)
 	}

@@ -59,6 +59,9 @@ type Store struct {
 	// salvage is what was whole in a damaged folder. It is kept until there is a head again.
 	salvage []Blob
 
+	spares chan string
+	spared int // counts them, for their names. Only tidy uses it
+
 	untidy, unsynced chan struct{}
 	stop             chan struct{}
 	background       sync.WaitGroup
@@ -75,6 +78,7 @@ func newStore(folder Folder, warn func(error)) *Store {
 	return &Store{
 		folder: folder, warn: warn,
 		blobs: map[Blob]bool{}, leased: map[Blob]int{}, specs: map[codec.Hash]*spec.Spec{},
+		spares: make(chan string, maxSpares),
 		untidy: make(chan struct{}, 1), unsynced: make(chan struct{}, 1), stop: make(chan struct{}),
 	}
 }
@@ -124,6 +128,7 @@ func (s *Store) Close() {
 		s.sync()
 	}
 	s.tidy()
+	s.dropSpares()
 }
 
 // Destroy is Close for a job that is to be forgotten. It removes every file.
@@ -312,6 +317,9 @@ func (s *Store) tidy() {
 	}
 	s.mu.Unlock()
 	for b := range unneeded {
+		if s.keepSpare(b) {
+			continue
+		}
 		if err := s.folder.Remove(b.name()); err != nil {
 			s.warn(err)
 		}

@@ -1,10 +1,12 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -235,5 +237,42 @@ func TestFormat1StillOpens(t *testing.T) {
 	}
 	if sp, err := s.Spec(head.Spec); err != nil || sp.Settings["lr"] != "0.1" || sp.Size() != 4 {
 		t.Fatalf("the spec is %+v, %v", sp, err)
+	}
+}
+
+func TestAnObsoleteModelsFileIsReusedUnlessABackupLinksToIt(t *testing.T) {
+	dir := Dir(t.TempDir())
+	s := newStore(dir, func(err error) { t.Error(err) })
+	put := func(fill byte, size int) (Blob, os.FileInfo) {
+		lease := s.Lease()
+		defer lease.Release()
+		b, err := lease.PutBytes(Model, bytes.Repeat([]byte{fill}, size))
+		if err == nil {
+			_, err = s.ReadBytes(b)
+		}
+		info, statErr := os.Stat(dir.Path(b.name()))
+		if err := errors.Join(err, statErr); err != nil {
+			t.Fatal(err)
+		}
+		return b, info
+	}
+	_, first := put(1, 3*minSpareSize)
+	s.tidy()
+	shorter, second := put(2, 2*minSpareSize)
+	if os.SameFile(first, second) != onlyLink(first) {
+		t.Fatal("the file was not reused")
+	}
+	backup := filepath.Join(t.TempDir(), "backup")
+	if err := os.Link(dir.Path(shorter.name()), backup); err != nil {
+		t.Fatal(err)
+	}
+	s.tidy()
+	put(3, 2*minSpareSize)
+	if data, err := os.ReadFile(backup); err != nil || codec.Sum(data) != shorter.Hash {
+		t.Fatalf("the backup was changed: %v", err)
+	}
+	s.Close()
+	if names, _ := dir.List(); len(names) > 0 {
+		t.Fatalf("%q are left", names)
 	}
 }
