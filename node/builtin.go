@@ -30,16 +30,28 @@ func laneOf(command string, nested bool) wire.Lane {
 	return wire.Lane_LANE_USER
 }
 
+type builtin struct{ commands.Command }
+
+func newBuiltin(name string, run func(context.Context, commands.Message) ([]byte, error)) builtin {
+	return builtin{commands.Func(name, run)}
+}
+
+// own reports whether a command is the product's, and not a user's.
+func (e *entry) own() bool {
+	_, ok := e.Command.(builtin)
+	return ok || strings.HasPrefix(e.Name(), ownPrefix)
+}
+
 func (n *Node) registerBuiltins() error {
 	return errors.Join(
-		n.registry.register(commands.Func("ping", func(context.Context, commands.Message) ([]byte, error) {
+		n.registry.register(newBuiltin("ping", func(context.Context, commands.Message) ([]byte, error) {
 			return []byte("pong"), nil
 		})),
-		n.registry.register(commands.Func("say", func(_ context.Context, m commands.Message) ([]byte, error) {
+		n.registry.register(newBuiltin("say", func(_ context.Context, m commands.Message) ([]byte, error) {
 			n.log.Info().Stringer("source", m.Source).Str("text", wire.Text(strings.Join(m.Args, " "))).Msg("say")
 			return nil, nil
 		})),
-		n.registry.register(commands.Func(eventCommand, func(_ context.Context, m commands.Message) ([]byte, error) {
+		n.registry.register(newBuiltin(eventCommand, func(_ context.Context, m commands.Message) ([]byte, error) {
 			if len(m.Args) == 0 || wire.CheckName(m.Args[0]) != nil {
 				return nil, errors.New("an event needs a name that prints")
 			}

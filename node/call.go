@@ -195,6 +195,9 @@ func (n *Node) exchange(ctx context.Context, to peer.ID, req *wire.Request) (*wi
 	}
 	select {
 	case r := <-done:
+		if r.err != nil {
+			n.recall(route, id.number) // the other peer may not know of the break
+		}
 		return r.reply, r.err
 	case <-n.ctx.Done():
 		return nil, ErrClosed

@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -19,19 +18,24 @@ import (
 
 // Config describes a node. The zero value runs one in memory, on loopback.
 type Config struct {
-	// Bootstrap lists peers to join through, each as a multiaddr that ends in
-	// /p2p/ID. They are dialed until they answer.
+	// Bootstrap lists peers to join through, each as a multiaddr or HOST:PORT.
+	// They are dialed until they answer. With /p2p/ID at its end, an address is
+	// good for that peer only, and without it for whichever is admitted.
 	Bootstrap []string
-	// Listen lists TCP multiaddrs. The default is loopback, on a port that is
-	// picked at the first start and kept in Dir.
+	// Listen lists TCP and QUIC multiaddrs. The default is loopback, on a port that
+	// is picked at the first start and kept in Dir. Such a node only dials out.
 	Listen []string
 	// Announce lists the addresses that others should dial, if not those of Listen.
 	Announce []string
+	// MapPorts asks the router, by UPnP or NAT-PMP, to forward the ports of Listen,
+	// and announces the addresses that it grants.
+	MapPorts bool
 	// Dir holds the peer's identity and the peers that it knows, and is locked
 	// while the node runs. With no Dir, each start is a new peer.
 	Dir string
 	// Static keeps to the neighbors that were named and those that dial in.
-	// Otherwise the node finds members and keeps up to 16 neighbors.
+	// Otherwise the node finds members and keeps up to 16 neighbors, and
+	// with NetworkKey, Allow or Open it punches holes to those behind a NAT.
 	Static bool
 
 	// Listening beyond loopback needs NetworkKey, Allow or Open.
@@ -96,79 +100,37 @@ func (c Config) check() (settings, error) {
 		return s, fmt.Errorf("role: %w", err)
 	}
 
-	var bootstrap []multiaddr.Multiaddr
-	for _, text := range c.Bootstrap {
-		addr, err := parseAddr(text, "/p2p/PEER_ID, as that peer prints it")
-		if err == nil {
-			_, err = dialable(addr)
-		}
-		if err != nil {
-			return s, fmt.Errorf("bootstrap: %w", err)
-		}
-		bootstrap = append(bootstrap, addr)
-	}
 	var err error
-	if s.bootstrap, err = peer.AddrInfosFromP2pAddrs(bootstrap...); err != nil {
+	if s.bootstrap, err = parseBootstrap(c.Bootstrap); err != nil {
 		return s, fmt.Errorf("bootstrap: %w", err)
 	}
 	if s.announce, err = parseOwn(c.Announce); err != nil {
 		return s, fmt.Errorf("announce: %w", err)
 	}
+	if i := slices.IndexFunc(s.announce, manet.IsIPUnspecified); i >= 0 {
+		return s, fmt.Errorf("announce: nobody can dial %s; name the address that others reach this machine by", s.announce[i])
+	}
 	if s.listen, err = parseOwn(c.Listen); err != nil {
 		return s, fmt.Errorf("listen: %w", err)
 	}
 	for _, addr := range s.listen {
-		if !manet.IsIPLoopback(addr) && !c.Open && c.NetworkKey == "" && c.Allow == "" {
+		if _, err := manet.ToIP(addr); err != nil {
+			return s, fmt.Errorf("listen: %s has a name where an IP address belongs; listen on /ip4/0.0.0.0%s, and give the name to --announce", addr, addr[1:])
+		}
+		if !manet.IsIPLoopback(addr) && !c.guarded() {
 			return s, fmt.Errorf("listening on %s would let anyone join; run `p2pnode keygen FILE` and start every peer with --network-key FILE, or list peers with --allow FILE, or pass --open", addr)
 		}
+	}
+	if c.MapPorts && !s.exposed() {
+		return s, errors.New("--map-ports needs a port that other machines can reach; add --listen /ip4/0.0.0.0/tcp/4001")
 	}
 	return s, nil
 }
 
-// parseOwn parses addresses of this peer, and drops any /p2p/ID that they end in.
-func parseOwn(texts []string) ([]multiaddr.Multiaddr, error) {
-	var addrs []multiaddr.Multiaddr
-	for _, text := range texts {
-		addr, err := parseAddr(text, "")
-		if err != nil {
-			return nil, err
-		}
-		if addr, _ = peer.SplitAddr(addr); len(addr) == 0 {
-			return nil, fmt.Errorf("%q names no host; write it like /ip4/127.0.0.1/tcp/4001", text)
-		}
-		addrs = append(addrs, addr)
-	}
-	return addrs, nil
-}
+// guarded reports whether the user has said who may join.
+func (c Config) guarded() bool { return c.Open || c.NetworkKey != "" || c.Allow != "" }
 
-// parseAddr parses a multiaddr. Its error spells out the form that was meant.
-func parseAddr(text, suffix string) (multiaddr.Multiaddr, error) {
-	text = strings.TrimSpace(text)
-	addr, err := multiaddr.NewMultiaddr(text)
-	if err == nil {
-		return addr, nil
-	}
-	host, port, splitErr := net.SplitHostPort(text)
-	if splitErr != nil || strings.HasPrefix(text, "/") {
-		return nil, fmt.Errorf("%q is not a multiaddr; write it like /ip4/127.0.0.1/tcp/4001%s", text, suffix)
-	}
-	host, family := cmp.Or(host, "127.0.0.1"), "dns4"
-	if ip := net.ParseIP(host); ip.To4() != nil {
-		family = "ip4"
-	} else if ip != nil {
-		family = "ip6"
-	}
-	return nil, fmt.Errorf("%q is not a multiaddr; write /%s/%s/tcp/%s%s", text, family, wire.Text(host), wire.Text(port), suffix)
-}
+// exposed reports whether the node listens beyond loopback.
+func (s settings) exposed() bool { return slices.ContainsFunc(s.listen, notLoopback) }
 
-// dialable splits another peer's address into its ID and where to find it.
-func dialable(addr multiaddr.Multiaddr) (peer.AddrInfo, error) {
-	bare, id := peer.SplitAddr(addr)
-	switch {
-	case len(bare) == 0:
-		return peer.AddrInfo{}, fmt.Errorf("%q names no host; write it like /ip4/127.0.0.1/tcp/4001/p2p/PEER_ID, as that peer prints it", addr)
-	case id == "":
-		return peer.AddrInfo{}, fmt.Errorf("%s lacks the peer's ID; write %s/p2p/PEER_ID, as that peer prints it", addr, addr)
-	}
-	return peer.AddrInfo{ID: id, Addrs: []multiaddr.Multiaddr{bare}}, nil
-}
+func notLoopback(addr multiaddr.Multiaddr) bool { return !manet.IsIPLoopback(addr) }

@@ -1,15 +1,19 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
+
+	"github.com/p2pnode/p2pnode/internal/transport"
 )
 
 // listen opens the listeners, and returns the addresses that others should dial.
@@ -33,12 +37,10 @@ func (n *Node) listen(s settings) ([]multiaddr.Multiaddr, error) {
 		addrs = n.host.Network().ListenAddresses()
 	}
 	addrs = slices.DeleteFunc(slices.Clone(addrs), manet.IsIP6LinkLocal)
-	// The first is the one that people paste, so it should be the farthest reaching.
+	// The first is the one that people paste, so it should be the farthest reaching,
+	// and TCP.
 	slices.SortFunc(addrs, func(a, b multiaddr.Multiaddr) int {
-		if d := reach(b) - reach(a); d != 0 {
-			return d
-		}
-		return a.Compare(b)
+		return cmp.Or(reach(b)-reach(a), strings.Compare(transport.Name(b), transport.Name(a)), a.Compare(b))
 	})
 	return addrs, nil
 }
@@ -63,9 +65,9 @@ func (n *Node) listenOn(addr multiaddr.Multiaddr) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("listen on %s: port %d: %w; stop what holds it, or give --listen another port", addr, port(addr), syscall.EADDRINUSE)
-	case errors.Is(err, swarm.ErrNoTransport):
-		return invalid{fmt.Errorf("listen on %s: only IP addresses with TCP work; write it like /ip4/127.0.0.1/tcp/4001", addr)}
+		return fmt.Errorf("listen on %s: port %d: %w; stop what holds it, or give --listen another port", addr, transport.Port(addr), syscall.EADDRINUSE)
+	case errors.Is(err, syscall.EADDRNOTAVAIL):
+		return fmt.Errorf("listen on %s: this machine has no such address; listen on /ip4/0.0.0.0%s, and give a public address to --announce", addr, addr[1:])
 	}
 	return fmt.Errorf("listen on %s: %w", addr, err)
 }
@@ -84,11 +86,5 @@ func (n *Node) listenOnKeptPort() error {
 	if err := n.listenOn(loopback(0)); err != nil {
 		return err
 	}
-	return n.dir.SetPort(port(n.host.Network().ListenAddresses()[0]))
-}
-
-func port(addr multiaddr.Multiaddr) int {
-	text, _ := addr.ValueForProtocol(multiaddr.P_TCP)
-	port, _ := strconv.Atoi(text)
-	return port
+	return n.dir.SetPort(transport.Port(n.host.Network().ListenAddresses()[0]))
 }

@@ -7,6 +7,7 @@ package node
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -35,6 +36,9 @@ var (
 	ErrInvalid = errors.New("invalid argument")
 	// ErrDirInUse means that another node runs in Config.Dir.
 	ErrDirInUse = peerdir.ErrInUse
+	// ErrIdentityInUse means that the node has stopped by itself, because another
+	// running peer has its identity. Close returns it.
+	ErrIdentityInUse = errors.New("another running peer has this peer's identity")
 	// ErrRefused means that a handshake was turned down. The error says why.
 	ErrRefused = neighbors.ErrRefused
 	// ErrNotNeighbor means that there is no link to the peer.
@@ -62,7 +66,7 @@ type Node struct {
 	host     *transport.Host
 	links    *neighbors.Manager
 	router   *gossip.Router
-	addrs    []multiaddr.Multiaddr
+	addrs    atomic.Pointer[[]multiaddr.Multiaddr]
 	registry registry
 	counters link.Counters
 
@@ -72,6 +76,7 @@ type Node struct {
 	pools    pools
 	handlers tally // of commands
 	streams  tally // handlers of streams
+	mapper   tally // of ports
 	calls    calls
 	parcels  parcels
 	events   events
@@ -79,6 +84,7 @@ type Node struct {
 	snapshot snapshot
 
 	closing  atomic.Bool
+	yielded  atomic.Bool
 	closeErr error
 	done     chan struct{}
 }
@@ -125,7 +131,7 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 func (n *Node) start(s settings, policy *admission.Policy) error {
 	cfg := link.Config{
 		Host: n.host, Dir: n.dir, Policy: policy, Network: s.Network, Run: rand.Uint64(),
-		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log, Counters: &n.counters,
+		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log, Counters: &n.counters, Guarded: s.guarded(), Yield: n.yield,
 	}
 	n.links = neighbors.New(cfg)
 	n.pools.init(n, s.Inbound)
@@ -134,19 +140,38 @@ func (n *Node) start(s settings, policy *admission.Policy) error {
 	if err := n.registerBuiltins(); err != nil {
 		return err
 	}
+	if s.guarded() && n.host.Traversal != nil {
+		if err := n.host.Traversal.Relay(); err != nil {
+			return err
+		}
+	}
 	addrs, err := n.listen(s)
 	if err != nil {
 		return err
 	}
-	if n.addrs, err = peer.AddrInfoToP2pAddrs(&peer.AddrInfo{ID: n.ID(), Addrs: addrs}); err != nil {
-		return err
-	}
-	profile := link.Profile{Role: s.Role, Addrs: addrs, Commands: n.registry.names()}
+	n.setAddrs(addrs)
+	profile := link.Profile{Role: s.Role, Addrs: addrs, Commands: n.registry.names(), Machine: transport.Machine()}
 	if n.router, err = gossip.New(cfg, profile, s.Outbound, sink{n}); err != nil {
 		return err
 	}
+	if s.MapPorts {
+		listeners := n.host.Network().ListenAddresses()
+		n.mapper.add(1)
+		go func() {
+			defer n.mapper.add(-1)
+			n.mapPorts(listeners, addrs)
+		}()
+	}
 	n.links.Start(n.router)
 	return nil
+}
+
+// yield stops the node, and leaves its identity to the other process that has it.
+func (n *Node) yield() {
+	if !n.yielded.Swap(true) {
+		n.log.Error().Msg("stopping, because " + ErrIdentityInUse.Error())
+		go n.Close()
+	}
 }
 
 // Close stops the node and waits for it. It closes what was attached, cancels the
@@ -171,7 +196,11 @@ func (n *Node) Close() error {
 	n.router.Close()
 	err = errors.Join(err, n.host.Close())
 	n.streams.wait()
+	n.mapper.wait()
 	n.events.close()
+	if n.yielded.Load() {
+		err = errors.Join(fmt.Errorf("%w, as happens when a folder is copied; start this one with a new --dir", ErrIdentityInUse), err)
+	}
 	n.closeErr = errors.Join(err, n.dir.Close())
 	close(n.done)
 	return n.closeErr
@@ -183,8 +212,17 @@ func (n *Node) Done() <-chan struct{} { return n.done }
 // ID returns the peer's identity.
 func (n *Node) ID() peer.ID { return n.host.ID() }
 
-// Addrs returns the addresses that others dial, each ending in /p2p/ID.
-func (n *Node) Addrs() []multiaddr.Multiaddr { return slices.Clone(n.addrs) }
+// Addrs returns the addresses that others dial, each ending in /p2p/ID. They
+// change only under Config.MapPorts.
+func (n *Node) Addrs() []multiaddr.Multiaddr { return slices.Clone(*n.addrs.Load()) }
+
+func (n *Node) setAddrs(addrs []multiaddr.Multiaddr) {
+	id, full := multiaddr.StringCast("/p2p/"+n.ID().String()), make([]multiaddr.Multiaddr, len(addrs))
+	for i, addr := range addrs {
+		full[i] = addr.Encapsulate(id)
+	}
+	n.addrs.Store(&full)
+}
 
 // Dir returns Config.Dir.
 func (n *Node) Dir() string { return n.dir.Path }

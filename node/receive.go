@@ -125,7 +125,13 @@ func (n *Node) run(t *task) {
 	var reply []byte
 	// One look-up serves both steps, so no command runs without its weights.
 	command, err := n.registry.find(req.Command), ctx.Err()
-	if err == nil && req.Weights != nil && command != nil {
+	switch {
+	case err != nil || req.Weights == nil || command == nil:
+	case command.own():
+		// Or any member could make any peer take in as much as it has memory.
+		n.counters.Dropped.Add(1)
+		err = fmt.Errorf("%w: %s takes no weights", commands.ErrFailed, req.Command)
+	default:
 		m.Weights, err = n.fetch(ctx, t.from.peer, req.Weights)
 		if err == nil && due && req.OneWay {
 			n.reply(t, nil, nil)

@@ -14,9 +14,6 @@ import (
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
-// maxCommands keeps a peer's announcement, which lists them, within its limit.
-const maxCommands = 1024
-
 // registry holds commands by name. The zero value is ready, and is safe for
 // concurrent use.
 type registry struct {
@@ -44,8 +41,8 @@ func (r *registry) register(c commands.Command) error {
 	if r.entries[name] != nil {
 		return fmt.Errorf("%w: %q; unregister it first", commands.ErrExists, name)
 	}
-	if len(r.entries) >= maxCommands {
-		return fmt.Errorf("register %q: a peer serves at most %d commands", name, maxCommands)
+	if len(r.entries) >= wire.MaxCommands {
+		return fmt.Errorf("register %q: a peer serves at most %d commands", name, wire.MaxCommands)
 	}
 	if r.entries == nil {
 		r.entries = map[string]*entry{}

@@ -102,16 +102,51 @@ func TestAPeerRestartedUnderItsOldIdentity(t *testing.T) {
 	}
 }
 
-func TestTwoPeersWithOneIdentityAreTold(t *testing.T) {
-	hub, dirs := nettest.Start(t, node.Config{}), []string{t.TempDir(), t.TempDir()}
-	var log journal
-	first := nettest.Start(t, node.Config{Dir: dirs[0], Logger: log.logger()})
-	nettest.Connect(t, first, hub)
-	copyFile(t, "identity.json", dirs[0], dirs[1])
-	second := nettest.Start(t, node.Config{Dir: dirs[1]})
-	nettest.Connect(t, second, hub)
-	log.await(t, `"level":"error"`, "identity", "--dir")
-	wantError(t, second.Connect(nettest.Context(t), first.Addrs()[0]), "own identity")
+func TestOfTwoPeersWithOneIdentityTheSecondStops(t *testing.T) {
+	t.Parallel()
+	for _, joins := range []string{"at the same neighbor", "at another", "at the first", "at the first, by its port"} {
+		t.Run(joins, func(t *testing.T) {
+			t.Parallel()
+			hubs := nettest.Network(t, 2, nettest.Line(2), node.Config{})
+			var log journal
+			first := nettest.Start(t, node.Config{Dir: t.TempDir(), Static: true, Logger: log.logger()})
+			nettest.Connect(t, first, hubs[0])
+			cfg := node.Config{Dir: t.TempDir(), Static: true, Bootstrap: []string{map[string]string{
+				"at the same neighbor":      hubs[0].Addrs()[0].String(),
+				"at another":                hubs[1].Addrs()[0].String(),
+				"at the first":              first.Addrs()[0].String(),
+				"at the first, by its port": first.Addrs()[0][:2].String(),
+			}[joins]}}
+			copyFile(t, "identity.json", first.Dir(), cfg.Dir)
+			must(t, os.WriteFile(filepath.Join(cfg.Dir, "run.json"), fmt.Appendf(nil, `{"format":1,"epoch":%d}`, time.Now().UnixMilli()), 0o600))
+			second, err := node.New(t.Context(), cfg)
+			must(t, err)
+			defer second.Close()
+
+			receive(t, "the second to stop", second.Done())
+			if wantError(t, second.Close(), "--dir"); !errors.Is(second.Close(), node.ErrIdentityInUse) {
+				t.Errorf("got %v, want ErrIdentityInUse", second.Close())
+			}
+			log.await(t, `"level":"error"`, "identity", "--dir")
+			nettest.Eventually(t, "the first to be reachable", func() bool {
+				_, err := hubs[1].Call(nettest.Context(t), first.ID(), ping)
+				return err == nil
+			})
+		})
+	}
+}
+
+// Sites share one list of bootstrap peers.
+func TestAPeerThatNamesItselfGoesOn(t *testing.T) {
+	dir := t.TempDir()
+	early := nettest.Start(t, node.Config{Dir: dir})
+	must(t, early.Close())
+	for _, addr := range []string{early.Addrs()[0].String(), early.Addrs()[0][:2].String()} {
+		var log journal
+		n := nettest.Start(t, node.Config{Dir: dir, Bootstrap: []string{addr}, Logger: log.logger()})
+		log.await(t, "skipping a bootstrap address")
+		must(t, n.Close())
+	}
 }
 
 func TestARestartedPeerFindsTheOthersWithoutItsBootstrap(t *testing.T) {

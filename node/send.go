@@ -15,8 +15,6 @@ import (
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
-const maxArgs = 64 << 10
-
 // Option changes how a broadcast travels.
 type Option func(*options)
 
@@ -119,8 +117,8 @@ func (n *Node) encode(ctx context.Context, m commands.Message) (*wire.Request, e
 	req := &wire.Request{Command: m.Command, Round: int64(m.Round), Payload: bytes.Clone(m.Payload)}
 	size := 0
 	for _, arg := range m.Args {
-		if size += max(1, len(arg)); size > maxArgs {
-			return nil, invalid{fmt.Errorf("the arguments take more than %d bytes; send large data as the payload", maxArgs)}
+		if size += max(1, len(arg)); size > wire.MaxArgs {
+			return nil, invalid{fmt.Errorf("the arguments take more than %d bytes; send large data as the payload", wire.MaxArgs)}
 		}
 		req.Args = append(req.Args, []byte(arg))
 	}

@@ -45,7 +45,7 @@ func (n *Node) HandleStream(name string, handler func(from peer.ID, s Stream)) {
 
 // OpenStream opens a stream to a neighbor's handler without a round trip. If the
 // neighbor has none for name, the stream is reset. ctx bounds only the opening.
-// Two neighbors may have about 4,000 streams open.
+// Two neighbors may have about 1,000 streams open.
 func (n *Node) OpenStream(ctx context.Context, neighbor peer.ID, name string) (Stream, error) {
 	if n.ctx.Err() != nil {
 		return nil, ErrClosed

@@ -13,7 +13,8 @@ func newDisconnectCommand() *cobra.Command {
 		Long: `Drop a neighbor. Neither side dials the other again until the next connect.
 
 PEER is a peer's ID, the last characters of it, or its address.`,
-		Args: needs("PEER"),
+		Example: "  p2pnode disconnect 12D3Koo...",
+		Args:    needs("PEER"),
 	}, func(ctx context.Context, v *verb, args []string) error {
 		c, err := v.dial(ctx)
 		if err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/signal"
 	"strings"
@@ -21,7 +22,7 @@ import (
 // peerFlags are the flags of the peer itself.
 type peerFlags struct {
 	node          node.Config
-	api           string
+	api, metrics  string
 	log           logFlags
 	json          bool
 	stopWithStdin bool
@@ -32,9 +33,10 @@ type peerFlags struct {
 
 func (f *peerFlags) add(fs *pflag.FlagSet) {
 	c := &f.node
-	fs.StringArrayVar(&c.Bootstrap, "bootstrap", nil, "join through the peer at `ADDR`, retried until it answers; repeatable")
-	fs.StringArrayVar(&c.Listen, "listen", nil, "listen on the multiaddr `ADDR`; repeatable (default: loopback, on a port that is kept)")
+	fs.StringArrayVar(&c.Bootstrap, "bootstrap", nil, "join through the peer at `ADDR`, a multiaddr or HOST:PORT, retried until it answers; repeatable")
+	fs.StringArrayVar(&c.Listen, "listen", nil, "listen on the multiaddr `ADDR`, for TCP or QUIC; repeatable (default: loopback, on a port that is kept)")
 	fs.StringArrayVar(&c.Announce, "announce", nil, "the `ADDR` that others should dial, where it differs; repeatable")
+	fs.BoolVar(&c.MapPorts, "map-ports", false, "ask the router, by UPnP or NAT-PMP, to forward the ports of --listen")
 	fs.StringVar(&c.Dir, "dir", "", "keep identity and checkpoints in `DIR` (default: the first free slot in your data folder)")
 	fs.BoolVar(&c.Static, "static", false, "have as neighbors only the peers named and those that dial in")
 	fs.StringVar(&c.Network, "network", "p2pnode", "the network's `NAME`; peers of another network are refused")
@@ -45,6 +47,7 @@ func (f *peerFlags) add(fs *pflag.FlagSet) {
 	fs.IntVar(&c.Inbound, "inbound", 64, "run at most `N` commands for other peers at once")
 	fs.IntVar(&c.Outbound, "outbound", 256, "have at most `N` messages, and N calls, on their way at once")
 	fs.StringVar(&f.api, "api", "127.0.0.1:0", "serve the local API on `HOST:PORT`, which must be loopback")
+	fs.StringVar(&f.metrics, "metrics", "", "serve /metrics and /healthz, with no token, on `HOST:PORT`")
 	fs.BoolVar(&f.stopWithStdin, "stop-with-stdin", false, "stop when standard input closes, so as not to outlive a parent process")
 	fs.BoolVar(&f.json, "json", false, "print results as JSON")
 	f.log.add(fs)
@@ -53,12 +56,12 @@ func (f *peerFlags) add(fs *pflag.FlagSet) {
 // run runs a peer until it is told to stop or, if there is work, until that
 // returns.
 func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.Node) error) (err error) {
-	first, err := f.log.logger(os.Stderr)
+	first, err := f.log.logger(stderr)
 	if err != nil {
 		return err
 	}
 	// The node logs as soon as it starts, which is before the greeting is known.
-	held := &heldWriter{out: os.Stderr}
+	held := &heldWriter{out: stderr}
 	defer held.release()
 	logger, _ := f.log.logger(held)
 	// The reader of the log may die first, and the peer still owes its goodbyes.
@@ -66,6 +69,8 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	adoptLibp2pLog(ctx, logger)
+	// QUIC would write its advice on buffer sizes past the log. The manual has it.
+	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
 	if f.stopWithStdin {
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin)
@@ -78,6 +83,13 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 		return err
 	}
 	defer listener.Close()
+	var metrics net.Listener
+	if f.metrics != "" {
+		if metrics, err = api.ListenMetrics(f.metrics); err != nil {
+			return err
+		}
+		defer metrics.Close()
+	}
 	cfg := f.node
 	cfg.Logger = &logger
 	n, err := openNode(context.WithoutCancel(ctx), cfg)
@@ -86,7 +98,11 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	}
 	defer func() {
 		stop(nil)
-		err = errors.Join(err, n.Close())
+		if closeErr := n.Close(); errors.Is(closeErr, node.ErrIdentityInUse) {
+			err = closeErr // any other error follows from this one
+		} else {
+			err = errors.Join(err, closeErr)
+		}
 	}()
 	if err := federation.Serve(n); err != nil {
 		return err
@@ -100,6 +116,9 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
+	if metrics != nil {
+		server.ServeMetrics(metrics)
+	}
 
 	self := server.Identity()
 	unlist, err := listRunning(self.Dir)
@@ -108,6 +127,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	}
 	defer unlist()
 	logger.Info().Stringer("id", self.ID).Str("dir", self.Dir).Str("api", self.API).Msg("peer is running")
+	logger.Info().Msg("to watch it in a browser: p2pnode dashboard --dir " + shellWord(self.Dir))
 	if work != nil {
 		// Standard output is the work's.
 		for _, line := range f.invitations(self) {

@@ -10,26 +10,29 @@ import (
 
 func newPeersCommand() *cobra.Command {
 	return newVerb(&cobra.Command{
-		Use:   "peers",
-		Short: "List the members of the network, and which are neighbors",
-		Args:  needs(),
+		Use:     "peers",
+		Short:   "List the members of the network, and how each is reached",
+		Example: "  p2pnode peers\n  p2pnode peers --json",
+		Args:    needs(),
 	}, func(ctx context.Context, v *verb, _ []string) error {
 		return query(ctx, v, (*api.Client).Members, printMembers)
 	})
 }
 
 func printMembers(out columns, members []api.Member) {
-	out.row("PEER", "IS", "ROLE", "NEIGHBORS", "ADDRESS")
+	out.row("PEER", "IS", "ROLE", "NEIGHBORS", "REACHED", "ADDRESS")
 	for _, m := range members {
-		is, addr := "member", ""
+		is, how, addr := "member", "through neighbors", ""
 		if m.Self {
-			is = "self"
-		} else if m.Neighbor {
-			is = "neighbor"
+			is, how = "self", ""
+		} else if m.Link != nil {
+			if is, how = "neighbor", m.Link.Transport; m.Link.Punched {
+				how += ", punched"
+			}
 		}
 		if len(m.Addrs) > 0 {
 			addr = m.Addrs[0]
 		}
-		out.row(m.ID, is, orDash(m.Role), len(m.Neighbors), orDash(addr))
+		out.row(m.ID, is, orDash(m.Role), len(m.Neighbors), orDash(how), orDash(addr))
 	}
 }

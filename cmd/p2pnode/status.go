@@ -10,13 +10,15 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/node"
 )
 
 func newStatusCommand() *cobra.Command {
 	return newVerb(&cobra.Command{
-		Use:   "status",
-		Short: "Show who the peer is, whom it sees, and what each job waits for",
-		Args:  needs(),
+		Use:     "status",
+		Short:   "Show who the peer is, whom it sees, and what each job waits for",
+		Example: "  p2pnode status\n  p2pnode status --dir site-a --json",
+		Args:    needs(),
 	}, func(ctx context.Context, v *verb, _ []string) error {
 		return query(ctx, v, (*api.Client).Status, printStatus)
 	})
@@ -32,6 +34,9 @@ func printStatus(out columns, s api.Status) {
 	}
 	out.row("folder", s.Dir)
 	out.row("network", counted(len(s.Members), "member")+", "+counted(len(s.Neighbors), "neighbor"))
+	for _, l := range s.Links {
+		out.row("neighbor", fmt.Sprintf("%s: %s", l.Peer, reached(l)))
+	}
 	out.row("traffic", fmt.Sprintf("%s sent, %s received", byteCount(int64(s.BytesSent)), byteCount(int64(s.BytesReceived))))
 	for _, name := range slices.Sorted(maps.Keys(s.Commands)) {
 		if c := s.Commands[name]; c.Executed > 0 {
@@ -41,6 +46,17 @@ func printStatus(out columns, s api.Status) {
 	for _, job := range s.Jobs {
 		printJobStatus(out, job)
 	}
+}
+
+// reached says how a link came about.
+func reached(l node.Link) string {
+	switch {
+	case l.Punched:
+		return fmt.Sprintf("through a punched hole, at %s", l.Addr)
+	case l.Inbound:
+		return fmt.Sprintf("dialed in from %s", l.Addr)
+	}
+	return fmt.Sprintf("dialed at %s", l.Addr)
 }
 
 func printJobStatus(out columns, job federation.Status) {

@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
+
+	"github.com/p2pnode/p2pnode/node"
 )
 
 const (
@@ -30,11 +31,15 @@ func (s *Server) getStatus(w http.ResponseWriter, _ *http.Request) error {
 	stats := s.node.Stats()
 	status := Status{
 		Identity:      s.Identity(),
-		Neighbors:     list(s.node.Neighbors()),
+		Neighbors:     []peer.ID{},
+		Links:         s.node.Links(),
 		Commands:      stats.Commands,
 		Jobs:          s.jobs(),
 		BytesSent:     stats.BytesSent,
 		BytesReceived: stats.BytesReceived,
+	}
+	for _, l := range status.Links {
+		status.Neighbors = append(status.Neighbors, l.Peer)
 	}
 	for _, m := range s.node.Members() {
 		status.Members = append(status.Members, m.ID)
@@ -46,13 +51,17 @@ func (s *Server) getStatus(w http.ResponseWriter, _ *http.Request) error {
 }
 
 func (s *Server) getMembers(w http.ResponseWriter, _ *http.Request) error {
-	neighbors := s.node.Neighbors()
+	links := map[peer.ID]*node.Link{}
+	for _, l := range s.node.Links() {
+		links[l.Peer] = &l
+	}
 	var members []Member
 	for _, m := range s.node.Members() {
 		members = append(members, Member{
 			ID:        m.ID,
 			Self:      m.ID == s.node.ID(),
-			Neighbor:  slices.Contains(neighbors, m.ID),
+			Neighbor:  links[m.ID] != nil,
+			Link:      links[m.ID],
 			Role:      m.Role,
 			Addrs:     texts(m.Addrs),
 			Neighbors: list(m.Neighbors),

@@ -12,6 +12,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/node"
 )
 
 // Identity says which peer answers.
@@ -28,6 +29,7 @@ type Status struct {
 	Identity
 	Role          string                     `json:"role"`
 	Neighbors     []peer.ID                  `json:"neighbors"`
+	Links         []node.Link                `json:"links"`
 	Members       []peer.ID                  `json:"members"`
 	Commands      map[string]commands.Counts `json:"commands"`
 	Jobs          []federation.Status        `json:"jobs"`
@@ -37,13 +39,14 @@ type Status struct {
 
 // Member is a live peer of the network, as the local peer sees it.
 type Member struct {
-	ID        peer.ID   `json:"id"`
-	Self      bool      `json:"self"`
-	Neighbor  bool      `json:"neighbor"`
-	Role      string    `json:"role"`
-	Addrs     []string  `json:"addrs"`
-	Neighbors []peer.ID `json:"neighbors"`
-	Commands  []string  `json:"commands"`
+	ID        peer.ID    `json:"id"`
+	Self      bool       `json:"self"`
+	Neighbor  bool       `json:"neighbor"`
+	Link      *node.Link `json:"link,omitempty"` // set for a neighbor
+	Role      string     `json:"role"`
+	Addrs     []string   `json:"addrs"`
+	Neighbors []peer.ID  `json:"neighbors"`
+	Commands  []string   `json:"commands"`
 }
 
 type connectRequest struct {

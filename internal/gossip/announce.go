@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	maxValue = 4 << 10
-	maxState = 64 << 10
 	// Up to tinyNetwork members, a change of links is never held back. Up to
 	// smallNetwork, working out the view is cheap enough to do at every change.
 	tinyNetwork, smallNetwork = 8, 32
@@ -54,8 +52,8 @@ func (r *Router) SetState(key string, value []byte) error {
 	if err := wire.CheckName(key); err != nil {
 		return fmt.Errorf("set state: %w", err)
 	}
-	if len(value) > maxValue {
-		return fmt.Errorf("set state %q: the value has %d bytes, and the limit is %d", key, len(value), maxValue)
+	if len(value) > wire.MaxValue {
+		return fmt.Errorf("set state %q: the value has %d bytes, and the limit is %d", key, len(value), wire.MaxValue)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -73,8 +71,8 @@ func (r *Router) SetState(key string, value []byte) error {
 	for k, v := range state {
 		size += len(k) + len(v)
 	}
-	if size > maxState {
-		return fmt.Errorf("set state %q: this peer's state would take %d bytes, and the limit is %d; remove a key", key, size, maxState)
+	if size > wire.MaxState {
+		return fmt.Errorf("set state %q: this peer's state would take %d bytes, and the limit is %d; remove a key", key, size, wire.MaxState)
 	}
 	r.own.state = state
 	r.changed(false)
@@ -138,7 +136,7 @@ func (r *Router) announce(urgent bool) {
 	a := &wire.Announcement{
 		Peer: []byte(r.self), Epoch: o.epoch, Version: o.version, Run: r.cfg.Run,
 		Role: o.Role, Commands: o.Commands, State: o.state, Links: o.links,
-		Settled: r.settled(), Static: r.cfg.Static, Leaving: o.leaving,
+		Settled: r.settled(), Static: r.cfg.Static, Leaving: o.leaving, Machine: o.Machine, Rival: r.rival,
 	}
 	for _, addr := range o.Addrs {
 		a.Addrs = append(a.Addrs, addr.Bytes())
@@ -178,13 +176,10 @@ func (r *Router) flood(origin peer.ID, signed *wire.Signed, from *link.Link, cov
 }
 
 // refute answers an announcement in this peer's name that outranks its own. That
-// happens when a folder is restored from a backup and the clock is behind.
+// happens when a folder is copied, or restored from a backup while the clock is behind.
 func (r *Router) refute(a *wire.Announcement) {
 	if a.Run == r.cfg.Run || a.Epoch < r.own.epoch || time.Since(r.own.lastRefuted) < time.Second || r.ctx.Err() != nil {
 		return
-	}
-	if !r.own.lastRefuted.IsZero() {
-		r.noisy.Error().Msg("another running peer uses this peer's identity; give each its own --dir, and do not copy one")
 	}
 	epoch := a.Epoch + 1
 	r.own.epoch, r.own.lastRefuted = epoch, time.Now()

@@ -2,10 +2,13 @@ package gossip_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/internal/nettest"
@@ -104,4 +107,46 @@ func TestACallerThatReturnsIsToldOfItsLostReply(t *testing.T) {
 		t.Errorf("got %v, want word that the reply to call 7 was lost", e)
 	}
 	relay.Send(&wire.Frame{Kind: &wire.Frame_Acks{Acks: &wire.Acks{Delivered: []uint64{c.Id}}}})
+}
+
+// The peer that runs the call may be the more patient one, too.
+func TestACallThatOnlyItsCallerSawBreakIsCancelled(t *testing.T) {
+	t.Parallel()
+	n, relay, callee := nettest.Start(t, patient), nettest.NewPuppet(t), nettest.NewPuppet(t)
+	relay.Join(n)
+	relay.Announce(callee.Sign(callee.Announcement(relay.ID())))
+	links := func(version uint64, to ...peer.ID) {
+		a := relay.Announcement(to...)
+		a.Version = version
+		relay.Announce(relay.Sign(a))
+	}
+	next := func(acks func(id uint64) *wire.Acks) *wire.Message {
+		c := relay.Expect(func(f *wire.Frame) bool { return f.GetCopy() != nil }).GetCopy()
+		relay.Send(&wire.Frame{Kind: &wire.Frame_Acks{Acks: acks(c.Id)}})
+		e, err := c.Envelope.Envelope()
+		must(t, err)
+		return e.Messages[0]
+	}
+	delivered := func(id uint64) *wire.Acks { return &wire.Acks{Delivered: []uint64{id}} }
+	links(2, n.ID(), callee.ID())
+	nettest.Eventually(t, "the callee to join", func() bool { return len(n.Members()) == 3 })
+	failed := make(chan error, 1)
+	go func() {
+		_, err := n.Call(nettest.Context(t), callee.ID(), commands.Message{Command: "note"})
+		failed <- err
+	}()
+	call := next(delivered).GetRequest().GetCall()
+	links(3, n.ID())
+	if err := <-failed; !errors.Is(err, node.ErrNotMember) {
+		t.Fatalf("the call ended with %v", err)
+	}
+	// The break outlasts the cancellation's floods: the first attempt, and every fourth.
+	for range 4 {
+		next(func(id uint64) *wire.Acks { return &wire.Acks{Done: []uint64{id}} })
+	}
+	nettest.Eventually(t, "the cancellation to be given up", func() bool { return n.Stats().Dropped > 0 })
+	links(4, n.ID(), callee.ID())
+	if m := next(delivered); call == 0 || m.GetCancel() != call {
+		t.Errorf("got %v, want the cancellation of call %d", m, call)
+	}
 }

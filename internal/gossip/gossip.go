@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
 	"github.com/rs/zerolog"
+	"golang.org/x/time/rate"
 
 	"github.com/p2pnode/p2pnode/internal/link"
 	"github.com/p2pnode/p2pnode/internal/wire"
@@ -43,6 +45,7 @@ type Router struct {
 	view    view
 	outbound
 	relays uint64 // the last relay's ID
+	rival  uint64 // the last other run seen with this peer's identity
 }
 
 // neighbor is a link, with what gossip knows of it.
@@ -51,6 +54,7 @@ type neighbor struct {
 	pending   map[uint64]*relay // copies that it has not answered
 	greeted   bool              // its own announcement has come over this link
 	disagreed int               // heartbeats in a row with another view than ours
+	digests   *rate.Limiter
 }
 
 // New returns a router with no links. window is the number of a user's messages
@@ -93,11 +97,19 @@ func (r *Router) Close() {
 	r.wg.Wait()
 }
 
+// SetAddrs announces where this peer is now to be dialed.
+func (r *Router) SetAddrs(addrs []multiaddr.Multiaddr) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.own.Addrs = addrs
+	r.changed(true)
+}
+
 // Up starts to use a link, and sends the announcements that the neighbor lacks.
 func (r *Router) Up(l *link.Link, theirs *wire.Digest) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	n := &neighbor{Link: l, pending: map[uint64]*relay{}}
+	n := &neighbor{Link: l, pending: map[uint64]*relay{}, digests: rate.NewLimiter(digestRate, digestRate)}
 	r.links[l.Peer] = n
 	r.sink.Changed(link.NeighborUp, l.Peer, l.Run, "")
 	// Our own announcement goes last. It joins the others to the newcomer's view,
@@ -148,7 +160,11 @@ func (r *Router) Frame(l *link.Link, f *wire.Frame) error {
 		r.acknowledged(n, f.Acks.GetDelivered(), link.Delivered)
 		r.acknowledged(n, f.Acks.GetBroken(), link.Broken)
 	case *wire.Frame_Digest:
-		r.repair(n, f.Digest, true)
+		if n.digests.Allow() {
+			r.repair(n, f.Digest, true)
+		} else {
+			r.cfg.Counters.Dropped.Add(1)
+		}
 	case *wire.Frame_Heartbeat:
 		r.compare(n, f.Heartbeat.GetView())
 	}

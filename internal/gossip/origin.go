@@ -23,8 +23,11 @@ const (
 	// replyAttempts, which take about 3 s, outlast a break that is too short for
 	// the caller to hear of. Without them it would wait for ever.
 	replyAttempts = 12
-	// maxUnanswered bounds the lost replies that are remembered for one caller.
-	maxUnanswered = 4096
+	// controlAttempts take about 20 s. A peer that turns every copy down must not
+	// use up the window that rounds depend on.
+	controlAttempts = 30
+	// maxAmends bounds the lost replies and cancellations remembered for one peer.
+	maxAmends = 4096
 )
 
 // outbound holds this peer's own messages until they have arrived.
@@ -95,7 +98,11 @@ func (r *Router) Post(route link.Route, m *wire.Message) (full <-chan struct{}, 
 		}
 	}
 	l := &r.lanes[route.Lane]
-	if l.load.messages >= l.window || l.load.bytes >= wire.MaxInFlight {
+	window := l.window
+	if route.Lane == wire.Lane_LANE_CONTROL && m.GetRequest() == nil {
+		window /= 2 // others decide how many replies there are, so they get only half
+	}
+	if l.load.messages >= window || l.load.bytes >= wire.MaxInFlight {
 		return l.wait(), nil
 	}
 	f := l.open
@@ -192,10 +199,11 @@ func (r *Router) land(f *flight, outcome link.Outcome) {
 	case f.route.Target != "" && (rec == nil || rec.Leaving || rec.Run != f.route.Run):
 	case r.stranded(f) && (e.Attempt >= replyAttempts || !f.replies && e.Flood && outcome == link.Done):
 		for _, m := range e.Messages {
-			if reply := m.GetReply(); reply != nil && len(rec.unanswered) < maxUnanswered {
-				rec.unanswered = append(rec.unanswered, reply.Call)
-			}
+			rec.owe(m)
 		}
+		r.cfg.Counters.Dropped.Add(uint64(len(e.Messages)))
+	case e.Lane == wire.Lane_LANE_CONTROL && e.Attempt >= controlAttempts:
+		r.cfg.Counters.Dropped.Add(uint64(len(e.Messages)))
 	default:
 		if e.Attempt++; e.Attempt == 1 {
 			r.enqueue(f)
@@ -211,20 +219,32 @@ func (r *Router) land(f *flight, outcome link.Outcome) {
 	r.release(f)
 }
 
-// failUnanswered ends the calls of a returning member whose replies were given up.
-// It may never have seen this peer go, and would wait for ever.
-func (r *Router) failUnanswered(m link.Member, rec *record) {
-	calls := rec.unanswered
-	if rec.unanswered = nil; len(calls) == 0 || r.ctx.Err() != nil {
+// owe remembers a reply or a cancellation that is given up.
+func (rec *record) owe(m *wire.Message) {
+	if m.GetRequest() != nil || len(rec.amends) >= maxAmends {
+		return
+	}
+	if reply := m.GetReply(); reply != nil {
+		m = &wire.Message{Kind: &wire.Message_Reply{Reply: &wire.Reply{
+			Call: reply.Call, Status: wire.Reply_STATUS_FAILED, Error: "the reply was lost while no path joined the two peers; the command may have run",
+		}}}
+	}
+	rec.amends = append(rec.amends, m)
+}
+
+// makeAmends ends the calls, to and from a returning member, that this peer gave
+// up on. The member may never have seen this peer go, and would wait for ever.
+func (r *Router) makeAmends(m link.Member, rec *record) {
+	amends := rec.amends
+	if rec.amends = nil; len(amends) == 0 || r.ctx.Err() != nil {
 		return
 	}
 	route := link.Route{Lane: wire.Lane_LANE_REPLY, Target: m.ID, Run: m.Run, TTL: wire.MaxTTL}
 	r.wg.Go(func() {
-		for len(calls) > 0 {
-			reply := &wire.Reply{Call: calls[0], Status: wire.Reply_STATUS_FAILED, Error: "the reply was lost while no path joined the two peers; the command may have run"}
-			full, _ := r.Post(route, &wire.Message{Kind: &wire.Message_Reply{Reply: reply}}) // only a request or a large message fails
+		for len(amends) > 0 {
+			full, _ := r.Post(route, amends[0]) // only a request or a large message fails
 			if full == nil {
-				calls = calls[1:]
+				amends = amends[1:]
 				continue
 			}
 			select {

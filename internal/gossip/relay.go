@@ -1,6 +1,8 @@
 package gossip
 
 import (
+	"time"
+
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/internal/link"
@@ -17,12 +19,15 @@ type relay struct {
 	waiting int
 	outcome link.Outcome
 	finish  func(link.Outcome) // runs under the lock
+
+	// In the control lane, a copy that is not answered by due counts as lapsed.
+	due    time.Time
+	lapsed link.Outcome
 }
 
 // inbound is what a peer remembers of one lane of one origin.
 type inbound struct {
 	slots []slot
-	held  load // not yet answered
 }
 
 // slot is the last envelope seen in one of the origin's slots.
@@ -63,11 +68,6 @@ func (in *inbound) judge(e *wire.Envelope, ttl, reach uint32) verdict {
 	case e.Attempt > last.attempt || e.Attempt == last.attempt && ttl > last.ttl && last.ttl < reach:
 		v = further
 	}
-	// An origin that keeps to its window gets here only when links broke and left
-	// this peer holding what the origin has written off.
-	if v != seen && (in.held.messages >= 2*wire.MaxSlots || in.held.bytes >= 3*wire.MaxInFlight) {
-		return refused
-	}
 	return v
 }
 
@@ -90,14 +90,12 @@ func (r *Router) screen(from *link.Link, c *wire.Copy, e *wire.Envelope, ttl uin
 	case e.Epoch == rec.Epoch && e.Seq > rec.Settled:
 		v = rec.inbound[e.Lane].judge(e, ttl, uint32(len(r.records))+smallNetwork)
 	}
-	if v == refused {
-		r.cfg.Counters.Dropped.Add(uint64(len(e.Messages)))
-	} else if v == seen {
+	if v == seen {
 		r.cfg.Counters.Duplicates.Add(uint64(len(e.Messages)))
 	}
 	switch {
 	case v == refused:
-		from.Ack(c.Id, link.Broken, e.Hurry)
+		r.refuse(from, c, e)
 	case v == seen && peer.ID(e.Target) == r.self:
 		from.Ack(c.Id, link.Delivered, e.Hurry)
 	case v == seen:
@@ -106,6 +104,11 @@ func (r *Router) screen(from *link.Link, c *wire.Copy, e *wire.Envelope, ttl uin
 		return rec, v
 	}
 	return nil, v
+}
+
+func (r *Router) refuse(from *link.Link, c *wire.Copy, e *wire.Envelope) {
+	r.cfg.Counters.Dropped.Add(uint64(len(e.Messages)))
+	from.Ack(c.Id, link.Broken, e.Hurry)
 }
 
 // receive handles a copy of an envelope.
@@ -134,12 +137,17 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 		r.mu.Unlock()
 		return nil
 	}
-	in, size := &rec.inbound[e.Lane], load{max(1, len(e.Messages)), len(c.Envelope.Body)}
+	budget, lane, size := rec.budget, e.Lane, weigh(e, c.Envelope)
+	if !budget.admit(lane, size) {
+		r.mu.Unlock()
+		r.noisy.Warn().Stringer("source", origin).Msg("holding back a peer that sends too much at once")
+		r.refuse(from, c, e)
+		return nil
+	}
 	id, hurry := c.Id, e.Hurry
-	in.note(e, ttl)
-	in.held.add(size, +1)
+	rec.inbound[lane].note(e, ttl)
 	rel := &relay{waiting: 1, finish: func(outcome link.Outcome) {
-		in.held.add(size, -1)
+		budget.refund(lane, size)
 		from.Ack(id, outcome, hurry)
 	}}
 	run := v == fresh && (target == "" || target == r.self && e.TargetRun == r.cfg.Run)
@@ -175,6 +183,11 @@ func (r *Router) deliver(rel *relay, origin peer.ID, run uint64, e *wire.Envelop
 
 // forward queues copies of an envelope, and makes rel wait for their answers.
 func (r *Router) forward(rel *relay, e *wire.Envelope, signed *wire.Signed, ttl uint32, from *link.Link, claim uint64) {
+	if e.Lane == wire.Lane_LANE_CONTROL {
+		if rel.due = time.Now().Add(2 * r.cfg.Liveness); len(e.Target) > 0 {
+			rel.lapsed = link.Delivered
+		}
+	}
 	r.relays++
 	c := &wire.Copy{Id: r.relays, Envelope: signed, Ttl: ttl}
 	frame := &wire.Frame{Kind: &wire.Frame_Copy{Copy: c}}
@@ -206,6 +219,19 @@ func (r *Router) acknowledged(n *neighbor, ids []uint64, outcome link.Outcome) {
 		if rel := n.pending[id]; rel != nil {
 			delete(n.pending, id)
 			r.answer(rel, outcome)
+		}
+	}
+}
+
+// writeOff stops waiting for overdue copies in the control lane. Its handlers are
+// quick and its users repeat themselves, and no one peer may hold up every round.
+func (r *Router) writeOff(now time.Time) {
+	for _, n := range r.links {
+		for id, rel := range n.pending {
+			if !rel.due.IsZero() && now.After(rel.due) {
+				delete(n.pending, id)
+				r.answer(rel, rel.lapsed)
+			}
 		}
 	}
 }

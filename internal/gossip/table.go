@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// maxRecords bounds the table, and so the network.
-	maxRecords = 8192
 	// maxGone is how many former members keep their record. It is what refuses a
 	// replay of their messages.
 	maxGone = 1024
@@ -39,8 +37,9 @@ type record struct {
 	member  bool
 	reason  string // why our link to it ended
 	inbound [wire.Lanes]inbound
+	budget  *budget
 
-	unanswered []uint64 // its calls whose replies found no path
+	amends []*wire.Message // for the replies and cancellations that found no path to it
 }
 
 func parse(a *wire.Announcement, signed *wire.Signed) announcement {
@@ -51,7 +50,8 @@ func parse(a *wire.Announcement, signed *wire.Signed) announcement {
 		p.neighbors = append(p.neighbors, peer.ID(n.Peer))
 	}
 	info := peer.AddrInfo{ID: peer.ID(a.Peer)}
-	for _, raw := range a.Addrs[:min(len(a.Addrs), maxAddrs)] {
+	a.Addrs = slices.Clone(a.Addrs[:min(len(a.Addrs), maxAddrs)])
+	for _, raw := range a.Addrs {
 		// An address of a kind that only later releases know is skipped.
 		if addr, err := multiaddr.NewMultiaddrBytes(raw); err == nil && wire.Text(addr.String()) == addr.String() {
 			info.Addrs = append(info.Addrs, addr)
@@ -109,9 +109,16 @@ func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(or
 	wanted := func() bool {
 		rec := r.records[origin]
 		if origin == r.self {
-			return a.Run != r.cfg.Run && a.Epoch >= r.own.epoch
+			return a.Run != r.cfg.Run && (a.Epoch >= r.own.epoch || a.Rival == r.cfg.Run)
 		}
-		return rec == nil && len(r.records) < maxRecords || rec != nil && rec.before(a.Epoch, a.Version)
+		if rec != nil && !rec.before(a.Epoch, a.Version) {
+			return false
+		}
+		if rec == nil && len(r.records) >= wire.MaxMembers || rec != nil && rec.budget.announcements.Tokens() < 1 {
+			r.cfg.Counters.Dropped.Add(1)
+			return false
+		}
+		return true
 	}
 	r.mu.Lock()
 	ok := wanted()
@@ -130,19 +137,38 @@ func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(or
 		return nil
 	}
 	if origin == r.self {
-		r.refute(a)
+		r.meetTwin(a)
 		return nil
 	}
 	rec := r.records[origin]
 	first := rec == nil || rec.Epoch != a.Epoch
-	if first {
-		rec = new(record)
-		r.records[origin] = rec
+	if rec == nil {
+		rec = &record{budget: newBudget()}
+	} else if first {
+		rec = &record{budget: rec.budget}
 	}
+	r.records[origin] = rec
+	rec.budget.announcements.Allow()
 	rec.announcement, rec.touched = parsed, time.Now()
 	r.invalidate()
 	spread(origin, rec, first)
 	return nil
+}
+
+// meetTwin takes an announcement of another run with this peer's identity. That
+// run may be long over. If it names ours it is not, and since only the holder of
+// our key can say so, no other peer can make this one stop.
+func (r *Router) meetTwin(a *wire.Announcement) {
+	// Of two that name each other, one must stay.
+	if a.Rival == r.cfg.Run && (r.rival != a.Run || r.cfg.Run < a.Run) {
+		r.cfg.Yield()
+		return
+	}
+	if r.rival != a.Run {
+		r.rival = a.Run
+		r.noisy.Error().Msg(link.TwinWarning)
+	}
+	r.refute(a)
 }
 
 // Digest lists the announcements in the table.

@@ -50,10 +50,12 @@ func (r *Router) Changed() <-chan struct{} {
 	return r.view.changed
 }
 
-// View hashes the versions of the members' announcements.
-func (r *Router) View() uint64 {
+// Beat gives up on overdue copies, and returns a hash of the versions of the
+// members' announcements.
+func (r *Router) Beat() uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.writeOff(time.Now())
 	return r.view.hash
 }
 
@@ -122,7 +124,7 @@ func (r *Router) refresh() {
 		r.view.hash += h.Sum64()
 		if was := find(old.members, m.ID); m.ID != r.self && (was == nil || was.Run != m.Run) {
 			r.sink.Changed(link.MemberJoined, m.ID, m.Run, "")
-			r.failUnanswered(m, rec)
+			r.makeAmends(m, rec)
 		}
 	}
 	r.prune()
@@ -174,5 +176,5 @@ func (r *Router) explore() []link.Member {
 }
 
 func describe(p peer.ID, rec *record) link.Member {
-	return link.Member{ID: p, Run: rec.Run, Role: rec.Role, Addrs: rec.addrs, Commands: rec.Commands, State: rec.State, Static: rec.Static}
+	return link.Member{ID: p, Run: rec.Run, Role: rec.Role, Addrs: rec.addrs, Commands: rec.Commands, State: rec.State, Static: rec.Static, Machine: rec.Machine}
 }

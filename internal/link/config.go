@@ -26,10 +26,16 @@ type Config struct {
 	Run       uint64 // random, and new at each start
 	Liveness  time.Duration
 	Static    bool
-	Bootstrap []peer.AddrInfo
+	Guarded   bool            // admission is settled, so the peer may be reached from other machines
+	Bootstrap []peer.AddrInfo // with no ID for whoever answers at the address
 	Log       zerolog.Logger
 	Counters  *Counters
+	// Yield stops the node, because another process has its identity. It never blocks.
+	Yield func()
 }
+
+// TwinWarning is for the log of a peer that shares its identity, and goes on.
+const TwinWarning = "another peer has used this peer's identity, and if both are running one will stop; give each its own --dir, and do not copy one"
 
 // Counters counts messages, as node.Stats describes.
 type Counters struct{ Sent, Received, Duplicates, Dropped atomic.Uint64 }
@@ -39,8 +45,9 @@ type Counters struct{ Sent, Received, Duplicates, Dropped atomic.Uint64 }
 type Handler interface {
 	// Digest lists the announcements held, for a handshake.
 	Digest() *wire.Digest
-	// View hashes the members' announcements, for a heartbeat.
-	View() uint64
+	// Beat is called at each beat. It returns a hash of the members' announcements,
+	// for the heartbeats.
+	Beat() (view uint64)
 	// Up reports a new link, before any of its frames.
 	Up(l *Link, theirs *wire.Digest)
 	// Down reports the end of a link. Frames already read may still follow.
@@ -62,6 +69,7 @@ type Member struct {
 	Commands  []string
 	State     map[string][]byte
 	Static    bool
+	Machine   uint64  // equal for peers that share a loopback interface, or 0
 	Hops      int     // from this peer
 	Via       peer.ID // the first hop of a shortest path
 }
@@ -71,6 +79,7 @@ type Profile struct {
 	Role     string
 	Addrs    []multiaddr.Multiaddr // without the peer's ID
 	Commands []string
+	Machine  uint64
 }
 
 // Change is a kind of change among neighbors or members.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/time/rate"
 
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
@@ -18,6 +19,9 @@ import (
 
 // Linger is how long a goodbye may take before the connection is closed anyway.
 const Linger = time.Second
+
+// maxFrameRate is how many frames a second are read from one link. The rest wait.
+const maxFrameRate = 50_000
 
 // Link is the stream to one neighbor. Nothing that queues a frame ever blocks:
 // the origins' credit bounds the queues.
@@ -28,10 +32,11 @@ type Link struct {
 	Started time.Time
 	Punched bool // the connection came of hole punching
 
-	host   *transport.Host
-	socket *transport.Socket
-	stream network.Stream
-	read   atomic.Uint64 // bytes of stream
+	host     *transport.Host
+	received func() uint64 // bytes of Conn
+	counters *Counters
+	stream   network.Stream
+	read     atomic.Uint64 // bytes of stream
 
 	wake   chan struct{}
 	ending chan struct{} // closed by Part or Drop
@@ -41,6 +46,7 @@ type Link struct {
 	out      outbox
 	ackTimer *time.Timer
 	pulse    pulse
+	holding  uint64 // copies read and not yet answered
 	reason   string // why the link ends; empty until then
 	bye      *wire.Goodbye
 }
@@ -48,17 +54,18 @@ type Link struct {
 // New wraps a stream whose handshake is done. theirs is the neighbor's Hello.
 func New(cfg Config, s network.Stream, theirs *wire.Hello) *Link {
 	return &Link{
-		Peer:    s.Conn().RemotePeer(),
-		Run:     theirs.Run,
-		Conn:    s.Conn(),
-		Started: time.Now(),
-		host:    cfg.Host,
-		socket:  cfg.Host.Socket(s.Conn()),
-		stream:  s,
-		wake:    make(chan struct{}, 1),
-		ending:  make(chan struct{}),
-		done:    make(chan struct{}),
-		pulse:   newPulse(cfg.Liveness, theirs.LivenessMs),
+		Peer:     s.Conn().RemotePeer(),
+		Run:      theirs.Run,
+		Conn:     s.Conn(),
+		Started:  time.Now(),
+		host:     cfg.Host,
+		received: cfg.Host.Receiver(s.Conn()),
+		counters: cfg.Counters,
+		stream:   s,
+		wake:     make(chan struct{}, 1),
+		ending:   make(chan struct{}),
+		done:     make(chan struct{}),
+		pulse:    newPulse(cfg.Liveness, theirs.LivenessMs),
 	}
 }
 
@@ -102,6 +109,7 @@ func (l *Link) Serve(h Handler, ended func(reason string, theirs *wire.Goodbye))
 		bye, err := l.readLoop(h)
 		theirs.Store(bye)
 		if errors.Is(err, wire.ErrMalformed) {
+			l.counters.Dropped.Add(1)
 			l.Drop(fmt.Sprintf("it sent a %v", err))
 		} else {
 			l.Drop("the connection was lost")
@@ -123,7 +131,11 @@ func (l *Link) Serve(h Handler, ended func(reason string, theirs *wire.Goodbye))
 
 func (l *Link) readLoop(h Handler) (*wire.Goodbye, error) {
 	r := bufio.NewReaderSize(countingReader{l.stream, &l.read}, 16<<10)
+	pace := rate.NewLimiter(maxFrameRate, maxFrameRate)
 	for {
+		if wait := pace.Reserve().Delay(); wait > time.Millisecond {
+			time.Sleep(wait)
+		}
 		f := new(wire.Frame)
 		if err := wire.Read(r, f, wire.MaxFrame); err != nil {
 			return nil, err
@@ -131,11 +143,16 @@ func (l *Link) readLoop(h Handler) (*wire.Goodbye, error) {
 		if bye := f.GetGoodbye(); bye != nil {
 			return bye, nil
 		}
-		if beat := f.GetHeartbeat(); beat != nil {
-			l.mu.Lock()
-			l.pulse.report(beat)
-			l.mu.Unlock()
+		l.mu.Lock()
+		switch f := f.Kind.(type) {
+		case *wire.Frame_Heartbeat:
+			l.pulse.report(f.Heartbeat)
+		case *wire.Frame_Copy:
+			l.holding++
+		case *wire.Frame_Acks:
+			l.pulse.answers += uint64(countAcks(f.Acks))
 		}
+		l.mu.Unlock()
 		if err := h.Frame(l, f); err != nil {
 			return nil, err
 		}
@@ -148,8 +165,10 @@ func (l *Link) readLoop(h Handler) (*wire.Goodbye, error) {
 func (l *Link) writeLoop() {
 	var frames []*wire.Frame
 	var buf []byte
+	var sent position
 	for {
 		l.mu.Lock()
+		l.pulse.sent = sent
 		frames = l.out.take(frames[:0])
 		last := l.reason != ""
 		if l.bye != nil {
@@ -158,9 +177,16 @@ func (l *Link) writeLoop() {
 		l.mu.Unlock()
 		for i, f := range frames {
 			var err error
+			before := len(buf)
 			if buf, err = wire.Append(buf, f); err != nil {
 				l.Drop(fmt.Sprintf("a frame could not be encoded: %v", err))
 				return
+			}
+			if f.GetReady() == nil { // which the neighbor reads before it starts to count
+				sent.bytes += uint64(len(buf) - before)
+			}
+			if f.GetCopy() != nil {
+				sent.copies++
 			}
 			if len(buf) >= batchSize || i == len(frames)-1 {
 				if _, err := l.stream.Write(buf); err != nil {
@@ -186,15 +212,15 @@ func (l *Link) writeLoop() {
 }
 
 // Beat is called once each BeatInterval. It sends heartbeats, and drops a
-// neighbor that has gone silent or stopped reading.
+// neighbor that has gone silent, or has stopped reading or answering.
 func (l *Link) Beat(view uint64, starved bool) {
-	read, received := l.read.Load(), l.socket.Received()
+	read, received := l.read.Load(), l.received()
 	l.queue(func(o *outbox) {
 		due, fault := l.pulse.beat(read+received, starved)
 		if fault != "" {
 			l.endLocked(fault, nil)
 		} else if due {
-			o.heartbeat = &wire.Heartbeat{Read: read, Received: received, View: view}
+			o.heartbeat = &wire.Heartbeat{Read: read, Received: received, View: view, Holding: l.holding}
 		}
 	})
 }

@@ -15,6 +15,9 @@ const (
 	// maxAcks keeps an Acks frame within wire.MaxFrame. Only a neighbor that sends
 	// without reading gets near it.
 	maxAcks = 1 << 17
+	// maxUrgent bounds the urgent copies that wait, since their origins' credit comes
+	// back in time whether or not they have left.
+	maxUrgent = 8 * wire.MaxInFlight
 	// ackDelay is the longest that an answer waits for a frame to ride along with.
 	ackDelay = 20 * time.Millisecond
 )
@@ -40,6 +43,8 @@ type outbox struct {
 	acks      *wire.Acks
 	urgent    []*wire.Frame
 	ordinary  []*wire.Frame
+
+	urgentBytes int
 }
 
 func (o *outbox) take(frames []*wire.Frame) []*wire.Frame {
@@ -105,6 +110,9 @@ func (l *Link) SendCopy(f *wire.Frame, urgent bool) {
 	l.queue(func(o *outbox) {
 		if urgent {
 			o.urgent = append(o.urgent, f)
+			if o.urgentBytes += len(f.GetCopy().GetEnvelope().GetBody()); o.urgentBytes > maxUrgent {
+				l.endLocked("it has stopped reading", nil)
+			}
 		} else {
 			o.ordinary = append(o.ordinary, f)
 		}
@@ -119,6 +127,7 @@ func (l *Link) Ack(id uint64, outcome Outcome, hurry bool) {
 	if l.reason != "" {
 		return
 	}
+	l.holding--
 	acks, first := l.out.acks, l.out.acks == nil
 	if first {
 		acks = new(wire.Acks)
@@ -133,7 +142,7 @@ func (l *Link) Ack(id uint64, outcome Outcome, hurry bool) {
 		acks.Delivered = append(acks.Delivered, id)
 	}
 	switch {
-	case len(acks.Done)+len(acks.Broken)+len(acks.Delivered) >= maxAcks:
+	case countAcks(acks) >= maxAcks:
 		l.endLocked("it has stopped reading", nil)
 	case hurry || outcome == Broken:
 		l.rouse()
@@ -142,6 +151,10 @@ func (l *Link) Ack(id uint64, outcome Outcome, hurry bool) {
 	case first:
 		l.ackTimer.Reset(ackDelay)
 	}
+}
+
+func countAcks(a *wire.Acks) int {
+	return len(a.GetDone()) + len(a.GetBroken()) + len(a.GetDelivered())
 }
 
 // SendFirst queues the last frame of the handshake, before anything else is queued.

@@ -55,7 +55,16 @@ type pulse struct {
 	read, received uint64
 	progressAt     int
 	stale          int // heartbeats since progressAt
+
+	// It must answer each copy that it has read, or own to holding it.
+	sent, owed position
+	answers    uint64
+	evasions   int // heartbeats in a row that did neither
+	evadedAt   int // the first of them
 }
+
+// position is a point in what has been written to a link.
+type position struct{ bytes, copies uint64 }
 
 func newPulse(ours time.Duration, theirsMs uint64) pulse {
 	beat := BeatInterval(ours)
@@ -78,6 +87,8 @@ func (p *pulse) beat(heard uint64, starved bool) (due bool, fault string) {
 		return false, fmt.Sprintf("it has been silent for %v", p.liveness)
 	case p.clock-p.progressAt >= p.limit && p.stale >= heartbeats:
 		return false, fmt.Sprintf("it has stopped reading for %v", p.liveness)
+	case p.evasions >= heartbeats && p.clock-p.evadedAt >= p.limit:
+		return false, fmt.Sprintf("it has read messages and left them unanswered for %v", p.liveness)
 	}
 	return starved || p.beats%p.every == 0, ""
 }
@@ -90,5 +101,14 @@ func (p *pulse) report(h *wire.Heartbeat) {
 		p.read, p.received, p.progressAt, p.stale = h.Read, h.Received, p.clock, 0
 	} else {
 		p.stale++
+	}
+	switch {
+	case h.Read < p.owed.bytes:
+	case p.answers+h.Holding >= p.owed.copies:
+		p.owed, p.evasions = p.sent, 0
+	default:
+		if p.evasions++; p.evasions == 1 {
+			p.evadedAt = p.clock
+		}
 	}
 }

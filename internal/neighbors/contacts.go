@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/p2pnode/p2pnode/internal/link"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
@@ -26,6 +27,7 @@ type contact struct {
 	announced []multiaddr.Multiaddr // each ends in /p2p/ID
 
 	awaited  bool // a bootstrap peer that has not answered yet
+	nameless bool // one whose ID is not known yet
 	pinned   bool // joined by Connect, so its link is never spare
 	restored bool // a neighbor before this peer restarted, and not since
 	neighbor bool // a neighbor now or earlier
@@ -34,8 +36,10 @@ type contact struct {
 	since    time.Time // when it was last a neighbor or a member
 	next     time.Time // no dial before this
 	failures int
-	abort    func() // set while a dial is under way
-	said     string // the last failure logged
+	punches  int       // that have failed in a row
+	punchAt  time.Time // no punch before this
+	abort    func()    // set while a dial is under way
+	said     string    // the last failure logged
 	saidAt   time.Time
 }
 
@@ -52,7 +56,7 @@ func (m *Manager) contact(p peer.ID) *contact {
 
 func (c *contact) linked() {
 	c.neighbor, c.awaited, c.restored, c.parted = true, false, false, false
-	c.failures, c.said = 0, ""
+	c.failures, c.punches, c.punchAt, c.said = 0, 0, time.Time{}, ""
 }
 
 // addrs returns where to dial, without the peer's ID. A static peer keeps to
@@ -62,12 +66,17 @@ func (c *contact) addrs(static bool) []multiaddr.Multiaddr {
 	if len(addrs) > 0 && (static || c.failures%2 == 0) {
 		return addrs
 	}
-	for _, a := range c.announced {
-		if bare, _ := peer.SplitAddr(a); len(bare) > 0 {
-			addrs = append(addrs, bare)
+	return append(addrs, bare(c.announced)...)
+}
+
+// bare returns addresses without the peer's ID.
+func bare(addrs []multiaddr.Multiaddr) (out []multiaddr.Multiaddr) {
+	for _, a := range addrs {
+		if a, _ = peer.SplitAddr(a); len(a) > 0 {
+			out = append(out, a)
 		}
 	}
-	return addrs
+	return out
 }
 
 // restore fills the contacts from the folder and the bootstrap list. It needs m.mu.
@@ -91,14 +100,22 @@ func (m *Manager) restore() {
 		}
 	}
 	for _, p := range m.cfg.Bootstrap {
-		// Sites often share one list of bootstrap peers, which includes themselves.
-		if p.ID == m.self {
-			m.log.Warn().Msg("skipping a bootstrap address: " + ownAddress)
-			continue
-		}
-		c := m.contact(p.ID)
-		c.named, c.awaited = p.Addrs, true
+		m.bootstrap(p)
 	}
+}
+
+// bootstrap has p dialed until it answers. It needs m.mu.
+func (m *Manager) bootstrap(p peer.AddrInfo) {
+	if p.ID == m.self {
+		m.wg.Go(func() { m.checkOwn(p) })
+		return
+	}
+	c := m.contact(cmp.Or(p.ID, placeholder(p.Addrs[0])))
+	if !c.awaited {
+		c.named = nil
+	}
+	c.named, c.nameless, c.awaited = slices.Concat(c.named, p.Addrs), p.ID == "", m.links[p.ID] == nil
+	c.next, c.failures = time.Now(), 0
 }
 
 // learn notes the members' addresses, and forgets the peers longest gone. It
@@ -117,8 +134,13 @@ func (m *Manager) learn(members []link.Member, now time.Time) {
 			}
 		}
 		c.since = now
-		if !slices.EqualFunc(c.announced, p.Addrs, multiaddr.Multiaddr.Equal) {
-			c.announced = p.Addrs
+		addrs := p.Addrs
+		if p.Machine != m.machine && p.Machine != 0 && m.machine != 0 {
+			// Here, its loopback addresses would lead to whatever else has those ports.
+			addrs = slices.DeleteFunc(slices.Clone(addrs), manet.IsIPLoopback)
+		}
+		if !slices.EqualFunc(c.announced, addrs, multiaddr.Multiaddr.Equal) {
+			c.announced = addrs
 			signal(m.save)
 		}
 	}

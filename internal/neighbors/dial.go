@@ -2,14 +2,14 @@ package neighbors
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"strings"
+	"io"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/libp2p/go-libp2p/core/peerstore"
-	"github.com/libp2p/go-libp2p/core/sec"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 
@@ -65,23 +65,19 @@ var errBrokeOff = errors.New("the handshake broke off")
 
 // dial makes a link to p, by the given addresses and no others.
 func (m *Manager) dial(ctx context.Context, p peer.AddrInfo, purpose wire.Hello_Purpose) error {
-	linked := func() bool { return m.links[p.ID] != nil }
-	m.mu.Lock()
-	done := linked()
-	m.mu.Unlock()
-	if done {
+	if m.linked(p.ID) {
 		return nil
 	}
-	h := m.cfg.Host
-	h.Peerstore().ClearAddrs(p.ID)
-	h.Peerstore().AddAddrs(p.ID, p.Addrs, peerstore.TempAddrTTL)
-	if s, ok := h.Network().(*swarm.Swarm); ok {
-		s.Backoff().Clear(p.ID) // the contact has a shorter one
-	}
-	conn, err := h.Network().DialPeer(ctx, p.ID)
+	conn, err := m.cfg.Host.Dial(ctx, p)
 	if err != nil {
-		return explain(err)
+		return err
 	}
+	return m.greet(ctx, conn, purpose)
+}
+
+// greet makes a link of a connection.
+func (m *Manager) greet(ctx context.Context, conn network.Conn, purpose wire.Hello_Purpose) error {
+	p := conn.RemotePeer()
 	s, err := transport.Open(ctx, conn, linkProtocol)
 	if err != nil {
 		m.discard(conn)
@@ -91,51 +87,61 @@ func (m *Manager) dial(ctx context.Context, p peer.AddrInfo, purpose wire.Hello_
 	if causeOf(err) == wire.Goodbye_CAUSE_DUPLICATE {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
-		if m.await(ctx, linked) == nil {
-			return nil
-		}
+		_ = m.await(ctx, func() bool { return m.links[p] != nil })
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if linked() {
+	if m.linked(p) {
 		return nil
 	}
 	return err
 }
 
-// explain puts a failed dial on one line, with the reason for each address.
-func explain(err error) error {
-	failed, ok := errors.AsType[*swarm.DialError](err)
-	if !ok || len(failed.DialErrors) == 0 {
-		return err
-	}
-	reasons := make([]string, len(failed.DialErrors))
-	for i, e := range failed.DialErrors {
-		reasons[i] = reason(e.Address, e.Cause)
-	}
-	return &dialError{strings.Join(reasons, "; "), err}
+func (m *Manager) linked(p peer.ID) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.links[p] != nil
 }
 
-func reason(addr multiaddr.Multiaddr, err error) string {
-	if other, ok := errors.AsType[sec.ErrPeerIDMismatch](err); ok {
-		return fmt.Sprintf("%s: the peer there is %s; use the address that it prints", addr, other.Actual)
-	}
-	switch {
-	case errors.Is(err, swarm.ErrDialToSelf):
-		return fmt.Sprintf("%s: this peer itself listens there", addr)
-	case errors.Is(err, swarm.ErrNoTransport):
-		return fmt.Sprintf("%s: only TCP addresses can be dialed", addr)
-	}
-	for next := err; next != nil; next = errors.Unwrap(next) {
-		err = next
-	}
-	return fmt.Sprintf("%s: %s", addr, wire.Text(err.Error()))
+// placeholder stands for whoever answers at an address that came without an ID. It
+// is the hash of no key, so the dial fails, and its error says who is there.
+func placeholder(addr multiaddr.Multiaddr) peer.ID {
+	sum := sha256.Sum256(addr.Bytes())
+	return peer.ID("\x12\x20" + string(sum[:]))
 }
 
-type dialError struct {
-	text  string
-	cause error
+// identified passes a placeholder's address on to the peer that was found there. It
+// needs m.mu.
+func (m *Manager) identified(id peer.ID, c *contact, err error) bool {
+	failed, ok := errors.AsType[*transport.DialError](err)
+	if !c.nameless || !ok {
+		return false
+	}
+	found, ok := failed.Found()
+	if errors.Is(err, swarm.ErrDialToSelf) {
+		found, ok = m.self, true
+	}
+	if ok {
+		delete(m.contacts, id)
+		m.bootstrap(peer.AddrInfo{ID: found, Addrs: c.named})
+	}
+	return ok
 }
 
-func (e *dialError) Error() string { return e.text }
-func (e *dialError) Unwrap() error { return e.cause }
+// checkOwn looks at a bootstrap address with this peer's identity. Sites often share
+// one list, which includes themselves. But a copied folder looks the same, and only
+// the run that answers tells the two apart.
+func (m *Manager) checkOwn(p peer.AddrInfo) {
+	ctx, cancel := context.WithTimeout(m.ctx, handshakeTimeout)
+	defer cancel()
+	answer := new(wire.Frame)
+	_ = m.cfg.Host.Visit(ctx, p, linkProtocol, func(s io.ReadWriter) error {
+		if err := wire.Write(s, &wire.Frame{Kind: &wire.Frame_Hello{Hello: m.hello(wire.Hello_PURPOSE_NAMED)}}); err != nil {
+			return err
+		}
+		return wire.Read(s, answer, wire.MaxGreeting)
+	})
+	if answer.GetGoodbye().GetCause() == wire.Goodbye_CAUSE_REPLACED {
+		m.cfg.Yield()
+	} else if m.ctx.Err() == nil {
+		m.log.Warn().Msg("skipping a bootstrap address: " + ownAddress)
+	}
+}

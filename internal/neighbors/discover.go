@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -27,6 +28,7 @@ const (
 	maxNamedPause = 2 * time.Second
 	maxPause      = 5 * time.Minute
 	fullPause     = 10 * time.Second
+	twinPause     = time.Second
 	// crossPause holds back the higher ID of two peers that have just learned of
 	// each other, so that their dials seldom cross.
 	crossPause = 250 * time.Millisecond
@@ -88,16 +90,21 @@ func (m *Manager) plan(members []link.Member) time.Duration {
 		if m.links[id] != nil || c.abort != nil || c.parted {
 			continue
 		}
-		purpose, wanted := m.wants(c, find(members, id), room)
+		member := find(members, id)
+		purpose, wanted := m.wants(c, member, room)
+		if !wanted {
+			continue
+		}
+		relay := m.relayFor(c, member, now)
 		switch {
-		case !wanted || c.named == nil && (len(c.announced) == 0 || dials >= maxDials):
+		case c.named == nil && (len(c.announced) == 0 && relay == "" || dials >= maxDials || !m.cfg.Policy.Allows(id)):
 		case c.next.After(now):
 			wait = min(wait, c.next.Sub(now))
 		default:
-			if dials++; find(members, id) != nil {
+			if dials++; member != nil {
 				room--
 			}
-			m.redial(id, c, purpose)
+			m.redial(id, c, purpose, relay)
 		}
 	}
 	return wait
@@ -158,18 +165,22 @@ func busy(l *link.Link) bool {
 	return false
 }
 
-// redial dials c in the background. It needs m.mu.
-func (m *Manager) redial(id peer.ID, c *contact, purpose wire.Hello_Purpose) {
+// redial dials c in the background, and failing that punches a hole to it, if there
+// is a relay. It needs m.mu.
+func (m *Manager) redial(id peer.ID, c *contact, purpose wire.Hello_Purpose, relay peer.ID) {
 	ctx, cancel := context.WithCancel(m.ctx)
 	c.abort = cancel
 	p := peer.AddrInfo{ID: id, Addrs: c.addrs(m.cfg.Static)}
 	m.wg.Go(func() {
 		defer cancel()
 		err := m.dial(ctx, p, purpose)
+		if _, unreached := errors.AsType[*transport.DialError](err); unreached && relay != "" {
+			err = m.punch(ctx, id, c, relay, purpose, err)
+		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		c.abort = nil
-		if err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil && !m.identified(id, c, err) {
 			m.failed(id, c, err)
 		}
 		m.notify()
@@ -214,5 +225,9 @@ func (m *Manager) failed(id peer.ID, c *contact, err error) {
 	case len(m.links) == 0 && c.failures > 1 && (c.named != nil || c.restored):
 		log, level = &m.noisy, zerolog.InfoLevel
 	}
-	log.WithLevel(level).Stringer("peer", id).Err(err).Msg(what)
+	line := log.WithLevel(level)
+	if !c.nameless {
+		line = line.Stringer("peer", id)
+	}
+	line.Err(err).Msg(what)
 }

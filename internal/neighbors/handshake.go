@@ -13,6 +13,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/admission"
 	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -58,7 +59,8 @@ type handshake struct {
 	dialer       bool
 	ours, theirs *wire.Hello
 	// known is the link that both sides had before this handshake began.
-	known *link.Link
+	known   *link.Link
+	punched bool
 }
 
 // accept answers a handshake that another peer opens.
@@ -70,6 +72,7 @@ func (m *Manager) accept(s network.Stream) {
 	defer m.wg.Done()
 	err := m.shake(m.ctx, s, false, 0)
 	if cause := causeOf(err); cause == wire.Goodbye_CAUSE_INCOMPATIBLE || cause == wire.Goodbye_CAUSE_NOT_ADMITTED {
+		m.cfg.Counters.Dropped.Add(1)
 		m.noisy.Warn().Stringer("peer", s.Conn().RemotePeer()).Stringer("addr", s.Conn().RemoteMultiaddr()).Err(err).Msg("a peer could not join")
 	}
 }
@@ -84,18 +87,24 @@ func (m *Manager) enter() bool {
 	return !m.closed
 }
 
-// shake makes s a link, or closes it and any connection that is left without one.
-func (m *Manager) shake(ctx context.Context, s network.Stream, dialer bool, purpose wire.Hello_Purpose) error {
-	h := &handshake{Manager: m, stream: s, peer: s.Conn().RemotePeer(), dialer: dialer, ours: &wire.Hello{
+func (m *Manager) hello(purpose wire.Hello_Purpose) *wire.Hello {
+	nonce := make([]byte, nonceSize)
+	rand.Read(nonce)
+	return &wire.Hello{
 		MinVersion: wire.MinVersion,
 		MaxVersion: wire.MaxVersion,
 		Network:    m.cfg.Network,
-		Nonce:      make([]byte, nonceSize),
+		Nonce:      nonce,
 		Run:        m.cfg.Run,
 		LivenessMs: uint64(m.cfg.Liveness.Milliseconds()),
 		Purpose:    purpose,
-	}}
-	rand.Read(h.ours.Nonce)
+	}
+}
+
+// shake makes s a link, or closes it and any connection that is left without one.
+func (m *Manager) shake(ctx context.Context, s network.Stream, dialer bool, purpose wire.Hello_Purpose) error {
+	h := &handshake{Manager: m, stream: s, peer: s.Conn().RemotePeer(), dialer: dialer, ours: m.hello(purpose)}
+	h.punched = transport.Name(s.Conn().RemoteMultiaddr()) == "quic" && m.cfg.Host.HasCircuit(h.peer)
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { m.discard(s.Conn()) })()
@@ -180,6 +189,11 @@ func (h *handshake) checkHello(f *wire.Frame) error {
 	switch t := h.theirs; {
 	case t == nil:
 		return fmt.Errorf("%w: no hello", wire.ErrMalformed)
+	case h.peer == h.self && t.Run == h.cfg.Run:
+		return refuse(wire.Goodbye_CAUSE_DUPLICATE, "%s", ownAddress)
+	case h.peer == h.self:
+		h.noisy.Error().Msg(link.TwinWarning)
+		return refuse(wire.Goodbye_CAUSE_REPLACED, "%s", ownAddress)
 	case t.MinVersion > wire.MaxVersion || t.MaxVersion < wire.MinVersion:
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s speaks protocol versions %d to %d, and %s speaks %d to %d; upgrade the older one",
 			h.self, wire.MinVersion, wire.MaxVersion, h.peer, t.MinVersion, t.MaxVersion)
@@ -187,8 +201,6 @@ func (h *handshake) checkHello(f *wire.Frame) error {
 		return fmt.Errorf("%w: a nonce of %d bytes", wire.ErrMalformed, len(t.Nonce))
 	case t.Network != h.cfg.Network:
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s is in another network than %q; give both peers the same --network", h.self, wire.Text(t.Network))
-	case h.peer == h.self:
-		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s", ownAddress)
 	case !h.cfg.Policy.Allows(h.peer):
 		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%s", notListed(h.peer, h.self))
 	}
@@ -205,11 +217,11 @@ func (h *handshake) checkProof(f *wire.Frame) error {
 	if err := admission.Check(f.GetProof().Mac, h.cfg.Policy.Prove(h.peer, h.self, h.theirs.Nonce, h.ours.Nonce)); err != nil {
 		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%v", err)
 	}
-	if h.dialer {
-		return nil
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.proven[h.stream.Conn()] = true; h.dialer {
+		return nil
+	}
 	if c := h.contacts[h.peer]; c != nil && c.parted && h.theirs.Purpose != wire.Hello_PURPOSE_NAMED {
 		return refuse(wire.Goodbye_CAUSE_DISCONNECTED, "the two peers were disconnected on request; connect them again")
 	}
@@ -247,6 +259,7 @@ func (h *handshake) settle() error {
 		return refuse(wire.Goodbye_CAUSE_STOPPING, "%s is stopping", h.self)
 	}
 	l := link.New(h.cfg, h.stream, h.theirs)
+	l.Punched = h.punched
 	if decides {
 		old := h.links[h.peer]
 		if lost := old == h.known && !theirs.Linked; old != nil && old.Run == l.Run && !lost {

@@ -19,6 +19,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -33,10 +34,11 @@ var (
 
 // Manager owns the links of one host.
 type Manager struct {
-	cfg   link.Config
-	self  peer.ID
-	log   zerolog.Logger
-	noisy zerolog.Logger // for lines that an outsider can cause
+	cfg     link.Config
+	self    peer.ID
+	machine uint64
+	log     zerolog.Logger
+	noisy   zerolog.Logger // for lines that an outsider can cause
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -44,13 +46,17 @@ type Manager struct {
 	wake   chan struct{} // the dialer has something to look at
 	save   chan struct{} // so has the keeper of known peers
 
-	mu       sync.Mutex // taken before any lock of the handler
-	closed   bool
-	handler  link.Handler // set once, by Start
-	links    map[peer.ID]*link.Link
-	changed  chan struct{} // closed when links changes, and at each beat
-	contacts map[peer.ID]*contact
-	bulk     map[string]func(peer.ID, network.Stream)
+	outside outside
+
+	mu        sync.Mutex // taken before any lock of the handler
+	closed    bool
+	handler   link.Handler // set once, by Start
+	links     map[peer.ID]*link.Link
+	changed   chan struct{} // closed when links changes, and at each beat
+	contacts  map[peer.ID]*contact
+	proven    map[network.Conn]bool // connections whose peer has passed admission
+	punchable bool                  // this peer has a reservation, so holes can be punched to it
+	bulk      map[string]func(peer.ID, network.Stream)
 }
 
 // New takes over the streams of cfg.Host, so call it before the host listens.
@@ -58,6 +64,7 @@ func New(cfg link.Config) *Manager {
 	m := &Manager{
 		cfg:      cfg,
 		self:     cfg.Host.ID(),
+		machine:  transport.Machine(),
 		log:      cfg.Log,
 		noisy:    cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: 30 * time.Second}),
 		wake:     make(chan struct{}, 1),
@@ -65,6 +72,7 @@ func New(cfg link.Config) *Manager {
 		links:    map[peer.ID]*link.Link{},
 		changed:  make(chan struct{}),
 		contacts: map[peer.ID]*contact{},
+		proven:   map[network.Conn]bool{},
 		bulk:     map[string]func(peer.ID, network.Stream){},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
@@ -154,6 +162,9 @@ func (m *Manager) install(l *link.Link, digest *wire.Digest) {
 	m.notify()
 	signal(m.save)
 	m.wg.Go(func() { m.serve(l) })
+	if m.cfg.Guarded && !m.cfg.Static && m.cfg.Host.Traversal != nil && canRelay(l) {
+		m.wg.Go(func() { m.reserve(l) })
+	}
 }
 
 // serve runs a link to its end.
@@ -180,8 +191,9 @@ func (m *Manager) heed(p peer.ID, bye *wire.Goodbye) string {
 		signal(m.save)
 		return "it disconnected"
 	case wire.Goodbye_CAUSE_REPLACED:
-		c.next = time.Now().Add(m.cfg.Liveness)
-		m.log.Error().Stringer("neighbor", p).Msg("another running peer uses this peer's identity; give each its own --dir, and do not copy one")
+		// The two take turns at the link until each has heard of the other.
+		c.next = time.Now().Add(twinPause)
+		m.noisy.Error().Stringer("neighbor", p).Msg(link.TwinWarning)
 		return "another peer with this identity took the link"
 	case wire.Goodbye_CAUSE_FULL:
 		c.next, c.pinned = time.Now().Add(fullPause), false
@@ -252,7 +264,7 @@ func (m *Manager) beat() {
 		if err := m.cfg.Policy.Reload(); err != nil {
 			m.noisy.Warn().Err(err).Msg("keeping the allow list as it was")
 		}
-		view, starved := m.handler.View(), starvation.Beat(time.Now(), m.cfg.Liveness)
+		view, starved := m.handler.Beat(), starvation.Beat(time.Now(), m.cfg.Liveness)
 		var strays []network.Conn
 		m.mu.Lock()
 		for p, l := range m.links {
@@ -262,6 +274,7 @@ func (m *Manager) beat() {
 				l.Beat(view, starved)
 			}
 		}
+		maps.DeleteFunc(m.proven, func(c network.Conn, _ bool) bool { return c.IsClosed() })
 		for _, c := range m.cfg.Host.Network().Conns() {
 			if !m.carriesLink(c) && time.Since(c.Stat().Opened) > strayAge {
 				strays = append(strays, c)

@@ -3,6 +3,7 @@ package neighbors_test
 import (
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/protocol/circuitv2/client"
 	"go.uber.org/goleak"
 
 	"github.com/p2pnode/p2pnode/internal/admission"
@@ -55,12 +57,12 @@ func TestVersionsMustOverlap(t *testing.T) {
 	}
 }
 
-func keyed(t *testing.T) (*node.Node, *admission.Policy) {
+func keyed(t *testing.T, listen ...string) (*node.Node, *admission.Policy) {
 	path := filepath.Join(t.TempDir(), "key")
 	must(t, node.WriteKey(path))
 	policy, err := admission.Load(path, "")
 	must(t, err)
-	return nettest.Start(t, node.Config{NetworkKey: path}), policy
+	return nettest.Start(t, node.Config{NetworkKey: path, Listen: listen, Liveness: time.Hour}), policy
 }
 
 func TestAProofServesOneHandshake(t *testing.T) {
@@ -83,7 +85,26 @@ func TestAProofServesOneHandshake(t *testing.T) {
 }
 
 func TestAnOutsiderGetsNothingOnAnyProtocol(t *testing.T) {
-	n, _ := keyed(t)
+	t.Run("TCP", func(t *testing.T) { outsiderGetsNothing(t, "/ip4/127.0.0.1/tcp/0") })
+	t.Run("QUIC", func(t *testing.T) { outsiderGetsNothing(t, "/ip4/127.0.0.1/udp/0/quic-v1") })
+}
+
+func outsiderGetsNothing(t *testing.T, listen string) {
+	n, policy := keyed(t, listen)
+	// A member is told what the node serves, so the list cannot fall behind.
+	member := nettest.NewPuppet(t)
+	member.Policy = policy
+	member.Join(n)
+	var protocols []protocol.ID
+	nettest.Eventually(t, "the node's protocols", func() bool {
+		protocols, _ = member.Peerstore().GetProtocols(n.ID())
+		return slices.Contains(protocols, "/libp2p/circuit/relay/0.2.0/hop")
+	})
+	if _, err := client.Reserve(nettest.Context(t), member.Host, peer.AddrInfo{ID: n.ID()}); err != nil {
+		t.Errorf("a member may not use the relay: %v", err)
+	}
+	protocols = slices.DeleteFunc(protocols, func(id protocol.ID) bool { return id == "/p2pnode/link" })
+
 	var served atomic.Int32
 	n.HandleStream("x", func(_ peer.ID, s node.Stream) {
 		served.Add(1)
@@ -96,10 +117,14 @@ func TestAnOutsiderGetsNothingOnAnyProtocol(t *testing.T) {
 	})
 	p.Dial(n)
 	var streams []network.Stream
-	for _, id := range []protocol.ID{"/p2pnode/stream/1", "/meshsub/1.1.0", "/ipfs/id/1.0.0", "/ipfs/id/push/1.0.0", "/ipfs/ping/1.0.0"} {
+	for _, id := range protocols {
 		s, err := transport.Open(nettest.Context(t), p.Conn, id)
 		must(t, err)
-		_, err = s.Write([]byte("\x01x"))
+		request := "\x01x"
+		if strings.HasSuffix(string(id), "/hop") {
+			request = "\x02\x08\x00" // for a reservation
+		}
+		_, err = s.Write([]byte(request))
 		must(t, err)
 		must(t, s.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
 		if got, _ := io.ReadAll(s); len(got) > 0 {
@@ -121,4 +146,16 @@ func TestAnOutsiderGetsNothingOnAnyProtocol(t *testing.T) {
 	if served.Load() > 0 {
 		t.Error("a stream was served")
 	}
+}
+
+func TestAnOutsiderCannotPileUpStreams(t *testing.T) {
+	n, _ := keyed(t)
+	p := nettest.NewPuppet(t)
+	p.Dial(n)
+	for range 32 {
+		if s, err := transport.Open(nettest.Context(t), p.Conn, "/p2pnode/stream/1"); err == nil {
+			_, _ = s.Write([]byte("\x01x"))
+		}
+	}
+	nettest.Eventually(t, "it to be turned out", func() bool { return p.Conn.IsClosed() && n.Stats().Dropped > 0 })
 }

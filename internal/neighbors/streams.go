@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/protocol"
 
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
@@ -18,6 +19,8 @@ const (
 	// openTimeout bounds the wait for a neighbor's stream to say what it is for.
 	// It is long because those bytes may queue behind weights on a slow link.
 	openTimeout = 10 * time.Minute
+	// maxStrangerStreams bounds what a peer can leave unread before it is admitted.
+	maxStrangerStreams = 16
 )
 
 func notNeighbor(p peer.ID) error { return fmt.Errorf("%s is %w", p, ErrNotNeighbor) }
@@ -25,15 +28,20 @@ func notNeighbor(p peer.ID) error { return fmt.Errorf("%s is %w", p, ErrNotNeigh
 // gate receives every inbound stream of the host, so that no protocol, ours or
 // libp2p's, serves a peer that has not passed the handshake.
 func (m *Manager) gate(s network.Stream) {
-	timeout := handshakeTimeout
+	c, timeout := s.Conn(), openTimeout
 	m.mu.Lock()
-	if m.carriesLink(s.Conn()) {
-		timeout = openTimeout
-	}
+	proven := m.proven[c]
 	m.mu.Unlock()
+	if !proven {
+		if timeout = handshakeTimeout; c.Stat().NumStreams > maxStrangerStreams {
+			m.cfg.Counters.Dropped.Add(1)
+			m.discard(c)
+			return
+		}
+	}
 	_ = s.SetDeadline(time.Now().Add(timeout))
 	id, handle, err := m.cfg.Host.Mux().Negotiate(s)
-	if err != nil || s.SetProtocol(id) != nil || id != linkProtocol && !m.admitted(s.Conn()) {
+	if err != nil || s.SetProtocol(id) != nil || !m.admitted(c, id) {
 		_ = s.Reset()
 		return
 	}
@@ -46,11 +54,22 @@ func (m *Manager) carriesLink(c network.Conn) bool {
 	return l != nil && l.Conn == c
 }
 
-// admitted waits for c's handshake, which the other side may have finished
-// first. Without one, c is closed within strayAge.
-func (m *Manager) admitted(c network.Conn) (ok bool) {
+// admitted says whether c may use a protocol. It waits for c's handshake, which the
+// other side may have finished first. Without one, c is closed within strayAge.
+func (m *Manager) admitted(c network.Conn, id protocol.ID) (ok bool) {
+	p, direct := c.RemotePeer(), transport.Direct(c.RemoteMultiaddr())
+	switch {
+	case direct && id == linkProtocol:
+		return true
+	case !direct && !transport.Punching(id):
+		return false
+	}
 	_ = m.await(m.ctx, func() bool {
-		ok = m.carriesLink(c)
+		if direct {
+			ok = m.carriesLink(c) || transport.Observing(id) && m.links[p] != nil
+		} else {
+			ok = m.cfg.Policy.Allows(p) && find(m.handler.Members(), p) != nil
+		}
 		return ok || c.IsClosed()
 	})
 	return ok
@@ -107,6 +126,7 @@ func (m *Manager) acceptBulk(s network.Stream) {
 	handler := m.bulk[string(name)]
 	m.mu.Unlock()
 	if err != nil || handler == nil {
+		m.cfg.Counters.Dropped.Add(1)
 		_ = s.Reset()
 		return
 	}

@@ -9,11 +9,12 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/p2pnode/p2pnode/internal/admission"
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
-	"github.com/p2pnode/p2pnode/node"
 )
 
 // Puppet is a real libp2p host whose frames a test writes by hand, to play a peer
@@ -21,7 +22,8 @@ import (
 type Puppet struct {
 	*transport.Host
 	Conn   network.Conn
-	Stream network.Stream // the link's
+	Stream network.Stream    // the link's
+	Policy *admission.Policy // holds the network key, if Join needs one
 
 	t    testing.TB
 	key  crypto.PrivKey
@@ -34,7 +36,7 @@ const PuppetRun = 1
 // NewPuppet returns a puppet with a new identity and no connection.
 func NewPuppet(t testing.TB) *Puppet {
 	t.Helper()
-	p := &Puppet{t: t, runs: map[peer.ID]uint64{}}
+	p := &Puppet{t: t, runs: map[peer.ID]uint64{}, Policy: new(admission.Policy)}
 	var err error
 	p.key, _, err = crypto.GenerateEd25519Key(rand.Reader)
 	p.check(err)
@@ -51,8 +53,14 @@ func (p *Puppet) check(err error) {
 	}
 }
 
+// Target is a node, in this process or another.
+type Target interface {
+	ID() peer.ID
+	Addrs() []multiaddr.Multiaddr
+}
+
 // Dial connects to a node and opens the link's stream, but sends nothing on it.
-func (p *Puppet) Dial(to *node.Node) {
+func (p *Puppet) Dial(to Target) {
 	p.t.Helper()
 	info, err := peer.AddrInfoFromP2pAddr(to.Addrs()[0])
 	p.check(err)
@@ -69,16 +77,17 @@ func (p *Puppet) Hello() *wire.Hello {
 	return &wire.Hello{MinVersion: 1, MaxVersion: 1, Network: "p2pnode", Nonce: make([]byte, 32), Run: PuppetRun, LivenessMs: 8000}
 }
 
-// Join becomes a neighbor of a node that has no network key, and a member.
-func (p *Puppet) Join(to *node.Node) {
+// Join becomes a neighbor of a node, and a member.
+func (p *Puppet) Join(to Target) {
 	p.t.Helper()
 	p.Dial(to)
+	p.Send(&wire.Frame{Kind: &wire.Frame_Hello{Hello: p.Hello()}})
+	theirs := p.Expect(func(f *wire.Frame) bool { return f.GetHello() != nil }).GetHello()
 	p.Send(
-		&wire.Frame{Kind: &wire.Frame_Hello{Hello: p.Hello()}},
-		&wire.Frame{Kind: &wire.Frame_Proof{Proof: &wire.Proof{}}},
+		&wire.Frame{Kind: &wire.Frame_Proof{Proof: &wire.Proof{Mac: p.Policy.Prove(p.ID(), to.ID(), p.Hello().Nonce, theirs.Nonce)}}},
 		&wire.Frame{Kind: &wire.Frame_Ready{Ready: &wire.Ready{}}},
 	)
-	p.runs[to.ID()] = p.Expect(func(f *wire.Frame) bool { return f.GetHello() != nil }).GetHello().Run
+	p.runs[to.ID()] = theirs.Run
 	p.Expect(func(f *wire.Frame) bool { return f.GetReady() != nil })
 	p.Announce(p.Sign(p.Announcement(to.ID())))
 }

@@ -1,9 +1,12 @@
-// Package transport builds the libp2p host that a node runs on, and counts its
-// bytes. It leaves admission and liveness to package neighbors.
+// Package transport builds the libp2p host that a node runs on: TCP and QUIC, their
+// limits, a count of their bytes, and the ways through a NAT. It leaves
+// admission and liveness to package neighbors.
 package transport
 
 import (
 	"context"
+	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p"
@@ -18,6 +21,8 @@ import (
 	tls "github.com/libp2p/go-libp2p/p2p/security/tls"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	"github.com/libp2p/go-libp2p/x/rate"
+	"github.com/multiformats/go-multiaddr"
+	"github.com/quic-go/quic-go"
 )
 
 const (
@@ -28,8 +33,9 @@ const (
 	maxConnsPerPeer = 8
 	maxConnsPerIP   = 256 // a whole site may sit behind one NAT address
 	maxStreams      = 1 << 16
-	maxPeerStreams  = 4096
-	maxUnnamedConns = 512 // before TLS has said whose they are
+	maxPeerStreams  = 1024
+	maxPeerMemory   = 512 << 20 // of windows over TCP, which stop growing at half of this
+	maxUnnamedConns = 512       // before TLS has said whose they are
 	dialTimeout     = 15 * time.Second
 )
 
@@ -37,6 +43,7 @@ const (
 type Host struct {
 	host.Host
 	meter
+	Traversal *Traversal // nil on a simulated network
 }
 
 type optionsKey struct{}
@@ -57,7 +64,9 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 	opts := []libp2p.Option{
 		libp2p.Identity(key),
 		libp2p.NoListenAddrs,
-		libp2p.DisableRelay(),
+		libp2p.DisableRelay(), // Traversal adds it, where it is wanted
+		// Addresses travel in announcements, which only members get.
+		libp2p.AddrsFactory(func([]multiaddr.Multiaddr) []multiaddr.Multiaddr { return nil }),
 		libp2p.DisableMetrics(),
 		libp2p.DisableIdentifyAddressDiscovery(),
 		libp2p.Ping(false),
@@ -72,11 +81,21 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 	if custom, ok := ctx.Value(optionsKey{}).([]libp2p.Option); ok {
 		opts = append(append(opts, custom...), libp2p.BandwidthReporter(streamMeter{meter: &h.meter}))
 	} else {
-		opts = append(opts, libp2p.Security(tls.ID, tls.New), libp2p.Muxer(yamux.ID, gatheringMuxer{newMuxer(), &h.meter}), libp2p.Transport(h.newTCP))
+		h.Traversal, h.quics = &Traversal{host: h}, map[*quic.Conn]struct{}{}
+		opts = append(opts,
+			libp2p.Security(tls.ID, tls.New),
+			libp2p.Muxer(yamux.ID, muxer{gatheringMuxer{newYamux(), &h.meter}}),
+			libp2p.Transport(h.newTCP),
+			libp2p.Transport(h.newQUIC),
+			libp2p.DialRanker(preferTCP),
+		)
 	}
 	if h.Host, err = libp2p.New(opts...); err != nil {
 		resources.Close()
 		return nil, err
+	}
+	if h.quics != nil {
+		h.Network().Notify(&network.NotifyBundle{ConnectedF: h.watchQUIC})
 	}
 	return h, nil
 }
@@ -87,23 +106,62 @@ func (h *Host) Close() error {
 		s.(*Socket).Close()
 		return true
 	})
+	h.Traversal.close()
 	return h.Host.Close()
 }
 
 func (h *Host) newTCP(u transport.Upgrader, resources network.ResourceManager) (*tcp.TcpTransport, error) {
+	u = quietUpgrader{u}
+	h.Traversal.upgrader = u
 	// With port reuse, two peers could share one port and never know.
 	return tcp.NewTCPTransport(meteredUpgrader{u, &h.meter}, resources, nil, tcp.DisableReuseport())
 }
 
-func newMuxer() network.Multiplexer {
-	muxer := *yamux.DefaultTransport
-	muxer.MaxStreamWindowSize = streamWindow
-	muxer.MaxMessageSize = maxFrame
-	muxer.AcceptBacklog = maxPeerStreams
+// quietUpgrader keeps libp2p from logging an error for a listener that is closed
+// before it first waits for a connection.
+type quietUpgrader struct{ transport.Upgrader }
+
+func (u quietUpgrader) UpgradeGatedMaListener(t transport.Transport, l transport.GatedMaListener) transport.Listener {
+	return &quietListener{Listener: u.Upgrader.UpgradeGatedMaListener(t, l)}
+}
+
+type quietListener struct {
+	transport.Listener
+	closed atomic.Bool
+}
+
+func (l *quietListener) Close() error {
+	l.closed.Store(true)
+	return l.Listener.Close()
+}
+
+func (l *quietListener) Accept() (transport.CapableConn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil && l.closed.Load() {
+		err = transport.ErrListenerClosed
+	}
+	return c, err
+}
+
+// muxer gathers writes on TCP connections. A relayed one has no socket to gather for.
+type muxer struct{ gatheringMuxer }
+
+func (m muxer) NewConn(secured net.Conn, server bool, scope network.PeerScope) (network.MuxedConn, error) {
+	if _, ok := secured.RemoteAddr().(*net.TCPAddr); !ok {
+		return m.Multiplexer.NewConn(secured, server, scope)
+	}
+	return m.gatheringMuxer.NewConn(secured, server, scope)
+}
+
+func newYamux() network.Multiplexer {
+	y := *yamux.DefaultTransport
+	y.MaxStreamWindowSize = streamWindow
+	y.MaxMessageSize = maxFrame
+	y.AcceptBacklog = maxPeerStreams
 	// Yamux would take a slow link for a dead one. Heartbeats judge that.
-	muxer.EnableKeepAlive = false
-	muxer.ConnectionWriteTimeout = time.Hour
-	return &muxer
+	y.EnableKeepAlive = false
+	y.ConnectionWriteTimeout = time.Hour
+	return &y
 }
 
 // newResourceManager sets fixed limits. The defaults scale with the machine's
@@ -112,10 +170,12 @@ func newResourceManager() (network.ResourceManager, error) {
 	limit := func(conns, streams int) rcmgr.ResourceLimits {
 		return rcmgr.ResourceLimits{Conns: rcmgr.LimitVal(conns), Streams: rcmgr.LimitVal(streams)}
 	}
+	peer := limit(maxConnsPerPeer, maxPeerStreams)
+	peer.Memory = maxPeerMemory
 	limits := rcmgr.PartialLimitConfig{
 		System:      limit(maxConns, maxStreams),
 		Transient:   limit(maxUnnamedConns, maxStreams),
-		PeerDefault: limit(maxConnsPerPeer, maxPeerStreams),
+		PeerDefault: peer,
 	}.Build(rcmgr.InfiniteLimits)
 	return rcmgr.NewResourceManager(rcmgr.NewFixedLimiter(limits),
 		rcmgr.WithMetricsDisabled(),

@@ -11,12 +11,16 @@ import (
 	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/transport"
 	manet "github.com/multiformats/go-multiaddr/net"
+	"github.com/quic-go/quic-go"
 )
 
 // meter counts bytes as they pass. libp2p's own counter lags by a second.
 type meter struct {
 	sent, received atomic.Uint64
 	sockets        sync.Map // of *Socket, by ends
+
+	mu    sync.Mutex
+	quics map[*quic.Conn]struct{} // these count for themselves until they close
 }
 
 type ends struct{ local, remote string }
@@ -26,10 +30,50 @@ func endsOf(c network.ConnMultiaddrs) ends {
 }
 
 // Bytes returns all that the host has sent and received, TLS records included.
-func (m *meter) Bytes() (sent, received uint64) { return m.sent.Load(), m.received.Load() }
+func (m *meter) Bytes() (sent, received uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	sent, received = m.sent.Load(), m.received.Load()
+	for c := range m.quics {
+		stats := c.ConnectionStats()
+		sent, received = sent+stats.BytesSent, received+stats.BytesReceived
+	}
+	return sent, received
+}
 
-// Socket returns the TCP connection under c, or nil if there is none.
-func (m *meter) Socket(c network.Conn) *Socket {
+// watchQUIC counts c's bytes, if it is a QUIC connection.
+func (m *meter) watchQUIC(_ network.Network, c network.Conn) {
+	var conn *quic.Conn
+	if Name(c.RemoteMultiaddr()) != "quic" || !c.As(&conn) {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.quics[conn] = struct{}{}
+	context.AfterFunc(conn.Context(), func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.quics, conn)
+		stats := conn.ConnectionStats()
+		m.sent.Add(stats.BytesSent)
+		m.received.Add(stats.BytesReceived)
+	})
+}
+
+// Receiver returns a count of the bytes that have come in on c. On a simulated
+// network it stays at 0.
+func (m *meter) Receiver(c network.Conn) func() uint64 {
+	if s := m.socket(c); s != nil {
+		return s.received.Load
+	}
+	if conn := (*quic.Conn)(nil); m.quics != nil && c.As(&conn) {
+		return func() uint64 { return conn.ConnectionStats().BytesReceived }
+	}
+	return func() uint64 { return 0 }
+}
+
+// socket returns the TCP connection under c, or nil if there is none.
+func (m *meter) socket(c network.Conn) *Socket {
 	s, _ := m.sockets.Load(endsOf(c))
 	socket, _ := s.(*Socket)
 	return socket
@@ -41,7 +85,7 @@ func (m *meter) Hangup(c network.Conn) {
 	if c.IsClosed() {
 		return
 	}
-	if s := m.Socket(c); s != nil {
+	if s := m.socket(c); s != nil {
 		s.Close()
 	}
 	c.Close()
@@ -61,14 +105,6 @@ type Socket struct {
 
 	writing  sync.Mutex
 	gathered []byte // if not nil, writes collect here: see gatheringConn
-}
-
-// Received returns the bytes that have come in, or 0 for a nil Socket.
-func (s *Socket) Received() uint64 {
-	if s == nil {
-		return 0
-	}
-	return s.received.Load()
 }
 
 func (s *Socket) Read(p []byte) (int, error) {

@@ -49,6 +49,15 @@ func (s *Signed) Envelope() (*Envelope, error) {
 	if e.Lane < 0 || int(e.Lane) >= Lanes || e.Slot >= MaxSlots || e.Ttl > MaxTTL || len(e.Messages) > MaxSlots {
 		return nil, fmt.Errorf("%w: an envelope's lane, slot, TTL or count is out of range", ErrMalformed)
 	}
+	for _, m := range e.Messages {
+		req, args := m.GetRequest(), 0
+		for _, arg := range req.GetArgs() {
+			args += max(1, len(arg))
+		}
+		if len(req.GetCommand()) > MaxName || args > MaxArgs || len(req.GetPayload()) > MaxPayload || len(m.GetReply().GetPayload()) > MaxPayload {
+			return nil, fmt.Errorf("%w: a command's name, arguments, payload or reply is over its limit", ErrMalformed)
+		}
+	}
 	return e, nil
 }
 
@@ -65,8 +74,13 @@ func (s *Signed) Announcement() (*Announcement, error) {
 	if a.Role != "" {
 		names = append(names, a.Role)
 	}
-	for key := range a.State {
+	state, largest := 0, 0
+	for key, value := range a.State {
 		names = append(names, key)
+		state, largest = state+len(key)+len(value), max(largest, len(value))
+	}
+	if state > MaxState || largest > MaxValue || len(a.Commands) > MaxCommands || len(a.Neighbors) > MaxMembers {
+		return nil, fmt.Errorf("%w: an announcement's state, commands or neighbors are over their limit", ErrMalformed)
 	}
 	for _, name := range names {
 		if err := CheckName(name); err != nil {

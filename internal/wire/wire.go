@@ -15,7 +15,9 @@ import (
 	"unicode"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // The versions of the link protocol that this release speaks.
@@ -32,9 +34,14 @@ const (
 	MaxGreeting     = 4 << 10              // a frame from a peer not yet admitted
 	MaxAnnouncement = 512 << 10            // one peer's, encoded
 	MaxName         = 128                  // a command, role, stream or state key
-	MaxTTL          = 1<<16 - 1            // more hops than there can be members
-	MaxSlots        = 1024                 // an origin's messages in flight in a lane
-	MaxInFlight     = 8 << 20              // and their bytes
+	MaxArgs         = 64 << 10             // a message's arguments, each counted as at least a byte
+	MaxCommands     = 1024                 // that one peer serves
+	MaxValue        = 4 << 10              // in a peer's state
+	MaxState        = 64 << 10             // all its keys and values
+	MaxMembers      = 8192
+	MaxTTL          = 1<<16 - 1 // more hops than there can be members
+	MaxSlots        = 1024      // an origin's messages in flight in a lane
+	MaxInFlight     = 8 << 20   // and their bytes
 	Lanes           = int(Lane_LANE_REPLY) + 1
 )
 
@@ -77,7 +84,34 @@ func Read(r io.Reader, m proto.Message, limit int) error {
 	return unmarshal(buf, m)
 }
 
+// maxParts bounds the strings and nested messages in one message. Each may take two
+// bytes on the wire, and a hundred once decoded.
+const maxParts = 1 << 17
+
+// parts counts them without allocating. It leaves bad encodings to the decoder.
+func parts(buf []byte, kind protoreflect.MessageDescriptor) (count int) {
+	for len(buf) > 0 && count <= maxParts {
+		number, typ, size := protowire.ConsumeField(buf)
+		if size < 0 {
+			break
+		}
+		if typ == protowire.BytesType {
+			count++
+			if field := kind.Fields().ByNumber(number); field != nil && field.Message() != nil {
+				_, _, tag := protowire.ConsumeTag(buf)
+				inner, _ := protowire.ConsumeBytes(buf[tag:])
+				count += parts(inner, field.Message())
+			}
+		}
+		buf = buf[size:]
+	}
+	return count
+}
+
 func unmarshal(buf []byte, m proto.Message) error {
+	if len(buf) > 2*maxParts && parts(buf, m.ProtoReflect().Descriptor()) > maxParts {
+		return fmt.Errorf("%w: more than %d parts", ErrMalformed, maxParts)
+	}
 	if err := proto.Unmarshal(buf, m); err != nil {
 		return fmt.Errorf("%w: %w", ErrMalformed, err)
 	}

@@ -706,7 +706,9 @@ type Heartbeat struct {
 	// Bytes received on the connection, or 0 if the transport does not tell.
 	Received uint64 `protobuf:"varint,2,opt,name=received,proto3" json:"received,omitempty"`
 	// A hash of the versions of all members' announcements.
-	View          uint64 `protobuf:"fixed64,3,opt,name=view,proto3" json:"view,omitempty"`
+	View uint64 `protobuf:"fixed64,3,opt,name=view,proto3" json:"view,omitempty"`
+	// Copies that the sender has read from this link and has yet to answer.
+	Holding       uint64 `protobuf:"varint,4,opt,name=holding,proto3" json:"holding,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -758,6 +760,13 @@ func (x *Heartbeat) GetReceived() uint64 {
 func (x *Heartbeat) GetView() uint64 {
 	if x != nil {
 		return x.View
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetHolding() uint64 {
+	if x != nil {
+		return x.Holding
 	}
 	return 0
 }
@@ -880,7 +889,11 @@ type Announcement struct {
 	// The peer keeps the neighbors that it has and looks for no others.
 	Static bool `protobuf:"varint,12,opt,name=static,proto3" json:"static,omitempty"`
 	// The peer stops on purpose.
-	Leaving       bool `protobuf:"varint,13,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	Leaving bool `protobuf:"varint,13,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	// Equal for peers that share a loopback interface, and 0 if unknown.
+	Machine uint64 `protobuf:"fixed64,14,opt,name=machine,proto3" json:"machine,omitempty"`
+	// The run of another process with this identity, which should stop.
+	Rival         uint64 `protobuf:"fixed64,15,opt,name=rival,proto3" json:"rival,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1004,6 +1017,20 @@ func (x *Announcement) GetLeaving() bool {
 		return x.Leaving
 	}
 	return false
+}
+
+func (x *Announcement) GetMachine() uint64 {
+	if x != nil {
+		return x.Machine
+	}
+	return 0
+}
+
+func (x *Announcement) GetRival() uint64 {
+	if x != nil {
+		return x.Rival
+	}
+	return 0
 }
 
 // News carries an announcement over a link.
@@ -1954,11 +1981,12 @@ const file_wire_proto_rawDesc = "" +
 	"CAUSE_FULL\x10\x04\x12\x16\n" +
 	"\x12CAUSE_DISCONNECTED\x10\x05\x12\x12\n" +
 	"\x0eCAUSE_STOPPING\x10\x06\x12\x12\n" +
-	"\x0eCAUSE_REPLACED\x10\a\"O\n" +
+	"\x0eCAUSE_REPLACED\x10\a\"i\n" +
 	"\tHeartbeat\x12\x12\n" +
 	"\x04read\x18\x01 \x01(\x04R\x04read\x12\x1a\n" +
 	"\breceived\x18\x02 \x01(\x04R\breceived\x12\x12\n" +
-	"\x04view\x18\x03 \x01(\x06R\x04view\"\x8b\x01\n" +
+	"\x04view\x18\x03 \x01(\x06R\x04view\x12\x18\n" +
+	"\aholding\x18\x04 \x01(\x04R\aholding\"\x8b\x01\n" +
 	"\x06Digest\x124\n" +
 	"\aentries\x18\x01 \x03(\v2\x1a.p2pnode.wire.Digest.EntryR\aentries\x1aK\n" +
 	"\x05Entry\x12\x12\n" +
@@ -1967,7 +1995,7 @@ const file_wire_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\":\n" +
 	"\x06Signed\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xf8\x03\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xa8\x04\n" +
 	"\fAnnouncement\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
@@ -1982,7 +2010,9 @@ const file_wire_proto_rawDesc = "" +
 	" \x03(\v2%.p2pnode.wire.Announcement.StateEntryR\x05state\x12\x18\n" +
 	"\asettled\x18\v \x01(\x04R\asettled\x12\x16\n" +
 	"\x06static\x18\f \x01(\bR\x06static\x12\x18\n" +
-	"\aleaving\x18\r \x01(\bR\aleaving\x1a0\n" +
+	"\aleaving\x18\r \x01(\bR\aleaving\x12\x18\n" +
+	"\amachine\x18\x0e \x01(\x06R\amachine\x12\x14\n" +
+	"\x05rival\x18\x0f \x01(\x06R\x05rival\x1a0\n" +
 	"\bNeighbor\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x1a8\n" +

@@ -50,6 +50,10 @@ func FuzzRead(f *testing.F) {
 	f.Add(bytes.Repeat([]byte{0xff}, 12))
 
 	f.Fuzz(func(t *testing.T, data []byte) {
+		// Read counts the parts of large messages only, which fuzzing seldom makes.
+		if count := parts(data, new(Frame).ProtoReflect().Descriptor()); count > len(data)/2 {
+			t.Fatalf("%d parts in %d bytes", count, len(data))
+		}
 		r := bytes.NewReader(data)
 		for frame := new(Frame); Read(r, frame, MaxFrame) == nil; {
 			again := new(Frame)
@@ -90,6 +94,17 @@ func TestReadStopsAtTheLimitAndAtTheEnd(t *testing.T) {
 	r.Reset(append(data, "rest"...))
 	if err := Read(struct{ io.Reader }{r}, new(Fetch), 200); err != nil || r.Len() != len("rest") {
 		t.Errorf("got %v, with %d bytes left", err, r.Len())
+	}
+}
+
+func TestAMessageOfTooManyPartsIsRefusedBeforeItIsDecoded(t *testing.T) {
+	entries := make([]*Digest_Entry, maxParts)
+	for i := range entries {
+		entries[i] = new(Digest_Entry)
+	}
+	data, _ := Append(nil, &Frame{Kind: &Frame_Digest{&Digest{Entries: entries}}})
+	if f := new(Frame); !errors.Is(Read(bytes.NewReader(data), f, MaxFrame), ErrMalformed) || f.Kind != nil {
+		t.Errorf("%d entries were decoded", len(f.GetDigest().GetEntries()))
 	}
 }
 

@@ -1,0 +1,155 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/libp2p/go-libp2p/core/peerstore"
+	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/core/sec"
+	"github.com/libp2p/go-libp2p/p2p/net/swarm"
+	"github.com/multiformats/go-multiaddr"
+	madns "github.com/multiformats/go-multiaddr-dns"
+	manet "github.com/multiformats/go-multiaddr/net"
+	"github.com/multiformats/go-multistream"
+
+	"github.com/p2pnode/p2pnode/internal/wire"
+)
+
+// DialError is a failed dial, with a reason for each address.
+type DialError struct{ failures []swarm.TransportError }
+
+func (e *DialError) Error() string {
+	if len(e.failures) == 0 {
+		return "it has no address that can be dialed from here"
+	}
+	reasons := make([]string, len(e.failures))
+	for i, f := range e.failures {
+		reasons[i] = fmt.Sprintf("%s: %s", f.Address, reason(f.Cause))
+	}
+	slices.Sort(reasons)
+	return strings.Join(reasons, "; ")
+}
+
+func (e *DialError) Unwrap() []error {
+	causes := make([]error, len(e.failures))
+	for i, f := range e.failures {
+		causes[i] = f.Cause
+	}
+	return causes
+}
+
+// Found returns the peer that answered in place of the one dialed, if any did.
+func (e *DialError) Found() (peer.ID, bool) {
+	other, ok := errors.AsType[sec.ErrPeerIDMismatch](e)
+	return other.Actual, ok
+}
+
+var errNoHost = errors.New("that stands for every interface; name the machine's own address")
+
+func reason(err error) string {
+	if other, ok := errors.AsType[sec.ErrPeerIDMismatch](err); ok {
+		return fmt.Sprintf("the peer there is %s; use the address that it prints", other.Actual)
+	}
+	if dns, ok := errors.AsType[*net.DNSError](err); ok {
+		return "cannot look the name up: " + wire.Text(dns.Err)
+	}
+	timeout, ok := errors.AsType[net.Error](err)
+	switch {
+	case errors.Is(err, swarm.ErrDialToSelf):
+		return "this peer itself listens there"
+	case errors.Is(err, swarm.ErrNoTransport):
+		return "only TCP and QUIC addresses can be dialed"
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return "connection refused (no peer listens there)"
+	case strings.Contains(err.Error(), "negotiate security protocol"):
+		return "the port is open, but no peer answers on it"
+	case ok && timeout.Timeout() || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded):
+		return "no answer (the peer is down, or a firewall or NAT is in the way)"
+	}
+	for next := err; next != nil; next = errors.Unwrap(next) {
+		err = next
+	}
+	return wire.Text(err.Error())
+}
+
+// resolve looks names up. libp2p would do so too, but keeps its failures to itself.
+func resolve(ctx context.Context, addrs []multiaddr.Multiaddr) (found []multiaddr.Multiaddr, failed *DialError) {
+	failed = new(DialError)
+	for _, addr := range addrs {
+		var each []multiaddr.Multiaddr
+		var err error
+		switch {
+		case !Direct(addr):
+			err = swarm.ErrNoTransport
+		case manet.IsIPUnspecified(addr):
+			err = errNoHost
+		default:
+			if each, err = madns.Resolve(ctx, addr); err == nil && len(each) == 0 {
+				err = &net.DNSError{Err: "it has no address of that IP version"}
+			}
+		}
+		if found = append(found, each...); err != nil {
+			failed.failures = append(failed.failures, swarm.TransportError{Address: addr, Cause: err})
+		}
+	}
+	return found, failed
+}
+
+// Dial returns a direct connection to p, by the given addresses and no others.
+func (h *Host) Dial(ctx context.Context, p peer.AddrInfo) (network.Conn, error) {
+	addrs, failed := resolve(ctx, p.Addrs)
+	if len(addrs) == 0 {
+		return nil, failed
+	}
+	h.Peerstore().ClearAddrs(p.ID)
+	h.Peerstore().AddAddrs(p.ID, addrs, peerstore.TempAddrTTL)
+	// That also skips libp2p's pause after a failure. The caller has a shorter one.
+	conn, err := h.Network().DialPeer(network.WithForceDirectDial(ctx, "link"), p.ID)
+	if each, ok := errors.AsType[*swarm.DialError](err); ok {
+		failed.failures = append(failed.failures, each.DialErrors...)
+		return nil, failed
+	}
+	return conn, err
+}
+
+// Visit runs talk on a stream of a connection of its own, which the rest of the host
+// never sees. So p may be a neighbor already, or have this host's identity.
+func (h *Host) Visit(ctx context.Context, p peer.AddrInfo, id protocol.ID, talk func(io.ReadWriter) error) error {
+	addrs, failed := resolve(ctx, p.Addrs)
+	for _, addr := range addrs {
+		err := h.visit(ctx, addr, p.ID, id, talk)
+		if err == nil {
+			return nil
+		}
+		failed.failures = append(failed.failures, swarm.TransportError{Address: addr, Cause: err})
+	}
+	return failed
+}
+
+func (h *Host) visit(ctx context.Context, addr multiaddr.Multiaddr, p peer.ID, id protocol.ID, talk func(io.ReadWriter) error) error {
+	t := h.Network().(*swarm.Swarm).TransportForDialing(addr)
+	if t == nil {
+		return swarm.ErrNoTransport
+	}
+	conn, err := t.Dial(ctx, addr, p)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	s, err := conn.OpenStream(ctx)
+	if err != nil {
+		return err
+	}
+	return talk(multistream.NewMSSelect(s, id))
+}
