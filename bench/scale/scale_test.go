@@ -7,6 +7,7 @@ package scale
 import (
 	"flag"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p"
+	"github.com/libp2p/go-libp2p/gologshim"
 	quic "github.com/libp2p/go-libp2p/p2p/transport/quic"
 	"github.com/libp2p/go-libp2p/x/simlibp2p"
 	"github.com/marcopolo/simnet"
@@ -45,10 +47,30 @@ func each[T any](all []T, do func(int, T)) {
 	wg.Wait()
 }
 
+// sentBy returns the bytes that each node has sent so far.
+func sentBy(nodes []*node.Node) []uint64 {
+	sent := make([]uint64, len(nodes))
+	for i, n := range nodes {
+		sent[i] = n.Stats().BytesSent
+	}
+	return sent
+}
+
+// phase returns a function that reports the time and the traffic since.
+func phase(t *testing.T, nodes []*node.Node) (report func(what string)) {
+	start, before := time.Now(), sentBy(nodes)
+	return func(what string) {
+		var sent uint64
+		for i, now := range sentBy(nodes) {
+			sent += now - before[i]
+		}
+		t.Logf("%s: %.2f s, and %.1f kB a peer", what, time.Since(start).Seconds(), float64(sent)/float64(len(nodes))/1e3)
+	}
+}
+
 func startNetwork(t *testing.T) []*node.Node {
 	network := &simnet.Simnet{LatencyFunc: simnet.StaticLatency(latency)}
 	line := simnet.LinkSettings{BitsPerSecond: rate}
-	t.Cleanup(func() { network.Close() })
 	nodes := make([]*node.Node, *peers)
 	for i := range nodes {
 		ctx := transport.WithOptions(t.Context(), libp2p.Transport(quic.NewTransport),
@@ -60,6 +82,12 @@ func startNetwork(t *testing.T) []*node.Node {
 		}
 	}
 	network.Start()
+	// Goodbyes from all to all are not measured, and would take longest to simulate.
+	t.Cleanup(func() {
+		network.Close()
+		each(nodes, func(_ int, n *node.Node) { _ = n.Close() })
+	})
+	report := phase(t, nodes)
 	edges := nettest.Regular(*peers, degree, 1)
 	each(edges, func(_ int, e nettest.Edge) {
 		if err := nodes[e[0]].Connect(t.Context(), nodes[e[1]].Addrs()[0]); err != nil {
@@ -67,17 +95,19 @@ func startNetwork(t *testing.T) []*node.Node {
 		}
 	})
 	nettest.Converge(t, nodes, len(edges))
+	report("all linked at once, and saw each other")
 	return nodes
 }
 
 func TestRounds(t *testing.T) {
+	gologshim.SetDefaultHandler(slog.DiscardHandler) // each listener complains when the network ends
 	synctest.Test(t, func(t *testing.T) {
 		nodes := startNetwork(t)
 		initial := &weights.Model{Tensors: map[string]weights.Tensor{"w": weights.Of(make([]float32, max(1, int(*mb*1e6/4))))}}
 		size := float64(len(initial.Tensors["w"].Data))
 		jobs := make([]*federation.Job, len(nodes))
 		cfg := federation.Config{Name: "scale", Peers: len(nodes), Rounds: *rounds, Timeout: 10 * time.Minute}
-		start := time.Now()
+		report := phase(t, nodes)
 		each(nodes, func(i int, n *node.Node) {
 			var err error
 			if jobs[i], err = federation.Join(t.Context(), n, cfg, initial); err != nil {
@@ -87,13 +117,10 @@ func TestRounds(t *testing.T) {
 		if t.Failed() {
 			return
 		}
-		t.Logf("%d peers started the job in %.2f s", len(nodes), time.Since(start).Seconds())
+		report("all joined the job")
 
 		for round := 1; round <= *rounds; round++ {
-			results, sent := make([]federation.Result, len(nodes)), make([]uint64, len(nodes))
-			for i, n := range nodes {
-				sent[i] = n.Stats().BytesSent
-			}
+			results, sent := make([]federation.Result, len(nodes)), sentBy(nodes)
 			start := time.Now()
 			each(jobs, func(i int, job *federation.Job) {
 				values, _ := weights.Values[float32](job.Model().Tensors["w"])
@@ -126,6 +153,5 @@ func TestRounds(t *testing.T) {
 				t.Errorf("round %d sent more than 3 models from one peer, or took over %.2f s", round, 2*wire+2)
 			}
 		}
-		each(nodes, func(_ int, n *node.Node) { _ = n.Close() })
 	})
 }
