@@ -1,11 +1,14 @@
 """The peer that the package starts, or finds."""
 
+import inspect
 import json
 import os
+import re
 import shutil
 import signal
 import socket
 import stat
+import subprocess
 
 import numpy as np
 import pytest
@@ -98,6 +101,16 @@ def test_a_peer_that_dies_in_a_wait_is_an_error_and_can_be_replaced(tmp_path):
 def test_a_peer_that_cannot_start_gives_its_reason(tmp_path):
     with pytest.raises(p2pnode.PeerError, match=r"did not start.*missing\.key"):
         p2pnode.join("study", model(), dir=tmp_path, network_key=tmp_path / "missing.key")
+
+
+def test_each_flag_of_a_peer_or_a_job_is_a_keyword():
+    usage = subprocess.check_output([os.environ["P2PNODE_BIN"], "--help"], text=True)
+    sections = "".join(re.findall(r"(?:Peer|Job) flags:\n.*?\n\n", usage, re.DOTALL))
+    flags = {flag.replace("-", "_") for flag in re.findall(r"(?m)^ {6}--([a-z-]+)", sections)}
+    set_by_the_package = {"job", "json", "log_format", "log_level", "stop_with_stdin"}
+    assert (
+        flags - inspect.signature(p2pnode.join).parameters.keys() - {"config"} == set_by_the_package
+    )
 
 
 def test_variables_for_the_built_in_learner_are_not_passed_on(tmp_path, monkeypatch):

@@ -6,9 +6,11 @@
             job.average(model, samples=len(data))
 
 The network and the arithmetic belong to the ``p2pnode`` program. This package moves tensors
-between a model and that program's local HTTP API.
+between a model and that program's local HTTP API. ``join`` makes this process a trainer, and
+``Device`` makes it a light client of a gateway.
 """
 
+from ._device import Device
 from ._errors import (
     BadUpdateError,
     Error,
@@ -22,6 +24,7 @@ from ._join import join
 
 __all__ = [
     "BadUpdateError",
+    "Device",
     "Error",
     "FinishedError",
     "Job",

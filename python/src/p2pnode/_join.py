@@ -48,13 +48,17 @@ def join(
     bootstrap: Names | None = None,
     listen: Names | None = None,
     announce: Names | None = None,
+    map_ports: bool = False,
     static: bool = False,
     network: str | None = None,
     network_key: StrPath | None = None,
     allow: StrPath | None = None,
     open: bool = False,
     role: str | None = None,
+    inbound: int | None = None,
+    outbound: int | None = None,
     api: str | None = None,
+    metrics: str | None = None,
 ) -> Job:
     """Join the job ``name``, wait until it has started, and load its weights into ``model``.
 
@@ -117,13 +121,17 @@ def join(
     flags: dict[str, Flag] = {
         "listen": listen,
         "announce": announce,
+        "map_ports": map_ports,
         "static": static,
         "network": network,
         "network_key": network_key,
         "allow": allow,
         "open": open,
         "role": role,
+        "inbound": None if inbound is None else str(inbound),
+        "outbound": None if outbound is None else str(outbound),
         "api": api,
+        "metrics": metrics,
     }
     addrs = [bootstrap] if isinstance(bootstrap, str) else list(bootstrap or ())
 
