@@ -16,6 +16,9 @@ type outFile struct {
 	path   string
 	perm   fs.FileMode
 	stream bool // a device or a pipe, which must be written to and never replaced
+	// passing marks a model that the peer stores too, and the next round replaces.
+	// It is not worth a wait for the disk.
+	passing bool
 }
 
 // checkOutput finds out now whether path can be written, so that no round is
@@ -49,7 +52,9 @@ func checkOutput(path string) (outFile, error) {
 
 // write replaces the file with what fill writes, or leaves it as it was.
 func (o outFile) write(fill func(io.Writer) error) error {
-	if !o.stream {
+	if o.passing && !o.stream {
+		return disk.WriteCopy(o.path, o.perm, fill)
+	} else if !o.stream {
 		return disk.Write(o.path, o.perm, fill)
 	}
 	f, err := os.OpenFile(o.path, os.O_WRONLY, 0)

@@ -23,6 +23,16 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 // Write replaces path with what fill writes, and returns once it is on stable
 // storage. On any error path is left as it was.
 func Write(path string, perm fs.FileMode, fill func(io.Writer) error) error {
+	return replace(path, perm, fill, true)
+}
+
+// WriteCopy is Write for content that can be had again. It leaves the flush to
+// the system, so a loss of power soon after may cost the file.
+func WriteCopy(path string, perm fs.FileMode, fill func(io.Writer) error) error {
+	return replace(path, perm, fill, false)
+}
+
+func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable bool) error {
 	dir := filepath.Dir(path)
 	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*.tmp")
 	if err != nil {
@@ -37,14 +47,18 @@ func Write(path string, perm fs.FileMode, fill func(io.Writer) error) error {
 		}
 		return err
 	}
-	if err := errors.Join(f.Chmod(perm), f.Sync(), f.Close()); err != nil {
+	if durable {
+		err = f.Sync()
+	}
+	if err := errors.Join(err, f.Chmod(perm), f.Close()); err != nil {
 		return Explain(path, err)
 	}
 	if err := os.Rename(f.Name(), path); err != nil {
 		return Explain(path, err)
 	}
-	// Windows and some network file systems cannot sync a folder.
-	_ = Sync(dir)
+	if durable {
+		_ = Sync(dir) // Windows and some network file systems cannot sync a folder
+	}
 	return nil
 }
 
