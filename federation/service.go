@@ -263,6 +263,8 @@ func (s *service) receive(_ context.Context, m commands.Message) ([]byte, error)
 	e, err := s.engine(msg.Job)
 	if err == nil {
 		e.post(m.Source, msg)
+	} else if errors.Is(err, ErrClosed) {
+		return nil, nil // its sender learns of the goodbye
 	}
 	return nil, err
 }
