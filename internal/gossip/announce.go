@@ -19,6 +19,8 @@ const (
 	tinyNetwork, smallNetwork = 8, 32
 	// burst is how many changes of links a larger network may announce at once.
 	burst = 3
+	// maxHold is the longest that a large network holds an announcement at each hop.
+	maxHold = 100 * time.Millisecond
 )
 
 // own is what this peer has to say of itself.
@@ -169,8 +171,14 @@ func (r *Router) announce(urgent bool) {
 func (r *Router) flood(origin peer.ID, signed *wire.Signed, from *link.Link, covered []peer.ID) {
 	news := &wire.News{Announcement: signed, Links: r.own.links}
 	for p, n := range r.links {
-		if n.Link != from && !has(covered, p) {
+		switch {
+		case n.Link == from || has(covered, p):
+		case origin == r.self || len(r.records) <= smallNetwork:
 			n.SendNews(origin, news)
+		default:
+			// Every member checks every version that reaches it. Held for a moment at
+			// each hop, the versions of a peer whose links are changing merge into one.
+			n.HoldNews(origin, news, min(time.Duration(len(r.records))*time.Millisecond, maxHold))
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/p2pnode/p2pnode/internal/link"
 	"github.com/p2pnode/p2pnode/internal/wire"
@@ -75,6 +76,9 @@ func (a announcement) before(epoch, version uint64) bool {
 
 // hear takes an announcement that came over a link, and floods it if it is news.
 func (r *Router) hear(from *link.Link, news *wire.News) error {
+	if r.holds(news.GetAnnouncement(), from.Peer) {
+		return nil
+	}
 	a, err := news.GetAnnouncement().Announcement()
 	if err != nil {
 		return err
@@ -91,6 +95,18 @@ func (r *Router) hear(from *link.Link, news *wire.News) error {
 		}
 		r.flood(origin, rec.signed, from, covered)
 	})
+}
+
+// holds reports whether signed is the very announcement that is in the table, and
+// not from's own. Most that arrive are, and they need not be decoded.
+func (r *Router) holds(signed *wire.Signed, from peer.ID) bool {
+	// The origin is the first field.
+	_, _, tag := protowire.ConsumeTag(signed.GetBody())
+	origin, _ := protowire.ConsumeBytes(signed.GetBody()[max(tag, 0):])
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	rec := r.records[peer.ID(origin)]
+	return rec != nil && peer.ID(origin) != from && bytes.Equal(rec.signed.Body, signed.Body)
 }
 
 func (r *Router) greet(l *link.Link) {

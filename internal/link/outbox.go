@@ -88,18 +88,34 @@ func (l *Link) rouse() {
 
 // SendNews queues an announcement of origin.
 func (l *Link) SendNews(origin peer.ID, news *wire.News) {
+	l.queue(func(o *outbox) { o.addNews(origin, news) })
+}
+
+// HoldNews is SendNews for an announcement that may wait so long for others to
+// ride along with it, or for a newer one to take its place.
+func (l *Link) HoldNews(origin peer.ID, news *wire.News, wait time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.reason != "" {
+		return
+	}
+	if len(l.out.news) == 0 {
+		time.AfterFunc(wait, l.rouse)
+	}
+	l.out.addNews(origin, news)
+}
+
+func (o *outbox) addNews(origin peer.ID, news *wire.News) {
 	f := &wire.Frame{Kind: &wire.Frame_News{News: news}}
-	l.queue(func(o *outbox) {
-		if i, ok := o.newsIndex[origin]; ok {
-			o.news[i] = f
-			return
-		}
-		if o.newsIndex == nil {
-			o.newsIndex = map[peer.ID]int{}
-		}
-		o.newsIndex[origin] = len(o.news)
-		o.news = append(o.news, f)
-	})
+	if i, ok := o.newsIndex[origin]; ok {
+		o.news[i] = f
+		return
+	}
+	if o.newsIndex == nil {
+		o.newsIndex = map[peer.ID]int{}
+	}
+	o.newsIndex[origin] = len(o.news)
+	o.news = append(o.news, f)
 }
 
 // SendDigest asks for the announcements that are newer than those in d.
