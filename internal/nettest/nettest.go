@@ -120,7 +120,7 @@ func Network(t testing.TB, n int, edges []Edge, cfg node.Config) []*node.Node {
 }
 
 // Connect makes from dial to.
-func Connect(t testing.TB, from, to *node.Node) {
+func Connect(t testing.TB, from *node.Node, to Target) {
 	t.Helper()
 	if err := from.Connect(Context(t), to.Addrs()[0]); err != nil {
 		t.Fatal(err)
