@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"math"
 	"net"
 	"net/http"
 	"sync"
@@ -179,20 +178,15 @@ func (g *Gateway) Status() Status {
 	return s
 }
 
-// Drain follows a Run that has ended the job. It waits until the available devices
-// have fetched the last model: for Config.Liveness, and then for the downloads
-// under way, up to Config.Wait.
+// Drain follows a Run that has ended the job. It waits, for up to Config.Wait, until
+// each device has fetched the last model or is no longer available.
 func (g *Gateway) Drain(ctx context.Context) error {
 	tick := time.NewTicker(steerEvery)
 	defer tick.Stop()
 	for began := g.now(); ; {
 		g.mu.Lock()
-		since := g.now() - g.cfg.Liveness
-		if since > began {
-			since = math.MaxInt64 // whoever wants the model has had time to ask
-		}
-		g.ledger.expire(since)
-		done := !g.finished || g.ledger.available == 0 || g.now()-began > g.cfg.Liveness+g.cfg.Wait
+		g.ledger.expire(g.now() - g.cfg.Liveness)
+		done := !g.finished || g.ledger.available == 0 || g.now()-began > g.cfg.Wait
 		g.mu.Unlock()
 		if done {
 			return nil

@@ -44,6 +44,20 @@ func TestTheModelAndTheTaskAreSentOnlyWhenTheyDiffer(t *testing.T) {
 	}
 }
 
+func TestAFullGatewaySendsDevicesAwayForAWhile(t *testing.T) {
+	t.Parallel()
+	g := alone(t, Config{MinDevices: 2})
+	g.locked(func() {
+		for range maxHeld {
+			g.held[new(device)] = make(chan struct{})
+		}
+	})
+	a := g.device("a").do("GET", "/v1/task?wait=25", nil)
+	if a.status != http.StatusNoContent || a.header.Get("Retry-After") != "5" || g.Status().Available != 1 {
+		t.Errorf("got %d %v, and the gateway holds %+v", a.status, a.header, g.Status())
+	}
+}
+
 // halfSent starts an upload and leaves it hanging.
 func (d *sim) halfSent(body []byte) *net.TCPConn {
 	conn := must(net.Dial("tcp", strings.TrimPrefix(d.URL(), "http://"))).(*net.TCPConn)
