@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"regexp"
 	"strings"
@@ -138,18 +139,19 @@ func withRoundsBar(job string, work peerWork) peerWork {
 // A roundsBar times the rounds from the first whose end it sees, so that neither
 // the wait for the start nor catching up counts.
 type roundsBar struct {
+	looked       bool
 	round, timed int
 	began, ended time.Time
 }
 
 func (b *roundsBar) at(job federation.Status, now time.Time) progress {
 	switch {
-	case job.Round > b.round && b.round > 0 && !b.began.IsZero():
+	case job.Round > b.round && !b.began.IsZero():
 		b.timed, b.ended = b.timed+job.Round-b.round, now
-	case job.Round != b.round:
+	case job.Round != b.round && b.looked:
 		b.timed, b.began = 0, now
 	}
-	b.round = job.Round
+	b.looked, b.round = true, job.Round
 	if job.State == federation.Finished {
 		return progress{}
 	}
@@ -159,7 +161,7 @@ func (b *roundsBar) at(job federation.Status, now time.Time) progress {
 	text := fmt.Sprintf("round %d of %d", min(job.Round+1, job.LastRound), job.LastRound)
 	if b.timed > 0 && job.State != federation.Waiting {
 		left := b.ended.Sub(b.began).Seconds() / float64(b.timed) * float64(job.LastRound-job.Round)
-		text += fmt.Sprintf(", %v left", time.Duration(min(left+1, 1e9))*time.Second)
+		text += fmt.Sprintf(", %v left", time.Duration(min(math.Ceil(left), 1e9))*time.Second)
 	}
 	if doing := activity(job); doing != "" {
 		text += "; " + doing

@@ -18,7 +18,7 @@ export const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 function figures(value, digits) {
   const size = Math.abs(value);
-  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return value.toExponential(1);
+  if (size !== 0 && (size < 1e-4 || size >= 1e6)) return value.toExponential(1);
   return String(Number(value.toPrecision(digits)));
 }
 
@@ -44,5 +44,5 @@ export function age(seconds) {
 // metricFormat shows an accuracy in percent, if all its values are shares.
 export function metricFormat(name, values) {
   const isShare = /acc(uracy)?$/i.test(name) && values.every((v) => v === null || (v >= 0 && v <= 1));
-  return isShare ? (v) => `${figures(100 * v, 3)}%` : (v) => figures(v, 4);
+  return isShare ? (v) => `${figures(100 * v, 3)}%` : (v) => figures(v, Math.abs(v) < 0.1 ? 3 : 4);
 }

@@ -2,7 +2,6 @@
 
 import { byId, fill, html } from "./dom.js";
 import { age, bytes, counted, duration, peerName, shortID, whole, withPeerNames } from "./format.js";
-import { isGone } from "./members.js";
 import { latest } from "./series.js";
 
 const maxNamed = 4;
@@ -44,7 +43,7 @@ function sentence(job, members) {
 // A peer that does not train has only the trainers' announcements to go by.
 function fromOffers(members) {
   const [late, offered] = ["training", "offered"].map((state) => members.filter((m) => m.state === state));
-  if (late.length === 0) return ["the trainers to sum their updates"];
+  if (late.length === 0) return [offered.length > 0 ? "the trainers to sum their updates" : "the trainers"];
   const names = late.slice(0, maxNamed).flatMap((m, i) => [i > 0 && ", ", peerName(m.id)]);
   const more = late.length > maxNamed && ` and ${late.length - maxNamed} more`;
   return [`updates: ${offered.length} of ${offered.length + late.length} trainers have offered, not yet `, ...names, more];
@@ -62,7 +61,7 @@ export function showFigures(state, job, members, { metrics, time }, rate) {
       whole(state.members.length),
       failed > 0 && html("span", { class: "error" }, `${failed} failed, `),
       left > 0 && `${left} left, `,
-      job && job.state !== "finished" ? counted(members.filter((m) => m.trains && !isGone(m)).length, "trainer") : counted(members.find((m) => m.self).neighbors.length, "neighbor"),
+      job?.trainers?.length ? counted(job.trainers.length, "trainer") : counted(members.find((m) => m.self).neighbors.length, "neighbor"),
     ),
   ];
   for (const series of metrics.slice(0, 2)) {

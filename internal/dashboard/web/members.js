@@ -7,7 +7,7 @@ import { age, counted, none, peerName, shortID } from "./format.js";
 export const states = {
   training: "a trainer whose update has not come yet",
   offered: "a trainer whose update is in",
-  idle: "a trainer that is not selected for this round",
+  idle: "a trainer that waits for the job's start, or is not selected for this round",
   done: "stores the finished model",
   up: "a member that does not train this job",
   left: "said goodbye",
@@ -27,7 +27,7 @@ export function membersOf(state, job) {
     if (job?.state === "finished") return holders.has(id) ? "done" : "up";
     if (!trainers.has(id)) return "up";
     if (offered.has(id)) return "offered";
-    return selected.size > 0 && !selected.has(id) ? "idle" : "training";
+    return !job.holders?.length || (selected.size > 0 && !selected.has(id)) ? "idle" : "training";
   };
   const members = new Map(state.members.map((m) => [m.id, { ...m, state: doing(m.id) }]));
   for (const gone of state.departed) members.set(gone.id, { ...gone, state: gone.kind.replace("member_", "") });
@@ -90,8 +90,8 @@ export function showMembers(members, rounds, picked) {
       { "data-key": m.id, "data-state": m.state, class: m.id === picked ? "picked" : "" },
       html("td", {}, rowButton(m.id === picked, m.id === stop, peerName(m.id)), m.self && html("span", { class: "tag" }, "this peer")),
       html("td", { title: states[m.state] }, badge(m.state), html("span", { class: "state" }, m.state), html("span", { class: "muted wide" }, remark(m))),
-      html("td", { class: "wide clip" }, html("bdi", {}, m.role ?? none)),
-      html("td", { class: "number wide" }, isGone(m) ? none : m.neighbors.length),
+      html("td", { class: "wide clip role", title: m.role ?? "" }, html("bdi", {}, m.role ?? none)),
+      html("td", { class: "wide" }, isGone(m) ? none : m.neighbors.length),
       html("td", {}, contributed(m) ? participation(m.id, rounds) : none),
     );
   fill(body, shown.length > 0 ? shown.map(row) : html("tr", {}, html("td", { colspan: 5, class: "muted" }, "No member matches the filter.")));
