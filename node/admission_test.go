@@ -86,6 +86,31 @@ func TestTheAllowListIsReloaded(t *testing.T) {
 	}
 }
 
+func TestAPeerThatTheHubRemovesLosesItsOtherLinks(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "allow")
+	allow := func(nodes ...*node.Node) {
+		text := []byte{0xff, 0xfe} // UTF-16, as PowerShell writes it
+		for _, n := range nodes {
+			for _, c := range []byte(n.Addrs()[0].String() + "\r\n") {
+				text = append(text, c, 0)
+			}
+		}
+		must(t, errors.Join(os.WriteFile(path+".new", text, 0o600), os.Rename(path+".new", path)))
+	}
+	allow()
+	hub := nettest.Start(t, node.Config{Allow: path})
+	stays, goes := nettest.Start(t, through(hub)), nettest.Start(t, through(hub))
+	allow(stays, goes)
+	nettest.Converge(t, []*node.Node{hub, stays, goes}, 3)
+
+	allow(stays)
+	nettest.Converge(t, []*node.Node{hub, stays}, 1)
+	wantError(t, goes.Connect(nettest.Context(t), stays.Addrs()[0]), "--allow file of "+hub.ID().String())
+	allow(stays, goes)
+	nettest.Converge(t, []*node.Node{hub, stays, goes}, 3)
+}
+
 func TestWriteKeyNeverOverwrites(t *testing.T) {
 	path := newKey(t)
 	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {

@@ -43,7 +43,8 @@ type Config struct {
 	// NetworkKey is the path of a file from WriteKey. Only its holders get in.
 	NetworkKey string
 	// Allow is the path of a file of peer IDs, one a line, with # for comments.
-	// Only those may be neighbors. Edits take effect while the node runs.
+	// Only those may be neighbors. Edits take effect while the node runs, and a
+	// peer that is removed is also dropped by those that joined through this node.
 	Allow string
 	// Open admits anyone who can reach the node.
 	Open bool

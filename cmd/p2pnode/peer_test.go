@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/url"
@@ -162,6 +163,48 @@ func TestKeygenMakesAKeyThatPeersJoinWith(t *testing.T) {
 	hub.Await("--network-key")
 	site := proctest.Start(t, strings.Fields(hub.Stdout())[1:]...)
 	proctest.Eventually(t, "the site is in", func() bool { return len(site.Status().Neighbors) == 1 })
+}
+
+func TestAnOutsiderIsToldWhyAndNoSecretIsLogged(t *testing.T) {
+	key, wrong := filepath.Join(t.TempDir(), "study.key"), filepath.Join(t.TempDir(), "other.key")
+	proctest.Run(t, "keygen", key)
+	proctest.Run(t, "keygen", wrong)
+	wantExit(t, proctest.Spawn(t, "--listen", "/ip4/0.0.0.0/tcp/0"), exitUsage, "p2pnode keygen FILE", "--network-key FILE")
+	hub := proctest.Start(t, "--network-key", key, "--log-level", "debug")
+	proctest.Start(t, "--bootstrap", hub.Addr()).Await("only one of the two peers has a network key")
+	outsider := proctest.Start(t, "--bootstrap", hub.Addr(), "--network-key", wrong, "--log-level", "debug")
+	outsider.Await("different network keys")
+	site := proctest.Start(t, "--bootstrap", hub.Addr(), "--network-key", key, "--log-level", "debug")
+	proctest.Eventually(t, "only the site is in", func() bool { return len(site.Status().Members) == 2 })
+	wantWords(t, site.Verb("status").Output(), "dialed at /ip4/127.0.0.1/tcp/")
+	site.Verb("call", hub.ID.String(), "ping").Output()
+
+	_, digits, _ := strings.Cut(strings.TrimSpace(string(bytesOf(t, key))), ":")
+	for _, p := range []*proctest.Peer{hub, outsider, site} {
+		secrets := []string{digits}
+		for _, file := range []string{"api.json", "identity.json"} {
+			for name, value := range decoded[map[string]any](t, string(bytesOf(t, filepath.Join(p.Dir, file)))) {
+				if name == "key" || strings.Contains(name, "token") {
+					secrets = append(secrets, value.(string))
+				}
+			}
+		}
+		if all := p.Stdout() + p.Stderr(); len(secrets) < 3 || slices.ContainsFunc(secrets, func(s string) bool { return strings.Contains(all, s) }) {
+			t.Errorf("one of %d secrets is in:\n%s", len(secrets), all)
+		}
+	}
+}
+
+func TestACopiedFolderDoesNotRunBesideItsOriginal(t *testing.T) {
+	hub := proctest.Start(t)
+	first, copied := proctest.Start(t, "--bootstrap", hub.Addr()), filepath.Join(t.TempDir(), "copy")
+	first.Await("neighbor up")
+	if err := errors.Join(os.Mkdir(copied, 0o700), os.WriteFile(filepath.Join(copied, "identity.json"), bytesOf(t, filepath.Join(first.Dir, "identity.json")), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	wantExit(t, proctest.Spawn(t, "--dir", copied, "--bootstrap", hub.Addr()), exitFailed, "another running peer has this peer's identity", "--dir")
+	first.Await("another peer has used this peer's identity")
+	proctest.Eventually(t, "the first is back", func() bool { return len(first.Status().Members) == 2 })
 }
 
 func TestVersion(t *testing.T) {

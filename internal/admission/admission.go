@@ -14,11 +14,17 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
 const (
@@ -37,6 +43,7 @@ type Policy struct {
 	raw     []byte // what allowed was parsed from
 	last    []byte // what the last Reload read
 	allowed map[peer.ID]bool
+	removed []peer.ID // oldest first; replaced, never changed
 }
 
 // Load reads the key file and the allow file. Either path may be empty.
@@ -95,8 +102,12 @@ func readFile(path string) ([]byte, error) {
 	if len(data) > maxFile {
 		return nil, fmt.Errorf("%s is larger than 1 MiB", path)
 	}
-	// Editors on Windows start a file with a byte order mark.
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	if err != nil {
+		return nil, err
+	}
+	// Editors and shells on Windows write a byte order mark, and often UTF-16.
+	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return data, err
 }
 
 // Reload reads the allow file again. After an error the old list stays. A change
@@ -121,14 +132,23 @@ func (p *Policy) Reload() error {
 		if line = strings.TrimSpace(line); line == "" {
 			continue
 		}
-		id, err := peer.Decode(line)
+		id, err := peer.Decode(line[strings.LastIndex(line, "/")+1:]) // a whole address will do
 		if err != nil {
 			return fmt.Errorf("%s, line %d: not a peer ID; list one a line, as `p2pnode status` prints it", p.allowPath, i+1)
 		}
 		allowed[id] = true
 	}
-	p.raw, p.allowed = data, allowed
+	removed := slices.AppendSeq(slices.Clone(p.removed), maps.Keys(p.allowed))
+	removed = slices.DeleteFunc(removed, func(id peer.ID) bool { return allowed[id] })
+	p.raw, p.allowed, p.removed = data, allowed, removed[max(0, len(removed)-wire.MaxRemoved):]
 	return nil
+}
+
+// Removed lists the last peers to be taken off the allow list since Load.
+func (p *Policy) Removed() []peer.ID {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.removed
 }
 
 // Allows reports whether id passes the allow list, if there is one.

@@ -31,6 +31,7 @@ type own struct {
 	version uint64
 	links   uint64 // grows with each change of neighbors
 	leaving bool
+	removed []peer.ID // from the allow list
 
 	unsent, urgent       bool
 	paidUntil, lastState time.Time // paidUntil moves on by one gap with each urgent announcement
@@ -142,6 +143,9 @@ func (r *Router) announce(urgent bool) {
 	}
 	for _, addr := range o.Addrs {
 		a.Addrs = append(a.Addrs, addr.Bytes())
+	}
+	for _, p := range o.removed {
+		a.Removed = append(a.Removed, []byte(p))
 	}
 	for p, n := range r.links {
 		a.Neighbors = append(a.Neighbors, &wire.Announcement_Neighbor{Peer: []byte(p), Run: n.Run})

@@ -50,12 +50,16 @@ func (r *Router) Changed() <-chan struct{} {
 	return r.view.changed
 }
 
-// Beat gives up on overdue copies, and returns a hash of the versions of the
-// members' announcements.
+// Beat gives up on overdue copies, and announces any change in who has been taken off
+// the allow list. It returns a hash of the versions of the members' announcements.
 func (r *Router) Beat() uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.writeOff(time.Now())
+	if removed := r.cfg.Policy.Removed(); !slices.Equal(removed, r.own.removed) {
+		r.own.removed = removed
+		r.changed(true)
+	}
 	return r.view.hash
 }
 
@@ -176,5 +180,5 @@ func (r *Router) explore() []link.Member {
 }
 
 func describe(p peer.ID, rec *record) link.Member {
-	return link.Member{ID: p, Run: rec.Run, Role: rec.Role, Addrs: rec.addrs, Commands: rec.Commands, State: rec.State, Static: rec.Static, Machine: rec.Machine}
+	return link.Member{ID: p, Run: rec.Run, Role: rec.Role, Addrs: rec.addrs, Commands: rec.Commands, State: rec.State, Static: rec.Static, Machine: rec.Machine, Removed: rec.Removed}
 }

@@ -69,9 +69,10 @@ type Member struct {
 	Commands  []string
 	State     map[string][]byte
 	Static    bool
-	Machine   uint64  // equal for peers that share a loopback interface, or 0
-	Hops      int     // from this peer
-	Via       peer.ID // the first hop of a shortest path
+	Machine   uint64   // equal for peers that share a loopback interface, or 0
+	Removed   [][]byte // peers that it has taken off its allow list
+	Hops      int      // from this peer
+	Via       peer.ID  // the first hop of a shortest path
 }
 
 // Profile is the part of an announcement that the node decides.

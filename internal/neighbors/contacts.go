@@ -25,6 +25,7 @@ const (
 type contact struct {
 	named     []multiaddr.Multiaddr // from the user; they beat the announced ones
 	announced []multiaddr.Multiaddr // each ends in /p2p/ID
+	removed   [][]byte              // from its allow list
 
 	awaited  bool // a bootstrap peer that has not answered yet
 	nameless bool // one whose ID is not known yet
@@ -118,7 +119,20 @@ func (m *Manager) bootstrap(p peer.AddrInfo) {
 	c.next, c.failures = time.Now(), 0
 }
 
-// learn notes the members' addresses, and forgets the peers longest gone. It
+// barredBy returns the peer whose allow list keeps p out, or "". Besides its own list,
+// a peer heeds removals from those of the peers that its user named. Or a site that the
+// hub has put out would stay in by its links to the other sites. It needs m.mu.
+func (m *Manager) barredBy(p peer.ID) peer.ID {
+	if !m.cfg.Policy.Allows(p) {
+		return m.self
+	}
+	if c := m.contacts[p]; c != nil && c.named != nil {
+		return ""
+	}
+	return m.barred[p]
+}
+
+// learn notes what the members announce, and forgets the peers longest gone. It
 // needs m.mu.
 func (m *Manager) learn(members []link.Member, now time.Time) {
 	for i := range members {
@@ -133,7 +147,7 @@ func (m *Manager) learn(members []link.Member, now time.Time) {
 				c.next = now.Add(crossPause)
 			}
 		}
-		c.since = now
+		c.since, c.removed = now, p.Removed
 		addrs := p.Addrs
 		if p.Machine != m.machine && p.Machine != 0 && m.machine != 0 {
 			// Here, its loopback addresses would lead to whatever else has those ports.
@@ -145,7 +159,13 @@ func (m *Manager) learn(members []link.Member, now time.Time) {
 		}
 	}
 	var idle []peer.ID
+	clear(m.barred)
 	for id, c := range m.contacts {
+		if c.named != nil {
+			for _, p := range c.removed {
+				m.barred[peer.ID(p)] = id
+			}
+		}
 		if m.links[id] == nil && c.abort == nil && c.named == nil && c.since.Before(now) {
 			idle = append(idle, id)
 		}

@@ -97,7 +97,7 @@ func (m *Manager) plan(members []link.Member) time.Duration {
 		}
 		relay := m.relayFor(c, member, now)
 		switch {
-		case c.named == nil && (len(c.announced) == 0 && relay == "" || dials >= maxDials || !m.cfg.Policy.Allows(id)):
+		case c.named == nil && (len(c.announced) == 0 && relay == "" || dials >= maxDials || m.barredBy(id) != ""):
 		case c.next.After(now):
 			wait = min(wait, c.next.Sub(now))
 		default:

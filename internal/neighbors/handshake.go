@@ -186,6 +186,9 @@ func (h *handshake) receive(limit int) (*wire.Frame, error) {
 
 func (h *handshake) checkHello(f *wire.Frame) error {
 	h.theirs = f.GetHello()
+	h.mu.Lock()
+	barredBy := h.barredBy(h.peer)
+	h.mu.Unlock()
 	switch t := h.theirs; {
 	case t == nil:
 		return fmt.Errorf("%w: no hello", wire.ErrMalformed)
@@ -201,8 +204,8 @@ func (h *handshake) checkHello(f *wire.Frame) error {
 		return fmt.Errorf("%w: a nonce of %d bytes", wire.ErrMalformed, len(t.Nonce))
 	case t.Network != h.cfg.Network:
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s is in another network than %q; give both peers the same --network", h.self, wire.Text(t.Network))
-	case !h.cfg.Policy.Allows(h.peer):
-		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%s", notListed(h.peer, h.self))
+	case barredBy != "":
+		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%s", notListed(h.peer, barredBy))
 	}
 	if _, err := h.peer.ExtractPublicKey(); err != nil {
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "the ID of %s does not hold its public key; use an Ed25519 identity", h.peer)

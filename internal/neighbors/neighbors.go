@@ -56,6 +56,7 @@ type Manager struct {
 	contacts  map[peer.ID]*contact
 	proven    map[network.Conn]bool // connections whose peer has passed admission
 	punchable bool                  // this peer has a reservation, so holes can be punched to it
+	barred    map[peer.ID]peer.ID   // see barredBy
 	bulk      map[string]func(peer.ID, network.Stream)
 }
 
@@ -73,6 +74,7 @@ func New(cfg link.Config) *Manager {
 		changed:  make(chan struct{}),
 		contacts: map[peer.ID]*contact{},
 		proven:   map[network.Conn]bool{},
+		barred:   map[peer.ID]peer.ID{},
 		bulk:     map[string]func(peer.ID, network.Stream){},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
@@ -268,8 +270,8 @@ func (m *Manager) beat() {
 		var strays []network.Conn
 		m.mu.Lock()
 		for p, l := range m.links {
-			if !m.cfg.Policy.Allows(p) {
-				m.part(l, wire.Goodbye_CAUSE_NOT_ADMITTED, notListed(p, m.self))
+			if by := m.barredBy(p); by != "" {
+				m.part(l, wire.Goodbye_CAUSE_NOT_ADMITTED, notListed(p, by))
 			} else {
 				l.Beat(view, starved)
 			}

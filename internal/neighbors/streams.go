@@ -68,7 +68,7 @@ func (m *Manager) admitted(c network.Conn, id protocol.ID) (ok bool) {
 		if direct {
 			ok = m.carriesLink(c) || transport.Observing(id) && m.links[p] != nil
 		} else {
-			ok = m.cfg.Policy.Allows(p) && find(m.handler.Members(), p) != nil
+			ok = m.barredBy(p) == "" && find(m.handler.Members(), p) != nil
 		}
 		return ok || c.IsClosed()
 	})

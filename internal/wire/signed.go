@@ -79,8 +79,8 @@ func (s *Signed) Announcement() (*Announcement, error) {
 		names = append(names, key)
 		state, largest = state+len(key)+len(value), max(largest, len(value))
 	}
-	if state > MaxState || largest > MaxValue || len(a.Commands) > MaxCommands || len(a.Neighbors) > MaxMembers {
-		return nil, fmt.Errorf("%w: an announcement's state, commands or neighbors are over their limit", ErrMalformed)
+	if state > MaxState || largest > MaxValue || len(a.Commands) > MaxCommands || len(a.Neighbors) > MaxMembers || len(a.Removed) > MaxRemoved {
+		return nil, fmt.Errorf("%w: an announcement's state or lists are over their limit", ErrMalformed)
 	}
 	for _, name := range names {
 		if err := CheckName(name); err != nil {

@@ -39,6 +39,7 @@ const (
 	MaxValue        = 4 << 10              // in a peer's state
 	MaxState        = 64 << 10             // all its keys and values
 	MaxMembers      = 8192
+	MaxRemoved      = 256       // peers that an announcement shuts out
 	MaxTTL          = 1<<16 - 1 // more hops than there can be members
 	MaxSlots        = 1024      // an origin's messages in flight in a lane
 	MaxInFlight     = 8 << 20   // and their bytes

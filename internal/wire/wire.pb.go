@@ -893,7 +893,9 @@ type Announcement struct {
 	// Equal for peers that share a loopback interface, and 0 if unknown.
 	Machine uint64 `protobuf:"fixed64,14,opt,name=machine,proto3" json:"machine,omitempty"`
 	// The run of another process with this identity, which should stop.
-	Rival         uint64 `protobuf:"fixed64,15,opt,name=rival,proto3" json:"rival,omitempty"`
+	Rival uint64 `protobuf:"fixed64,15,opt,name=rival,proto3" json:"rival,omitempty"`
+	// Peers that have been taken off the allow list since this run began.
+	Removed       [][]byte `protobuf:"bytes,16,rep,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1031,6 +1033,13 @@ func (x *Announcement) GetRival() uint64 {
 		return x.Rival
 	}
 	return 0
+}
+
+func (x *Announcement) GetRemoved() [][]byte {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
 }
 
 // News carries an announcement over a link.
@@ -1995,7 +2004,7 @@ const file_wire_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\":\n" +
 	"\x06Signed\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xa8\x04\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xc2\x04\n" +
 	"\fAnnouncement\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
@@ -2012,7 +2021,8 @@ const file_wire_proto_rawDesc = "" +
 	"\x06static\x18\f \x01(\bR\x06static\x12\x18\n" +
 	"\aleaving\x18\r \x01(\bR\aleaving\x12\x18\n" +
 	"\amachine\x18\x0e \x01(\x06R\amachine\x12\x14\n" +
-	"\x05rival\x18\x0f \x01(\x06R\x05rival\x1a0\n" +
+	"\x05rival\x18\x0f \x01(\x06R\x05rival\x12\x18\n" +
+	"\aremoved\x18\x10 \x03(\fR\aremoved\x1a0\n" +
 	"\bNeighbor\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x10\n" +
 	"\x03run\x18\x02 \x01(\x06R\x03run\x1a8\n" +
