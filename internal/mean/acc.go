@@ -34,19 +34,13 @@ func (a *Acc) Add(k Kind, src []byte, weight float64) {
 	n := len(src) / k.Width()
 	if first {
 		a.sum = slices.Grow(a.sum[:0], n)[:n]
-		if k == F32 {
-			sum := a.sum
-			for i, v := range View[float32](src)[:n] {
-				sum[i] = weight * float64(v)
-			}
-			return
-		}
 		// Unlike +0, -0 changes no value that is added to it.
-		for i := range a.sum {
-			a.sum[i] = math.Copysign(0, -1)
+		for filled := copy(a.sum, []float64{math.Copysign(0, -1)}); filled < n; {
+			filled += copy(a.sum[filled:], a.sum[:filled])
 		}
 	}
-	sum := a.sum[:n]
+	done := addVectors(a.sum[:n], k, src, weight)
+	sum, src, n := a.sum[done:n], src[done*k.Width():], n-done
 	switch k {
 	case F64:
 		for i, v := range View[float64](src)[:n] {

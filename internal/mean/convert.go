@@ -32,6 +32,8 @@ func Load(buf []float64, k Kind, src []byte) []float64 {
 
 // Store rounds values to floats of kind k.
 func Store(dst []byte, k Kind, values []float64) {
+	done := storeVectors(dst, k, values)
+	dst, values = dst[done*k.Width():], values[done:]
 	switch k {
 	case F64:
 		copy(View[float64](dst), values)

@@ -2,6 +2,7 @@ package mean
 
 import (
 	"math"
+	"math/rand/v2"
 	"testing"
 )
 
@@ -55,6 +56,37 @@ func TestNonFiniteFindsEachPosition(t *testing.T) {
 				t.Fatalf("%v: found %v, want %d", kind, found, at)
 			}
 			store(data[at*kind.Width():], 1)
+		}
+	}
+}
+
+// Single elements always take the portable path.
+func TestVectorsGiveThePortableBits(t *testing.T) {
+	rng := rand.New(rand.NewPCG(2, 0))
+	for _, k := range []Kind{F32, F16, BF16} {
+		const n = 50_003
+		width := k.Width()
+		a, b := make([]byte, n*width), make([]byte, n*width)
+		for i := range a {
+			a[i], b[i] = byte(rng.Uint32()), byte(rng.Uint32())
+		}
+		var acc Acc
+		average := func(from, to int, weight float64) []byte {
+			acc.Reset()
+			acc.Add(k, a[from*width:to*width], weight)
+			acc.Add(k, b[from*width:to*width], 1-weight)
+			out := make([]byte, (to-from)*width)
+			acc.Store(k, out)
+			return out
+		}
+		for _, weight := range []float64{0.5, 0.3} {
+			all := average(0, n, weight)
+			for i := range n {
+				got, want := At(k, all, i), At(k, average(i, i+1, weight), 0)
+				if math.Float64bits(got) != math.Float64bits(want) && (!math.IsNaN(got) || !math.IsNaN(want)) {
+					t.Fatalf("%v element %d is %v, and alone %v", k, i, got, want)
+				}
+			}
 		}
 	}
 }

@@ -1,0 +1,45 @@
+package mean
+
+import "github.com/klauspost/cpuid/v2"
+
+var hasVectors = cpuid.CPU.Supports(cpuid.AVX2, cpuid.F16C)
+
+// Each takes a positive multiple of 8 elements, and gives the portable code's bits.
+
+//go:noescape
+func addF32(sum *float64, src *byte, n int, weight float64)
+
+//go:noescape
+func addBF16(sum *float64, src *byte, n int, weight float64)
+
+//go:noescape
+func addF16(sum *float64, src *byte, n int, weight float64)
+
+//go:noescape
+func storeF16(dst *byte, values *float64, n int)
+
+// addVectors adds weight times the first elements of src, and says how many.
+func addVectors(sum []float64, k Kind, src []byte, weight float64) int {
+	n := len(sum) &^ 7
+	switch {
+	case !hasVectors || n == 0 || k == F64:
+		return 0
+	case k == F32:
+		addF32(&sum[0], &src[:4*n][0], n, weight)
+	case k == BF16:
+		addBF16(&sum[0], &src[:2*n][0], n, weight)
+	default:
+		addF16(&sum[0], &src[:2*n][0], n, weight)
+	}
+	return n
+}
+
+// storeVectors stores the first of values, and says how many.
+func storeVectors(dst []byte, k Kind, values []float64) int {
+	n := len(values) &^ 7
+	if !hasVectors || n == 0 || k != F16 {
+		return 0
+	}
+	storeF16(&dst[:2*n][0], &values[0], n)
+	return n
+}

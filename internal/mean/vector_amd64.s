@@ -1,0 +1,82 @@
+#include "textflag.h"
+
+// ADD8 adds the weight in Y7 times the eight float32 in Y0 to the sums at DI. It
+// rounds the product before the addition, as the portable code does.
+#define ADD8 \
+	VEXTRACTF128 $1, Y0, X1     \
+	VCVTPS2PD    X0, Y0         \
+	VCVTPS2PD    X1, Y1         \
+	VMULPD       Y7, Y0, Y0     \
+	VMULPD       Y7, Y1, Y1     \
+	VADDPD       (DI), Y0, Y0   \
+	VADDPD       32(DI), Y1, Y1 \
+	VMOVUPD      Y0, (DI)       \
+	VMOVUPD      Y1, 32(DI)     \
+	ADDQ         $64, DI
+
+// func addF32(sum *float64, src *byte, n int, weight float64)
+TEXT ·addF32(SB), NOSPLIT, $0-32
+	MOVQ         sum+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSD weight+24(FP), Y7
+
+loop:
+	VMOVUPS (SI), Y0
+	ADD8
+	ADDQ    $32, SI
+	SUBQ    $8, CX
+	JNZ     loop
+	VZEROUPPER
+	RET
+
+// func addBF16(sum *float64, src *byte, n int, weight float64)
+TEXT ·addBF16(SB), NOSPLIT, $0-32
+	MOVQ         sum+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSD weight+24(FP), Y7
+
+loop:
+	VPMOVZXWD (SI), Y0
+	VPSLLD    $16, Y0, Y0
+	ADD8
+	ADDQ      $16, SI
+	SUBQ      $8, CX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func addF16(sum *float64, src *byte, n int, weight float64)
+TEXT ·addF16(SB), NOSPLIT, $0-32
+	MOVQ         sum+0(FP), DI
+	MOVQ         src+8(FP), SI
+	MOVQ         n+16(FP), CX
+	VBROADCASTSD weight+24(FP), Y7
+
+loop:
+	VCVTPH2PS (SI), Y0
+	ADD8
+	ADDQ      $16, SI
+	SUBQ      $8, CX
+	JNZ       loop
+	VZEROUPPER
+	RET
+
+// func storeF16(dst *byte, values *float64, n int)
+TEXT ·storeF16(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), DI
+	MOVQ values+8(FP), SI
+	MOVQ n+16(FP), CX
+
+loop:
+	VCVTPD2PSY  (SI), X0
+	VCVTPD2PSY  32(SI), X1
+	VINSERTF128 $1, X1, Y0, Y0
+	VCVTPS2PH   $0, Y0, (DI)   // to nearest, ties to even
+	ADDQ        $64, SI
+	ADDQ        $16, DI
+	SUBQ        $8, CX
+	JNZ         loop
+	VZEROUPPER
+	RET

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package mean
+
+func addVectors([]float64, Kind, []byte, float64) int { return 0 }
+
+func storeVectors([]byte, Kind, []float64) int { return 0 }
