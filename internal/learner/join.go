@@ -46,8 +46,9 @@ type joiner struct {
 // serve offers the site's profile to the members until stop is called.
 func (j *joiner) serve() (stop func(), err error) {
 	profile := j.site.Profile.Bytes()
+	packed := deflate(profile)
 	err = j.node.Register(commands.Func(profileCommand, func(context.Context, commands.Message) ([]byte, error) {
-		return profile, nil
+		return packed, nil
 	}))
 	if err != nil {
 		return nil, err
@@ -224,6 +225,9 @@ func (j *joiner) fetch(ctx context.Context, sites roll) error {
 			ctx, cancel := context.WithTimeout(ctx, limit)
 			defer cancel()
 			data, err := j.node.Call(ctx, c.from, commands.Message{Command: profileCommand})
+			if err == nil {
+				data, err = inflate(data)
+			}
 			if err == nil && digest(data) != c.Profile {
 				err = errors.New("it is not the one announced")
 			}

@@ -1,23 +1,28 @@
 package learner
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/node"
 )
 
 const (
 	// noticeKey is where a peer's announcement says that it is a site.
 	noticeKey = "p2pnode/site"
-	// profileCommand returns a site's profile.
+	// profileCommand returns a site's profile, gzipped: every site fetches every
+	// other's, and that of a wide table is a fifth of the size of its model.
 	profileCommand = "p2pnode/profile"
 	noticeVersion  = 1
 )
@@ -36,6 +41,23 @@ type notice struct {
 func digest(profile []byte) string {
 	sum := sha256.Sum256(profile)
 	return hex.EncodeToString(sum[:])
+}
+
+func deflate(profile []byte) []byte {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, _ = w.Write(profile) // a Buffer never fails
+	_ = w.Close()
+	return packed.Bytes()
+}
+
+// inflate cuts short what is too long for a profile, which then has another digest.
+func inflate(packed []byte) ([]byte, error) {
+	r, err := gzip.NewReader(bytes.NewReader(packed))
+	if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.LimitReader(r, schema.MaxProfileBytes))
 }
 
 func (c notice) post(n *node.Node) error {
@@ -62,11 +84,20 @@ func notices(n *node.Node) []notice {
 // Those have no starting model yet, so [federation.Jobs] does not know them.
 func Gathering(n *node.Node) []federation.Status {
 	var jobs []federation.Status
-	for _, c := range notices(n) {
+	all, none := notices(n), []peer.ID{}
+	for _, c := range all {
 		if c.Waiting == "" {
 			continue
 		}
-		status := federation.Status{Job: c.Job, State: federation.Waiting, Trainer: c.from == n.ID(), Waiting: c.Waiting}
+		status := federation.Status{
+			Job: c.Job, State: federation.Waiting, Trainer: c.from == n.ID(), Waiting: c.Waiting,
+			Roster: none, Holders: none, Offered: none, Selected: none,
+		}
+		for _, site := range all {
+			if site.Job == c.Job {
+				status.Trainers = append(status.Trainers, site.from)
+			}
+		}
 		if i := slices.IndexFunc(jobs, func(s federation.Status) bool { return s.Job == c.Job }); i < 0 {
 			jobs = append(jobs, status)
 		} else if status.Trainer {
