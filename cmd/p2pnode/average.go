@@ -53,6 +53,7 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 	if err != nil {
 		return err
 	}
+	out.passing = true
 	update, err := openUpload(args[0], &offer.Update)
 	if err != nil {
 		return err
