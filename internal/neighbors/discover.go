@@ -169,7 +169,9 @@ func busy(l *link.Link) bool {
 // is a relay. It needs m.mu.
 func (m *Manager) redial(id peer.ID, c *contact, purpose wire.Hello_Purpose, relay peer.ID) {
 	ctx, cancel := context.WithCancel(m.ctx)
-	c.abort = cancel
+	if c.abort = cancel; relay != "" {
+		m.punching++
+	}
 	p := peer.AddrInfo{ID: id, Addrs: c.addrs(m.cfg.Static)}
 	m.wg.Go(func() {
 		defer cancel()
@@ -179,7 +181,9 @@ func (m *Manager) redial(id peer.ID, c *contact, purpose wire.Hello_Purpose, rel
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		c.abort = nil
+		if c.abort = nil; relay != "" {
+			m.punching--
+		}
 		if err != nil && ctx.Err() == nil && !m.identified(id, c, err) {
 			m.failed(id, c, err)
 		}

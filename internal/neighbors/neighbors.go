@@ -55,6 +55,7 @@ type Manager struct {
 	changed   chan struct{} // closed when links changes, and at each beat
 	contacts  map[peer.ID]*contact
 	proven    map[network.Conn]bool // connections whose peer has passed admission
+	punching  int                   // dials under way that may go on to punch
 	punchable bool                  // this peer has a reservation, so holes can be punched to it
 	barred    map[peer.ID]peer.ID   // see barredBy
 	bulk      map[string]func(peer.ID, network.Stream)

@@ -25,6 +25,9 @@ const (
 	// observedFor is less than the time for which a NAT keeps an idle UDP mapping.
 	observedFor  = 15 * time.Second
 	maxObservers = 2
+	// maxPunches is for one peer at once. Each takes three TLS handshakes, and a whole
+	// site may start together.
+	maxPunches = 2
 	// The pause after a failed punch doubles from minPunchPause.
 	minPunchPause, maxPunchPause = time.Second, 15 * time.Minute
 )
@@ -101,7 +104,7 @@ func (m *Manager) observed() []multiaddr.Multiaddr {
 // time to. The lower ID starts, since two punches that cross spoil each other. It
 // needs m.mu.
 func (m *Manager) relayFor(c *contact, member *link.Member, now time.Time) peer.ID {
-	if !m.punchable || member == nil || member.Static || member.ID < m.self || c.punchAt.After(now) {
+	if !m.punchable || member == nil || member.Static || member.ID < m.self || c.punchAt.After(now) || m.punching >= maxPunches {
 		return ""
 	}
 	var shared []peer.ID

@@ -135,10 +135,18 @@ func TestTwentyPeersBehindOneAddressJoinWithinThirtySeconds(t *testing.T) {
 	for _, host := range hosts {
 		peers = append(peers, w.launch(host, "--bootstrap", addr))
 	}
-	for _, p := range append(peers, hub) {
+	for _, p := range peers {
 		p.Await("peer is running")
-		p.until("it sees everyone", func(s api.Status) bool { return len(s.Members) == len(hosts)+1 })
 	}
+	behind := append(peers, hub)
+	proctest.Eventually(t, "each sees everyone", func() bool {
+		asked := map[*peer]*proctest.Process{}
+		for _, p := range behind {
+			asked[p] = p.verb("status")
+		}
+		behind = slices.DeleteFunc(behind, func(p *peer) bool { return strings.Contains(asked[p].Output(), " 21 members") })
+		return len(behind) == 0
+	})
 	if t.Logf("every peer saw every other after %v", time.Since(began)); time.Since(began) > 30*time.Second {
 		t.Error("that is more than 30 s")
 	}
