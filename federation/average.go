@@ -30,7 +30,8 @@ func (j *Job) Average(ctx context.Context, update *weights.Model, samples int64,
 // AverageAll is Average for a trainer that collects the updates of others. It
 // offers up to 64, which may have been trained from different rounds, as one
 // contribution. Those that are too stale are left out: in a synchronous job, all
-// that are not of the newest round. [Manifest.Bases] says which were counted.
+// that are not of the newest round. The [Manifest.Bases] of the round that counts
+// them says which those were. The result is the newest round, which may be later.
 func (j *Job) AverageAll(ctx context.Context, updates []Update, opts ...Option) (Result, error) {
 	return j.call(ctx, func(ctx context.Context) (Result, error) { return j.average(ctx, updates, opts) })
 }
@@ -112,9 +113,17 @@ func (j *Job) average(ctx context.Context, updates []Update, opts []Option) (r R
 	e.lock.Lock()
 	defer e.lock.Unlock()
 	defer func() { e.fresh = fresh{} }()
-	base, repeated := j.base, e.handed.offeredOn != nil && c.spec.Mode.Buffer > 0
-	if repeated {
-		base = e.handed.offeredOn
+	base, repeated := j.base, false
+	if c.spec.Mode.Buffer > 0 && len(c.parts) > 0 {
+		if repeated = j.repeats(c); repeated {
+			base = e.handed.offeredOn
+		}
+		j.hold(true)
+		defer func() {
+			if j.hold(false); err != nil {
+				j.giveUp(c)
+			}
+		}()
 	}
 	for ; ; repeated = false {
 		o, err := j.exchange(ctx, c, base)
@@ -149,6 +158,33 @@ func (j *Job) average(ctx context.Context, updates []Update, opts []Option) (r R
 		e.log.Warn().Int("round", head.Round).Msgf("round %d went on without this trainer's update; going on from the newest model", from+1)
 	}
 	return r, err
+}
+
+// hold, giveUp and repeats are called with the engine's lock.
+func (j *Job) hold(holding bool) {
+	if e := j.engine; e.trainer == j.trainer {
+		e.machine.Hold(holding)
+		e.wake()
+	}
+}
+
+func (j *Job) giveUp(c *contribution) {
+	var hash round.Hash
+	if j.engine.unlocked(func() { hash = c.hash() }); j.engine.handed.offeredOn != nil {
+		j.engine.handed.givenUp = hash
+	}
+}
+
+func (j *Job) repeats(c *contribution) bool {
+	e := j.engine
+	var hash round.Hash
+	if !e.handed.givenUp.IsZero() {
+		e.unlocked(func() { hash = c.hash() })
+	}
+	if hash != e.handed.givenUp {
+		e.handed.offeredOn, e.handed.givenUp = nil, round.Hash{}
+	}
+	return !e.handed.givenUp.IsZero()
 }
 
 // exchange offers a contribution to the round after base, and waits until the

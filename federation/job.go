@@ -2,7 +2,6 @@ package federation
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
@@ -58,84 +57,6 @@ func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model)
 	}
 	j.resumed = j.base.Round > 0
 	return j, nil
-}
-
-// Average takes part in one round of a job, with an update that need not be
-// based on the job's model. initial may be nil: a new job then has no starting
-// model, and its first result is round 1.
-//
-// The peer stays a trainer of the job, across restarts too, so that later rounds
-// wait for it. [Forget] ends that. Where the job is asynchronous or selects
-// trainers, the update is taken to be trained from the model that Average last
-// returned, or after a restart from the newest.
-func Average(ctx context.Context, n *node.Node, cfg Config, initial, update *weights.Model, samples int64, opts ...Option) (Result, error) {
-	ctx, cancel := cfg.limit(ctx)
-	defer cancel()
-	if _, err := checkTerms(samples, opts); err != nil {
-		return Result{}, err
-	}
-	model := update
-	if initial != nil {
-		model = initial
-	}
-	j, err := enter(n, cfg, model, initial != nil)
-	if err != nil {
-		return Result{}, err
-	}
-	e := j.engine
-	var result Result
-	if initial != nil {
-		// The update need not wait for the job to start to be told that it is bad.
-		_, err = j.check(j.trainer.spec, update, func() (*weights.Model, error) { return initial, nil })
-	}
-	if err == nil {
-		e.lock.Lock()
-		err = j.assumeBase(ctx)
-		e.lock.Unlock()
-	}
-	if err == nil {
-		result, err = j.Average(ctx, update, samples, opts...)
-	}
-
-	e.lock.Lock()
-	stays := e.trainer == j.trainer && (err == nil || errors.Is(err, ErrNoSamples) || e.resident != nil)
-	if stays {
-		policy := j.trainer.policy
-		policy.Barrier = false
-		j.trainer.owned = false
-		if e.resident == nil || *e.resident != policy {
-			e.resident = &policy
-			if err := e.save(e.stored.Saved); err != nil {
-				e.halt(err)
-			}
-		}
-	}
-	e.lock.Unlock()
-	if !stays {
-		e.leave(j.trainer)
-	}
-	return result, err
-}
-
-// assumeBase finds the round that the update of a single call follows.
-func (j *Job) assumeBase(ctx context.Context) error {
-	e := j.engine
-	if err := j.catchUp(ctx); err != nil {
-		return err
-	}
-	j.base = e.machine.Head()
-	if j.cfg.Buffer > 0 || j.cfg.Select > 0 {
-		// Here rounds do not wait for this peer, and may have passed it by.
-		if last := e.handed.round; last != nil && last.JobID == j.base.JobID {
-			j.base = last
-		} else if first := e.store.History()[0]; first.Round == 0 && j.trainer.founds && j.cfg.Select > 0 {
-			j.base = first
-		} else {
-			e.hand(j.base, true)
-		}
-	}
-	j.roster = j.rosterOf(j.base)
-	return nil
 }
 
 func enter(n *node.Node, cfg Config, model *weights.Model, start bool) (*Job, error) {

@@ -29,9 +29,11 @@ func (e *engine) hold(m *round.Manifest) *store.Lease {
 type handed struct {
 	round *round.Manifest
 	lease *store.Lease
-	// offeredOn is the last round that it has offered an update to since. A call
-	// that gave up on that may be repeated, and must not be counted again.
+	// offeredOn is the last round that it has offered an update to since, and
+	// givenUp that update's hash if the call then failed. Such a call may be
+	// repeated, and must not be counted again.
 	offeredOn *round.Manifest
+	givenUp   round.Hash
 }
 
 func (e *engine) hand(m *round.Manifest, keep bool) {

@@ -54,6 +54,8 @@ func describeStrategy(s strategy.Strategy, m *spec.Mode) error {
 		return nil
 	case !optimizes && !m.Gather:
 		return fmt.Errorf("strategy %.80q is neither a strategy.Optimizer nor a strategy.Combiner; check the signatures of its methods", name)
+	case name == strategy.Names()[0]:
+		return fmt.Errorf("the name %q is that of the default strategy; give yours another", name)
 	case checkName(name) != nil:
 		return fmt.Errorf("the strategy's name %.140q must be 1 to %d bytes of text", name, maxName)
 	case optimizes && (optimizer.Slots() < 0 || optimizer.Slots() > strategy.MaxSlots):

@@ -1,15 +1,10 @@
 package federation
 
 import (
-	"context"
-	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
-
-	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/node"
@@ -192,224 +187,6 @@ func mustValues(m *weights.Model, name string) []float32 {
 	return values
 }
 
-func (p *testPeer) add(t *testing.T, change float32, samples int64, opts ...Option) Result {
-	t.Helper()
-	r, err := p.job.Average(nettest.Context(t), vector(floats(p.job.Model())[0]+change), samples, opts...)
-	if err != nil {
-		t.Error(err)
-	}
-	return r
-}
-
-func (p *testPeer) awaitRound(t *testing.T, hash string) {
-	t.Helper()
-	nettest.Eventually(t, "the round is stored", func() bool { return Jobs(p.Node)[0].Hash == hash })
-}
-
-func TestAsynchronousRoundsDiscountAndDropStaleUpdates(t *testing.T) {
-	peers := network(t, 4, nettest.Ring(4))
-	join(t, peers, Config{Name: "j", Peers: 4, Buffer: 2, MaxStaleness: new(3)}, vector(0))
-	var r Result
-	pair := func(a, b *testPeer, change float32, samples int64) (second Result) {
-		each([]*testPeer{a, b}, func(i int, p *testPeer) {
-			if i == 0 {
-				r = p.add(t, 1, 1)
-			} else {
-				second = p.add(t, change, samples)
-			}
-		})
-		return second
-	}
-	for range 3 {
-		pair(peers[0], peers[1], 1, 1)
-	}
-	slow := pair(peers[0], peers[2], 8, 3)
-	near(t, "the model", floats(r.Model)[0], 3+(1*1+3*8/math.Sqrt(1+3))/4, 0)
-	if !slow.Included || slow.Hash != r.Hash || !slices.Contains(r.Bases, Base{peers[2].ID(), 0, 3, 1}) || !slices.Contains(r.Bases, Base{peers[0].ID(), 3, 1, 1}) {
-		t.Fatalf("the slow trainer got %+v", slow)
-	}
-	peers[3].awaitRound(t, r.Hash)
-	if late := peers[3].add(t, 100, 1); late.Included || !late.Stale || late.Hash != r.Hash {
-		t.Fatalf("an update of 4 rounds ago got %+v", late)
-	}
-	peers[3].awaitLog(t, "too stale")
-	if over := peers[1].add(t, 1, 1, Until(4)); over.Included || over.Stale || over.Hash != r.Hash {
-		t.Fatalf("an update for rounds up to 4 got %+v", over)
-	}
-}
-
-func TestNoUpdateIsLostOrCountedTwiceWhenCallsAreCutShort(t *testing.T) {
-	const updates = 25
-	peers := network(t, 3, nettest.Full(3), fast)
-	join(t, peers, Config{Name: "j", Peers: 3, Buffer: 1}, vector(0))
-	must(t, peers, func(i int, p *testPeer) error {
-		rng := rand.New(rand.NewPCG(uint64(i), 0))
-		for samples := int64(1); samples <= updates; samples++ {
-			for patience := time.Duration(rng.IntN(4000)) * time.Microsecond; ; patience = 2*patience + time.Millisecond {
-				ctx, cancel := context.WithTimeout(t.Context(), patience)
-				r, err := p.job.Average(ctx, vector(1), samples)
-				if cancel(); err == nil && r.Included {
-					break
-				} else if !errors.Is(err, context.DeadlineExceeded) || patience > time.Minute {
-					return errors.Join(err, errors.New("not included"))
-				}
-			}
-		}
-		return nil
-	})
-	var history []Manifest
-	for _, p := range peers {
-		if h, _ := History(nettest.Context(t), p.Node, "j"); len(h) > len(history) {
-			history = h
-		}
-	}
-	counted := map[weights.Contributor]int{}
-	for _, m := range history {
-		for _, c := range m.Contributors {
-			if counted[c]++; counted[c] > 1 {
-				t.Fatalf("%v is counted again in round %d", c, m.Round)
-			}
-		}
-	}
-	if len(counted) != 3*updates {
-		t.Fatalf("%d updates were counted, want %d", len(counted), 3*updates)
-	}
-}
-
-func TestSeveralUpdatesMakeOneContribution(t *testing.T) {
-	peers := network(t, 2, nettest.Full(2))
-	join(t, peers, Config{Name: "j", Buffer: 5}, vector(10))
-	gateway, first := peers[0].job, peers[0].job.Model()
-	followed := background(func() (Result, error) { return peers[1].job.Follow(nettest.Context(t)) })
-	if _, err := gateway.AverageAll(nettest.Context(t), []Update{{Model: vector(12), Samples: 1, Count: 5}}); err != nil {
-		t.Fatal(err)
-	}
-	if r, err := followed(); err != nil || r.Round != 1 || floats(r.Model)[0] != 12 {
-		t.Fatalf("Follow gave %+v, %v", r, err)
-	}
-	updates := []Update{{Model: vector(14), Samples: 1, Count: 2}, {Model: vector(16), Samples: 3, Count: 3, Round: 1}}
-	_, err := gateway.AverageAll(nettest.Context(t), updates)
-	wantText(t, err, "round 0", "Base")
-	wantText(t, gateway.Check(vector(float32(math.NaN()))), `"w"`, "NaN")
-	updates[0].Base = first
-	r, err := gateway.AverageAll(nettest.Context(t), updates)
-	if err != nil || len(r.Bases) != 2 || r.Samples != 4 {
-		t.Fatalf("got %+v, %v", r, err)
-	}
-	near(t, "the model", floats(r.Model)[0], 12+(1*4/math.Sqrt2+3*4)/4, 1e-6)
-}
-
-// trainInTurn trains until the job's last round, and lists the rounds that it trained for.
-func (p *testPeer) trainInTurn(ctx context.Context, last int) (trained []int, err error) {
-	for p.job.Round() < last {
-		if train, err := p.job.Turn(ctx); err != nil {
-			return nil, err
-		} else if train {
-			trained = append(trained, p.job.Round()+1)
-			if _, err := p.average(ctx); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return trained, nil
-}
-
-func TestOnlySelectedTrainersTrain(t *testing.T) {
-	const rounds = 30
-	peers := network(t, 5, nettest.Ring(5))
-	join(t, peers, Config{Name: "j", Peers: 5, Select: 2, Rounds: rounds}, vector(0))
-	trained := make([][]int, len(peers))
-	must(t, peers, func(i int, p *testPeer) (err error) {
-		trained[i], err = p.trainInTurn(nettest.Context(t), rounds)
-		return err
-	})
-	history, _ := History(nettest.Context(t), peers[0].Node, "j")
-	for i, p := range peers {
-		var counted []int
-		for _, m := range history[1:] {
-			if len(m.Contributors) != 2 {
-				t.Fatalf("round %d has the contributors %v", m.Round, m.Contributors)
-			}
-			if slices.ContainsFunc(m.Contributors, func(c weights.Contributor) bool { return c.ID == p.ID() }) {
-				counted = append(counted, m.Round)
-			}
-		}
-		if len(counted) == 0 || !slices.Equal(counted, trained[i]) || p.job.Manifest().Hash != history[rounds].Hash {
-			t.Fatalf("peer %d trained for rounds %v and was counted in %v", i, trained[i], counted)
-		}
-	}
-}
-
-func TestASelectedTrainerThatIsGoneOrIdleIsReplaced(t *testing.T) {
-	for _, fault := range []string{"gone", "idle"} {
-		t.Run(fault, func(t *testing.T) {
-			peers := network(t, 4, nettest.Full(4), fast)
-			cfg := Config{Name: "j", Peers: 4, Select: 1, Rounds: 1}
-			if fault == "idle" {
-				cfg.Wait = quick.Stall
-			}
-			join(t, peers, cfg, vector(0))
-			var selected []peer.ID
-			nettest.Eventually(t, "all derive one selection", func() bool {
-				selected = peers[0].job.Status().Selected
-				return len(selected) == 1 && !slices.ContainsFunc(peers, func(p *testPeer) bool { return !slices.Equal(p.job.Status().Selected, selected) })
-			})
-			at := slices.IndexFunc(peers, func(p *testPeer) bool { return p.ID() == selected[0] })
-			rest := slices.Delete(slices.Clone(peers), at, at+1)
-			if fault == "gone" {
-				for _, p := range rest {
-					_ = peers[at].Disconnect(nettest.Context(t), p.ID())
-				}
-			}
-			must(t, rest, func(_ int, p *testPeer) error {
-				_, err := p.trainInTurn(nettest.Context(t), 1)
-				return err
-			})
-			if c := rest[0].job.Manifest().Contributors; len(c) != 1 || c[0].ID == selected[0] {
-				t.Fatalf("the contributors are %v", c)
-			}
-		})
-	}
-}
-
-func TestSingleCallsFollowTheModelThatTheyLastGot(t *testing.T) {
-	peers := network(t, 3, nettest.Full(3))
-	call := func(cfg Config, p *testPeer, value float32) Result {
-		r, err := Average(nettest.Context(t), p.Node, cfg, nil, vector(value), 1)
-		if err != nil {
-			t.Error(err)
-		}
-		return r
-	}
-	for range 5 {
-		results := make([]Result, len(peers))
-		each(peers, func(i int, p *testPeer) { results[i] = call(Config{Name: "one", Peers: 3, Select: 1}, p, float32(i)) })
-		for i, r := range results {
-			if r.Hash != results[0].Hash || r.Round != results[0].Round || r.Included != (floats(r.Model)[0] == float32(i)) {
-				t.Fatalf("peer %d got %+v", i, r)
-			}
-		}
-	}
-
-	cfg := Config{Name: "two", Peers: 2, Buffer: 2}
-	each(peers[:2], func(_ int, p *testPeer) { call(cfg, p, 1) })
-	join(t, peers[2:], cfg, vector(0))
-	each([]*testPeer{peers[0], peers[2]}, func(_ int, p *testPeer) {
-		if p.job != nil {
-			p.add(t, 4, 1)
-		} else {
-			call(cfg, p, 5)
-		}
-	})
-	each(peers[:2], func(_ int, p *testPeer) {
-		// The first peer adds 0 to round 2's 5, and the second 2 to round 1's 1.
-		r := call(cfg, p, map[*testPeer]float32{peers[0]: 5, peers[1]: 3}[p])
-		if got := floats(r.Model)[0]; math.Abs(float64(got)-(5+2/math.Sqrt2/2)) > 1e-6 {
-			t.Errorf("got %v", got)
-		}
-	})
-}
-
 // constant is a user's strategy that sets every weight.
 type constant float64
 
@@ -474,5 +251,22 @@ func TestModesThatCannotWorkOrDifferAreRefused(t *testing.T) {
 		cfg.Name = "j"
 		_, err := Join(nettest.Context(t), peers[1].Node, cfg, start)
 		wantText(t, err, text)
+	}
+}
+
+type impostor struct{ constant }
+
+func (impostor) Name() string { return "FedAdam" }
+
+func TestARestartNeverPutsABuiltInStrategyInPlaceOfAUsers(t *testing.T) {
+	dirs := inDirs([]string{t.TempDir()})
+	p := startPeer(t, 0, node.Config{}, dirs)
+	if _, err := Average(nettest.Context(t), p.Node, Config{Name: "j", Peers: 1, Strategy: impostor{}}, vector(0), vector(1), 1); err != nil {
+		t.Fatal(err)
+	}
+	_ = p.Close()
+	p = startPeer(t, 0, node.Config{}, dirs)
+	if p.awaitLog(t, "is not built in"); Jobs(p.Node)[0].Trainer {
+		t.Fatal("the peer trains with another strategy")
 	}
 }

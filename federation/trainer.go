@@ -210,11 +210,14 @@ func (e *engine) resume(policy round.Policy) {
 	if err != nil {
 		return
 	}
-	// A user's own strategy comes back only with the user's next call.
-	if s, err := strategy.Parse(cmp.Or(sp.Mode.Strategy, strategy.Names()[0])); err == nil {
-		e.trainer = &trainer{policy: policy, spec: sp, strategy: s}
-		e.machine.Join(policy, round.Founder{}, sp.Method())
+	name := cmp.Or(sp.Mode.Strategy, strategy.Names()[0])
+	s, err := strategy.Parse(name)
+	if err != nil || s.Name() != name {
+		e.log.Warn().Msgf("strategy %q is not built in, so this peer is no trainer until its next call of Average", name)
+		return
 	}
+	e.trainer = &trainer{policy: policy, spec: sp, strategy: s}
+	e.machine.Join(policy, round.Founder{}, sp.Method())
 }
 
 // adoptMethod plans by the job's spec, whose masks may differ from the trainer's.

@@ -71,7 +71,8 @@ type Config struct {
 	Frozen []string
 	// BeforeScale, if set, is a barrier: a round that changes the set of
 	// trainers starts only when it has returned on every trainer that set it, or
-	// after Wait. It runs within Average, which returns its error.
+	// after Wait. It runs within Average, which returns its error. With Buffer or
+	// Select, that is only on the trainers whose updates the round takes.
 	BeforeScale func(context.Context, Change) error
 	// AfterScale, if set, runs within Average once the set of trainers has
 	// changed, and Rank and Size with it.

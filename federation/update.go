@@ -10,6 +10,9 @@ import (
 	"slices"
 	"sync"
 
+	"lukechampine.com/blake3"
+
+	"github.com/p2pnode/p2pnode/federation/internal/codec"
 	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
@@ -121,6 +124,18 @@ func (j *Job) newContribution(updates []Update, opts []Option) (*contribution, e
 		}
 	}
 	return c, nil
+}
+
+// hash is equal for calls that bring the same updates.
+func (c *contribution) hash() round.Hash {
+	h := blake3.New(32, nil)
+	for _, p := range c.parts {
+		_, _ = h.Write(codec.Marshal(p.Base))
+		for _, tensor := range p.update {
+			_, _ = h.Write(tensor)
+		}
+	}
+	return round.Hash(h.Sum(nil))
 }
 
 // fresh lists the parts that may still count in the round after head.

@@ -132,6 +132,8 @@ type slot struct {
 	idle    since
 	widened int
 	called  []peer.ID
+	// full is since when enough updates for an asynchronous round are in.
+	full since
 }
 
 // since measures how long a condition has held without a break.
@@ -221,7 +223,7 @@ func (m *Machine) Halt() {
 		m.abandon(m.work)
 	}
 	m.stop(m.catchUp)
-	m.me.Role, m.me.Founder, m.slot.attempt, m.catchUp = Holder, nil, nil, nil
+	m.me.Role, m.me.Founder, m.me.Holding, m.slot.attempt, m.catchUp = Holder, nil, false, nil, nil
 	m.unsaved = false
 	m.hail()
 }

@@ -88,6 +88,9 @@ type Status struct {
 	Leading bool `cbor:"13,keyasint,omitempty"`
 	// Cleared is the hash of the next roster for which the peer's barrier has run.
 	Cleared Hash `cbor:"14,keyasint,omitzero"`
+	// Holding says that an asynchronous trainer has an update that is yet to count,
+	// and offers it as soon as it has carried it over to the head's model.
+	Holding bool `cbor:"15,keyasint,omitempty"`
 }
 
 func (s *Status) newer(o *Status) bool {

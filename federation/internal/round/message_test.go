@@ -76,3 +76,16 @@ func FuzzMessage(f *testing.F) {
 		}
 	})
 }
+
+func TestAPlanMustWeighAnOfferAsItsTrainerDid(t *testing.T) {
+	for samples, follows := range map[int64]bool{5: true, 4: false, 0: false} {
+		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, start, nil)
+		m.Join(Policy{Peers: 2}, Founder{}, Method{})
+		m.Offer(Offer{ID: 1, Samples: samples})
+		p := sumPlan()
+		m.Receive(p.Ballot.Proposer, Message{Plan: p})
+		if started := len(m.Advance(0).Start) > 0; started != follows {
+			t.Errorf("with an offer of %d samples, the sum started: %v", samples, started)
+		}
+	}
+}

@@ -53,6 +53,21 @@ func updates(offers []*Status) int {
 	return n
 }
 
+// Hold says whether the driver has an update for an asynchronous job, offered or not.
+func (m *Machine) Hold(holding bool) { m.me.Holding = holding }
+
+// buffered reports whether an asynchronous round has its updates. It gives those
+// that are only being carried over a moment, or a trainer that is slower at that
+// than the others are at training would miss every round.
+func (m *Machine) buffered(f field) bool {
+	full := updates(f.offers) >= m.method.Buffer
+	waited := m.slot.full.track(full, m.now)
+	return full && (waited >= m.timing.Stall || !slices.ContainsFunc(f.missing, func(s *Status) bool {
+		_, counted := m.head.Contribution(s.Peer)
+		return s.Holding && (m.current(s) || s.Head.ID == m.head.Parent && !counted)
+	}))
+}
+
 // draw returns the first k of the trainers, in the order that the last manifest
 // gives them for this round. Newcomers come last, and one that has offered
 // no samples passes its turn.

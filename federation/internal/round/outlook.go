@@ -112,7 +112,7 @@ func (m *Machine) explain(o *Outlook) {
 		}
 	case len(f.missing) > 0 && updates(f.offers) < m.method.Buffer:
 		o.Waiting = fmt.Sprintf("updates: %d of %d are in", updates(f.offers), m.method.Buffer)
-	case len(f.missing) > 0 && m.method.Buffer == 0:
+	case len(f.missing) > 0 && !f.ready:
 		o.Waiting = fmt.Sprintf("updates: %d of %d trainers have offered, not yet %s", len(f.offers), len(f.offers)+len(f.missing), Names(idsOf(f.missing)))
 	case o.Scaling && slices.ContainsFunc(f.offers, func(s *Status) bool { return m.gates(s, rosterHash(peersOf(m.nextRoster()))) }):
 		o.Waiting = "the trainers' barriers, before the roster changes"

@@ -194,6 +194,9 @@ func (m *Machine) commit(manifest *Manifest) {
 	m.head, m.accepted, m.slot, m.witnessed = manifest, nil, slot{}, true
 	s := &m.me
 	s.Head, s.Vote, s.Offer, s.Founder, s.Decided, s.Cleared = manifest.Ref(), Vote{}, nil, nil, Hash{}, Hash{}
+	if _, counted := manifest.Contribution(s.Peer); counted {
+		s.Holding = false
+	}
 	m.out.Commit, m.unsaved = manifest, true
 	// Rounds begin to wait for a newcomer now, and peers that have finished wait
 	// to hear from each other before they exit.

@@ -52,7 +52,7 @@ func (m *Machine) survey() field {
 	}
 	enough = enough && len(f.offers) > 0
 	waited := m.slot.quorum.track(enough, m.now)
-	full := len(f.missing) == 0 || m.method.Buffer > 0 && updates(f.offers) >= m.method.Buffer
+	full := len(f.missing) == 0 || m.method.Buffer > 0 && m.buffered(f)
 	f.ready = f.quorum.ok() && len(f.offers) > 0 && (full || enough && waited >= r.Wait)
 	return f
 }

@@ -136,7 +136,7 @@ func (m *Machine) follow(p *Plan) {
 	if p.Adopt.IsZero() {
 		var c Contributor
 		if c, t.Contributes = p.Draft.Contribution(m.me.Peer); t.Contributes {
-			able = able && m.me.Offer != nil && m.me.Offer.ID == c.Offer
+			able = able && m.me.Offer != nil && m.me.Offer.ID == c.Offer && m.me.Offer.Samples == c.Samples
 		}
 	}
 	switch {

@@ -126,6 +126,7 @@ func (p *simPeer) offer() {
 	}
 	u.offer, u.on, p.update = o.ID, p.head, p.rebased(u, p.head)
 	p.offers[o.ID] = offered{u, p.head.ID()}
+	p.machine.Hold(len(o.Bases) > 0)
 	p.machine.Offer(o)
 }
 
@@ -173,6 +174,9 @@ func (p *simPeer) step() {
 	}
 	if acts.Void {
 		p.work = nil
+	}
+	if p.work == nil {
+		p.machine.Hold(false)
 	}
 	p.train()
 	if next := acts.Barrier; next != nil {

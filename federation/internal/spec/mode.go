@@ -39,7 +39,7 @@ func (m Mode) Takes(staleness int) bool {
 // settings spells the mode as users set it.
 func (m Mode) settings() map[string]string {
 	set := map[string]string{"strategy": cmp.Or(m.Strategy, "fedavg"), "compress": m.Pack.String()}
-	for name, v := range map[string]int{"buffer": m.Buffer, "select": m.Select, "strategy's slots": m.Slots} {
+	for name, v := range map[string]int{"buffer": m.Buffer, "select": m.Select} {
 		if v > 0 {
 			set[name] = strconv.Itoa(v)
 		}
@@ -51,13 +51,11 @@ func (m Mode) settings() map[string]string {
 }
 
 func (m Mode) diff(o Mode, here, there string) []string {
-	mine, theirs := m.settings(), o.settings()
-	if m.Strategy != o.Strategy {
-		delete(mine, "strategy's slots")
-		delete(theirs, "strategy's slots")
-	}
-	if diffs := diffSettings(mine, theirs, here, there); len(diffs) > 0 {
+	if diffs := diffSettings(m.settings(), o.settings(), here, there); len(diffs) > 0 {
 		return diffs
+	}
+	if m.Slots != o.Slots || m.Gather != o.Gather {
+		return []string{fmt.Sprintf("strategy %q has other methods or slots %s than %s", m.Strategy, here, there)}
 	}
 	for range 2 {
 		if i := slices.IndexFunc(m.Buffers, func(name string) bool { return !o.buffer(name) }); i >= 0 {
