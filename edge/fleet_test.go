@@ -63,10 +63,15 @@ func TestTenThousandDevicesInTwoTiersGiveTheExactMean(t *testing.T) {
 	for i, g := range gateways {
 		nettest.Eventually(t, "every device is selected", func() bool { return g.Status().Training == sizes[i] })
 	}
-	each(func(i int, d *sim) {
-		if d.task.Version == "" {
-			d.ask(0)
+	// One device of each gateway fetches the task for all, which saves a third of the requests.
+	tasks := map[*running]task{}
+	for _, d := range devices {
+		if _, ok := tasks[d.running]; !ok {
+			tasks[d.running] = d.on(0).task
 		}
+		d.task = tasks[d.running]
+	}
+	each(func(i int, d *sim) {
 		update, samples, _ := fleetUpdate(i)
 		if a := d.put(samples, encode(update)); a.status != http.StatusOK || a.Repeated {
 			t.Errorf("device %d: %d %s", i, a.status, a.body)

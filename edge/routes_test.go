@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"net/http"
@@ -68,6 +69,15 @@ func (d *sim) halfSent(body []byte) *net.TCPConn {
 	return conn
 }
 
+func replyOn(conn net.Conn) string {
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		return err.Error()
+	}
+	defer reply.Body.Close()
+	return string(must(io.ReadAll(reply.Body)))
+}
+
 func TestABadUploadIsToldWhyAndSpoilsNothing(t *testing.T) {
 	t.Parallel()
 	g := alone(t, Config{Job: federation.Config{Rounds: 1}, MinDevices: 2, MaxSamples: 30})
@@ -83,9 +93,8 @@ func TestABadUploadIsToldWhyAndSpoilsNothing(t *testing.T) {
 
 	conn := bad.halfSent(whole)
 	_ = conn.CloseWrite()
-	reply := must(http.ReadResponse(bufio.NewReader(conn), nil))
-	if reply.Body.Close(); reply.StatusCode != http.StatusRequestTimeout || g.Status().Training != 2 {
-		t.Errorf("a half-sent upload gave %s, and left %+v", reply.Status, g.Status())
+	if reply := replyOn(conn); !strings.Contains(reply, `"incomplete"`) || g.Status().Training != 2 {
+		t.Errorf("a half-sent upload gave %s, and left %+v", reply, g.Status())
 	}
 	bad.put(1, encode(vector(1, float32(math.NaN())))).want(t, 422, "bad_update", `"w"`, "NaN")
 	bad.put(1, encode(vector(1, float32(math.Inf(1))))).want(t, 422, "bad_update", `"w"`, "Inf")
@@ -125,9 +134,7 @@ func TestReportsThatRaceCountOnce(t *testing.T) {
 	for _, conn := range conns {
 		uploads.Go(func() {
 			must(conn.Write(body[len(body)-2:]))
-			reply := must(http.ReadResponse(bufio.NewReader(conn), nil))
-			defer reply.Body.Close()
-			if line, _ := bufio.NewReader(reply.Body).ReadString('\n'); strings.Contains(line, `"repeated":false`) {
+			if strings.Contains(replyOn(conn), `"repeated":false`) {
 				taken.Add(1)
 			}
 		})

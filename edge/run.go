@@ -16,6 +16,8 @@ import (
 
 const (
 	steerEvery = 100 * time.Millisecond
+	// gatherFor lets one look at the ledger serve a burst of requests.
+	gatherFor = 10 * time.Millisecond
 	// restAfterVoid paces the offers of a job in which nobody has anything.
 	restAfterVoid = time.Second
 	// A wait is logged after quietFor, and then every logEvery.
@@ -191,6 +193,7 @@ func (r *runner) attend(ctx context.Context, due func(), call func(context.Conte
 			return result, err
 		case <-tick.C:
 		case <-r.poke:
+			time.Sleep(gatherFor)
 		}
 		if fault := r.steer(due != nil); fault != nil {
 			cancel()

@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -27,6 +29,9 @@ const (
 	maxUploads     = 1024
 	uploadPatience = 10 * time.Second
 )
+
+// buffers spares weights.Read a buffer of its own, which dwarfs a small update.
+var buffers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 64<<10) }}
 
 // intake reads and checks the updates of one job.
 type intake struct {
@@ -75,7 +80,11 @@ func (in *intake) read(body io.Reader) (*weights.Model, error) {
 	if err := got.Diff(slices.Concat(in.trained, frozen), "in this update", "in the job"); err != nil {
 		return nil, refuse(http.StatusConflict, "mismatch", "%v", err)
 	}
-	update, err := weights.Read(io.MultiReader(&header, body))
+	buffered := buffers.Get().(*bufio.Reader)
+	buffered.Reset(io.MultiReader(&header, body))
+	update, err := weights.Read(buffered)
+	buffered.Reset(nil)
+	buffers.Put(buffered)
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "bad_model", "%v", err)
 	}
