@@ -23,12 +23,15 @@ type engine struct {
 	log   zerolog.Logger
 	store *store.Store
 	// life ends when the engine retires, and work counts its goroutines.
-	life   context.Context
-	end    context.CancelFunc
-	work   sync.WaitGroup
-	woken  chan struct{}
-	inbox  []delivery
-	inboxM sync.Mutex
+	life       context.Context
+	end        context.CancelFunc
+	work       sync.WaitGroup
+	woken      chan struct{}
+	inbox      []delivery
+	inboxBytes int
+	inboxM     sync.Mutex
+	// introducer is the member that first spoke of the job. The service's lock guards it.
+	introducer peer.ID
 
 	// lock guards all below. Whoever changes the machine calls step before unlocking.
 	lock      sync.Mutex
@@ -80,10 +83,10 @@ func (e *engine) wake() {
 }
 
 // post queues a message. It never waits, not even for the disk.
-func (e *engine) post(from peer.ID, msg round.Message) {
+func (e *engine) post(from peer.ID, msg round.Message, size int) {
 	e.inboxM.Lock()
-	if len(e.inbox) < maxQueued {
-		e.inbox = append(e.inbox, delivery{from, msg})
+	if len(e.inbox) < maxQueued && e.inboxBytes < maxQueuedBytes {
+		e.inbox, e.inboxBytes = append(e.inbox, delivery{from, msg}), e.inboxBytes+size
 	}
 	e.inboxM.Unlock()
 	e.wake()
@@ -160,7 +163,7 @@ func (e *engine) step() {
 	e.look()
 	e.inboxM.Lock()
 	inbox := e.inbox
-	e.inbox = nil
+	e.inbox, e.inboxBytes = nil, 0
 	e.inboxM.Unlock()
 	for _, d := range inbox {
 		e.machine.Receive(d.from, d.msg)

@@ -114,7 +114,7 @@ func Forget(n *node.Node, name string) error {
 // current returns a job's engine, once it has seen the members as they are now.
 func (s *service) current(name string) (*engine, error) {
 	s.refresh()
-	e, err := s.engine(name)
+	e, err := s.engine(name, "")
 	if err != nil {
 		return nil, err
 	}

@@ -36,12 +36,13 @@ const (
 
 const (
 	// maxJobs bounds the jobs that a peer trains or stores, and maxHeard those
-	// that it only hears of besides.
+	// that it only hears of besides. No one member can bring more than maxJobs.
 	maxJobs  = 64
 	maxHeard = 256
 	// maxQueued bounds each queue of control messages. Any beyond it are
 	// dropped, and repeated by their senders.
-	maxQueued = 2 * round.MaxPeers
+	maxQueued      = 2 * round.MaxPeers
+	maxQueuedBytes = 16 << 20
 )
 
 // Serve makes a node carry and sum for the jobs of others, and serve the models
@@ -191,7 +192,7 @@ func (s *service) refresh() {
 			v.members, v.links[m.ID] = append(v.members, m), m.Neighbors
 		}
 	}
-	names := map[string]bool{}
+	names := map[string]peer.ID{}
 	outside := func(p peer.ID) bool { _, ok := v.links[p]; return !ok }
 	for _, m := range v.members {
 		if slices.ContainsFunc(m.Neighbors, outside) {
@@ -199,21 +200,22 @@ func (s *service) refresh() {
 		}
 		for key := range m.State {
 			if name, ok := strings.CutPrefix(key, statePrefix); ok && m.ID != s.node.ID() {
-				names[name] = true
+				names[name] = m.ID
 			}
 		}
 	}
 	s.view.Store(v)
-	for name := range names {
-		_, _ = s.engine(name) // past the limit, the job goes unheard
+	for name, from := range names {
+		_, _ = s.engine(name, from) // past the limit, the job goes unheard
 	}
 	for _, e := range s.all() {
 		e.wake()
 	}
 }
 
-// engine returns the state of a job, making it if need be.
-func (s *service) engine(name string) (*engine, error) {
+// engine returns the state of a job, making it if need be. from is the member that
+// speaks of it, or empty for this peer's user, whom no member can crowd out.
+func (s *service) engine(name string, from peer.ID) (*engine, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e := s.engines[name]; e != nil {
@@ -225,10 +227,17 @@ func (s *service) engine(name string) (*engine, error) {
 	if s.closing {
 		return nil, ErrClosed
 	}
-	if len(s.engines) >= maxJobs+maxHeard {
-		return nil, fmt.Errorf("the network has more than %d jobs, which is the limit; forget some", maxJobs+maxHeard)
+	brought := 0
+	for _, e := range s.engines {
+		if e.introducer == from {
+			brought++
+		}
+	}
+	if from != "" && (len(s.engines) >= maxJobs+maxHeard || brought >= maxJobs) {
+		return nil, fmt.Errorf("a peer follows up to %d jobs, and %d of any one member; forget some", maxJobs+maxHeard, maxJobs)
 	}
 	e := s.newEngine(name, store.New(s.folderOf(name), s.warn), store.Found{})
+	e.introducer = from
 	s.engines[name] = e
 	return e, nil
 }
@@ -260,9 +269,9 @@ func (s *service) receive(_ context.Context, m commands.Message) ([]byte, error)
 	if err := msg.Check(); err != nil {
 		return nil, err
 	}
-	e, err := s.engine(msg.Job)
+	e, err := s.engine(msg.Job, m.Source)
 	if err == nil {
-		e.post(m.Source, msg)
+		e.post(m.Source, msg, len(m.Payload))
 	} else if errors.Is(err, ErrClosed) {
 		return nil, nil // its sender learns of the goodbye
 	}
