@@ -101,7 +101,7 @@ func readConfig(path string) (*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return top, nil
 		} else if err != nil {
-			return nil, syntaxError(path, err)
+			return nil, syntaxError(path, data, err)
 		}
 		switch content := document.Content[0]; {
 		case content.Kind == yaml.MappingNode:
@@ -112,13 +112,15 @@ func readConfig(path string) (*yaml.Node, error) {
 	}
 }
 
-func syntaxError(path string, err error) error {
+func syntaxError(path string, data []byte, err error) error {
 	problem, remedy := err.Error(), `write each flag as "name: value", indent with spaces, and put a value with \, * or ": " in 'single quotes'`
 	if match := yamlError.FindStringSubmatch(problem); match != nil {
 		problem, path = problem[len(match[0]):], strings.TrimSuffix(path+":"+match[1], ":")
 	}
 	if strings.Contains(problem, "UTF-") || strings.Contains(problem, "control characters") {
 		remedy = "save the file as UTF-8"
+	} else if bytes.ContainsRune(data, '\u00a0') {
+		remedy = "the file has no-break spaces, as pasted text does; make them plain ones"
 	}
 	return usagef("%s: %s; %s", path, problem, remedy)
 }

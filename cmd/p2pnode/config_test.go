@@ -88,6 +88,7 @@ func TestAFaultInAConfigFileIsNamedWithItsLine(t *testing.T) {
 		"job:":                           {"site.yaml:1", "no value"},
 		"job: [a, b]":                    {"site.yaml:1", "plain value"},
 		"job: a\njob: b":                 {"site.yaml:2", "site.yaml:1"},
+		"job: j\npeers:\u00a03\n":        {"site.yaml:2", "no-break"},
 		"peers = 3":                      {"site.yaml:1", "name: value"},
 		"job: j\ndata: \"C:\\data\"":     {"site.yaml:2", "single quotes"},
 		"label: Gr\xf6\xdfe":             {"site.yaml", "UTF-8"},

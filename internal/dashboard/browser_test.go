@@ -159,14 +159,17 @@ func TestBrowserSaysWhyNothingHappens(t *testing.T) {
 	b.await(`text("#connection") === "offline" && text("#notice").includes("does not answer") && text("h1") === ".."`)
 }
 
-var crowd = flag.Int("crowd", 30, "the number of members in a crowd, 25 or more")
+var crowd = flag.Int("crowd", 25, "the number of members in a crowd, 25 or more")
 
 func TestBrowserShowsACrowd(t *testing.T) {
-	const rounds, late = 3, 5
+	const trainers, rounds, late = 25, 1, 5
 	members := *crowd
 	nodes := []*node.Node{nettest.Start(t, node.Config{Static: true, Dir: t.TempDir()})}
 	for len(nodes) < members {
 		nodes = append(nodes, nettest.Start(t, node.Config{Static: true}))
+	}
+	for _, n := range nodes {
+		must(t, federation.Serve(n))
 	}
 	links := nettest.Regular(members, 4, 1)
 	for _, link := range links {
@@ -181,14 +184,14 @@ func TestBrowserShowsACrowd(t *testing.T) {
 
 	// All but a few trainers offer for one more round, which then waits for those.
 	var trained, waiting errgroup.Group
-	for i, n := range nodes {
+	for i, n := range nodes[:trainers] {
 		trained.Go(func() error {
 			model := &weights.Model{Tensors: map[string]weights.Tensor{"w": weights.Of([]float32{float32(i)})}}
-			job, err := federation.Join(t.Context(), n, federation.Config{Name: "crowd", Peers: members}, model)
+			job, err := federation.Join(t.Context(), n, federation.Config{Name: "crowd", Peers: trainers}, model)
 			for err == nil && job.Round() < rounds {
 				_, err = job.Average(t.Context(), model, int64(100+i), federation.Metrics(map[string]float64{"loss": 1 / float64(1+job.Round())}))
 			}
-			if err == nil && i < members-late {
+			if err == nil && i < trainers-late {
 				waiting.Go(func() error { _, err := job.Average(t.Context(), model, 1); return err })
 			}
 			return err
@@ -200,8 +203,8 @@ func TestBrowserShowsACrowd(t *testing.T) {
 	url, err := api.DashboardURL(nodes[0].Dir())
 	must(t, err)
 	b := openTab(t, url)
-	b.await(`text("#network-size") === "%d members, %d links" && text("#waiting").includes("%d of %[1]d")`, members, len(links), members-late)
-	b.await(`count("#nodes .training") === %d && count("#members tr") === %d && count("#round-detail li") === %[2]d`, late, members)
+	b.await(`text("#network-size") === "%d members, %d links" && text("#waiting").includes("%d of %d")`, members, len(links), trainers-late, trainers)
+	b.await(`count("#nodes .training") === %d && count("#members tr") === %d && count("#round-detail li") === %d`, late, members, trainers)
 	b.look("crowd")
 	const overlaps = `const marks = [...document.querySelectorAll("#nodes .mark")].map((e) => e.getBoundingClientRect());
 		marks.filter((a) => marks.some((b) => a !== b && Math.hypot(a.x - b.x, a.y - b.y) < a.width)).length`

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/emulation"
@@ -97,7 +98,12 @@ func eval[T any](b *tab, format string, a ...any) T {
 
 func (b *tab) await(format string, a ...any) {
 	b.t.Helper()
-	proctest.Eventually(b.t, fmt.Sprintf(format, a...), func() bool { return eval[bool](b, "Boolean("+format+")", a...) })
+	looks := time.NewTicker(100 * time.Millisecond) // more would only slow the browser
+	defer looks.Stop()
+	proctest.Eventually(b.t, fmt.Sprintf(format, a...), func() bool {
+		<-looks.C
+		return eval[bool](b, "Boolean("+format+")", a...)
+	})
 }
 
 // Widths of a desktop and of a phone.

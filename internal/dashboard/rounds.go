@@ -67,7 +67,7 @@ func (d *Dashboard) Rounds(ctx context.Context, job string, from int) (Rounds, e
 	}
 	newest := history[len(history)-1]
 	witness, costs := d.node.ID(), d.costs(job, from)
-	if !slices.Contains(newest.Roster, witness) {
+	if len(costs) == 0 || !slices.Contains(newest.Roster, witness) {
 		if trainer, theirs := d.askTrainer(ctx, newest, from); len(theirs) > 0 {
 			witness, costs = trainer, theirs
 		}
@@ -114,12 +114,12 @@ func (d *Dashboard) serveCosts(_ context.Context, m commands.Message) ([]byte, e
 	return json.Marshal(costsReply{costsVersion, d.costs(m.Args[0], m.Round)})
 }
 
-// askTrainer asks the first live trainer that can tell. The page does without
+// askTrainer asks the first other live trainer that can tell. The page does without
 // costs if that one does not answer.
 func (d *Dashboard) askTrainer(ctx context.Context, newest federation.Manifest, from int) (peer.ID, []cost) {
 	members := d.node.Members()
 	i := slices.IndexFunc(members, func(m node.Member) bool {
-		return slices.Contains(newest.Roster, m.ID) && slices.Contains(m.Commands, costsCommand)
+		return m.ID != d.node.ID() && slices.Contains(newest.Roster, m.ID) && slices.Contains(m.Commands, costsCommand)
 	})
 	if i < 0 {
 		return "", nil

@@ -1,7 +1,7 @@
 // Plots each series by round, with uPlot.
 
 import { byId, fill, html } from "./dom.js";
-import { none } from "./format.js";
+import { none, trimmed } from "./format.js";
 
 // Each contributor may name metrics of its own.
 const maxCharts = 16;
@@ -38,9 +38,9 @@ class Chart {
       },
       axes: [
         { ...axis, size: 24, grid: { show: false }, incrs: roundSteps },
-        { ...axis, size: 54, space: 32, values: (_, ticks) => ticks.map((v) => this.series.format(v)) },
+        { ...axis, size: 54, space: 32, values: (_, ticks) => ticks.map((v) => trimmed(this.series.format(v))) },
       ],
-      series: [{}, { stroke: line, width: 2, fill: () => color(series.color, 0.08), points: { fill: line, size: 5, space: 14 } }],
+      series: [{}, { stroke: line, width: 2, spanGaps: true, fill: () => color(series.color, 0.08), points: { fill: line, size: 5, space: 14 } }],
       hooks: { setCursor: [() => this.read()] },
     };
     this.plot = new uPlot(options, [[], []], this.area);

@@ -19,14 +19,17 @@ export const counted = (n, noun) => `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
 function figures(value, digits) {
   const size = Math.abs(value);
   if (size !== 0 && (size < 1e-4 || size >= 1e6)) return value.toExponential(1);
-  return String(Number(value.toPrecision(digits)));
+  return size >= 10 ** digits - 0.5 ? value.toFixed(0) : value.toPrecision(digits);
 }
+
+// Zeros at the end line up a column, but only crowd an axis.
+export const trimmed = (text) => text.replace(/(?:(\.\d*[1-9])|\.)0+(?!\d)/, "$1");
 
 export function bytes(n) {
   const units = ["B", "kB", "MB", "GB", "TB"];
   let unit = 0;
   for (; n >= 999.5 && unit < units.length - 1; unit++) n /= 1000;
-  return `${figures(n, 3)} ${units[unit]}`;
+  return `${unit === 0 ? Math.round(n) : figures(n, 3)} ${units[unit]}`;
 }
 
 export function duration(seconds) {
@@ -44,5 +47,5 @@ export function age(seconds) {
 // metricFormat shows an accuracy in percent, if all its values are shares.
 export function metricFormat(name, values) {
   const isShare = /acc(uracy)?$/i.test(name) && values.every((v) => v === null || (v >= 0 && v <= 1));
-  return isShare ? (v) => `${figures(100 * v, 3)}%` : (v) => figures(v, Math.abs(v) < 0.1 ? 3 : 4);
+  return isShare ? (v) => `${figures(100 * v, 3)}%` : (v) => figures(v, Math.abs(v) < 1 ? 3 : 4);
 }

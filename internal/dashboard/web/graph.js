@@ -19,7 +19,6 @@ function place(members, width, height, margin, gap) {
   const index = new Map(members.map((m, i) => [m.id, i]));
   const neighbors = members.map((m) => new Set(m.neighbors.map((id) => index.get(id))));
   members.forEach((m, i) => {
-    // A link's end can be announced before the failure behind it.
     const lost = (lastLinks.get(m.id) ?? []).map((id) => index.get(id)).filter((j) => j !== undefined);
     for (const j of isGone(m) ? lost : []) {
       neighbors[i].add(j);

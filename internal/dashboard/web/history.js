@@ -39,7 +39,7 @@ export class History {
     // A peer that stores nothing downloads the history for each request, so a
     // slow answer earns a long pause.
     const took = performance.now() - began;
-    this.#notBefore = performance.now() + Math.min(5 * took, 30_000);
+    this.#notBefore = began + Math.min(Math.max(6 * took, 1000), took + 30_000);
     return true;
   }
 

@@ -21,7 +21,8 @@ export function showJob(job, members) {
   const progress = byId("job-progress");
   progress.hidden = !job?.last_round;
   const trainers = job?.state === "finished" ? [] : members.filter((m) => m.trains);
-  fill(byId("trainers"), trainers.map((m) => html("span", { "data-key": m.id, class: m.state, title: `${shortID(m.id)}: ${m.state}` })));
+  const cell = (m) => html("span", { "data-key": m.id, class: m.state, title: `${shortID(m.id)}: ${m.state}` });
+  fill(byId("trainers"), trainers.length > 0 && html("small", { class: "muted" }, "Updates in"), trainers.map(cell));
   document.title = job ? `${job.job}: ${job.state}, round ${job.round} · p2pnode` : "p2pnode";
   if (!job) return;
 
@@ -73,6 +74,6 @@ export function showFigures(state, job, members, { metrics, time }, rate) {
     const toGo = job.state === "running" && job.last_round > job.round && `about ${age(Math.max(typical * (job.last_round - job.round), 1))} to go`;
     figures.push(figure("Round time", duration(typical), toGo || `median of the last ${times.length}`));
   }
-  figures.push(figure("This peer's traffic", `${bytes(Math.round(rate))}/s`, `${bytes(state.sent)} out, ${bytes(state.received)} in`));
+  figures.push(figure("This peer's traffic", `${bytes(rate)}/s`, `${bytes(state.sent)} out, ${bytes(state.received)} in`));
   fill(byId("figures"), figures);
 }

@@ -36,7 +36,8 @@ function show() {
     Object.assign(view, { round: null, limit: roundsAPage, error: "" });
   }
   if (job) history.follow(job).then((changed) => changed && show());
-  const { rounds } = history;
+  // The history comes after the state, and may be ahead of it.
+  const rounds = history.rounds.filter((r) => r.round <= job.round);
   const [members, series] = [membersOf(state, job), seriesOf(rounds)];
 
   byId("main").hidden = false;
