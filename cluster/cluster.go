@@ -31,6 +31,7 @@ var ErrClosed = errors.New("this peer has left the group")
 
 // LostError names the member without which an operation cannot finish.
 type LostError struct {
+	// Group is the group's name, and Peer and Rank are the member's.
 	Group string
 	Peer  peer.ID
 	Rank  int
@@ -49,6 +50,7 @@ func (e *LostError) Error() string {
 
 // Config describes a group. Its members must give the same one.
 type Config struct {
+	// Name keeps groups apart.
 	Name string
 	// Size is the number of members, up to 1,024. If more try to join, the rest
 	// wait for another group of this name. With a Role it may be 0, which means all

@@ -37,13 +37,14 @@ type Message struct {
 	Round int
 	// Payload may take 1 MiB.
 	Payload []byte
-	// Weights may be of any size. They go to each receiver in chunks, and are
-	// never regossiped.
+	// Weights may be as large as the receiver's memory. They go to each receiver in
+	// chunks, and are never regossiped.
 	Weights *weights.Partial
 }
 
 // Command is a named handler. Run is called from many goroutines at once.
 type Command interface {
+	// Name is what senders put in Message.Command.
 	Name() string
 	// Run returns the reply, which only a caller sees. ctx ends when the caller
 	// gives up or the node closes. Pass it to whatever the handler sends.

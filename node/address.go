@@ -22,6 +22,8 @@ func parseBootstrap(texts []string) ([]peer.AddrInfo, error) {
 	for _, text := range texts {
 		if long, ok := spellOut(text); ok {
 			text = long
+		} else if !strings.Contains(text, "/") {
+			return nil, fmt.Errorf("%q is not an address; write a host and a port, like hub.example:4001, or paste the line that the peer prints", text)
 		}
 		addr, id, err := parseAddr(text)
 		if err != nil {

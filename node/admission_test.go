@@ -135,7 +135,7 @@ func TestABadConfigNamesTheRemedy(t *testing.T) {
 		{node.Config{Listen: []string{"/dns4/localhost/tcp/4001"}}, "--announce"},
 		{node.Config{Announce: []string{"/ip4/0.0.0.0/tcp/4001"}}, "nobody can dial"},
 		{node.Config{MapPorts: true}, "--listen"},
-		{node.Config{Bootstrap: []string{"localhost"}}, "/dns/hub.example/tcp/4001"},
+		{node.Config{Bootstrap: []string{"localhost"}}, "hub.example:4001"},
 		{node.Config{Bootstrap: []string{"http://localhost:4001"}}, "/dns/hub.example/tcp/4001"},
 		{node.Config{Bootstrap: []string{"localhost:0"}}, "port 0"},
 		{node.Config{Bootstrap: []string{"/ip4/127.0.0.1/tcp/4001/p2p/12D3Koo..."}}, "leave it out: /ip4/127.0.0.1/tcp/4001"},

@@ -19,13 +19,16 @@ type EventKind string
 
 // The kinds of event.
 const (
+	// NeighborUp and NeighborDown are for a link that is made, and one that ends.
 	NeighborUp   EventKind = "neighbor_up"
 	NeighborDown EventKind = "neighbor_down"
+	// MemberJoined is for a peer to which a path has appeared.
 	MemberJoined EventKind = "member_joined"
 	// MemberLeft is for a peer that said goodbye.
 	MemberLeft EventKind = "member_left"
 	// MemberFailed is for a peer to which no path leads any more.
-	MemberFailed   EventKind = "member_failed"
+	MemberFailed EventKind = "member_failed"
+	// RoundStarted and RoundCommitted are for the jobs of this peer.
 	RoundStarted   EventKind = "round_started"
 	RoundCommitted EventKind = "round_committed"
 	// UserEvent comes from Emit, on any member.
@@ -38,8 +41,10 @@ type Event struct {
 	// Peer is the neighbor or member concerned, or the peer that called Emit.
 	Peer peer.ID `json:"peer,omitempty"`
 	// Name is the job, or the name given to Emit.
-	Name   string `json:"name,omitempty"`
-	Round  int    `json:"round,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Round is the one that has started or been committed.
+	Round int `json:"round,omitempty"`
+	// Reason says why a link ended or a member went.
 	Reason string `json:"reason,omitempty"`
 	// Payload is shared among subscribers, who must not change it.
 	Payload []byte `json:"payload,omitempty"`

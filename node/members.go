@@ -19,12 +19,12 @@ import (
 // Member is a live peer of the network, as it has announced itself.
 type Member struct {
 	ID    peer.ID
-	Role  string
+	Role  string                // its Config.Role
 	Addrs []multiaddr.Multiaddr // each ends in /p2p/ID
 	// Neighbors is in order. Each is a member, and lists this one in turn.
 	Neighbors []peer.ID
-	Commands  []string // in order
-	State     map[string][]byte
+	Commands  []string          // that it serves, in order
+	State     map[string][]byte // from its SetState
 }
 
 // snapshot caches the members in their public form.

@@ -111,6 +111,10 @@ func TestAPunchedHoleSparesTheHub(t *testing.T) {
 			}
 			wantWords(t, hostA.sh("nft list table ip watch"), "counter packets 0 ")
 
+			_ = hub.Kill()
+			a.until("the hub is gone", func(s api.Status) bool { return len(s.Members) == 2 })
+			wantWords(t, a.verb("call", "--all", "ping").Output(), "pong")
+
 			if c.nat == keepsPorts {
 				// The socket for punching is no way in, even from B's own network and with the key.
 				hole := links[slices.IndexFunc(links, func(l node.Link) bool { return l.Punched })]
