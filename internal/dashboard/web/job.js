@@ -72,7 +72,7 @@ export function showFigures(state, job, members, { metrics, time }, rate) {
   if (times.length > 0) {
     const typical = times[times.length >> 1];
     const toGo = job.state === "running" && job.last_round > job.round && `about ${age(Math.max(typical * (job.last_round - job.round), 1))} to go`;
-    figures.push(figure("Round time", duration(typical), toGo || `median of the last ${times.length}`));
+    figures.push(figure("Round time", duration(typical), toGo || `median of ${counted(times.length, "round")}`));
   }
   figures.push(figure("This peer's traffic", `${bytes(rate)}/s`, `${bytes(state.sent)} out, ${bytes(state.received)} in`));
   fill(byId("figures"), figures);

@@ -43,8 +43,8 @@ export function membersOf(state, job) {
     a.neighbors.push(b.id);
     b.neighbors.push(a.id);
   }
-  // Trouble comes first. States that change each round do not move a row.
-  const rank = (m) => (m.state === "failed" ? 0 : m.state === "absent" ? 1 : m.self ? 2 : m.state === "left" ? 3 : 4);
+  // Trouble comes first, then trainers. States that change each round do not move a row.
+  const rank = (m) => [m.state === "failed", m.state === "absent", m.self, m.trains, m.state !== "left", true].indexOf(true);
   return [...members.values()].sort((a, b) => rank(a) - rank(b) || shortID(a.id).localeCompare(shortID(b.id)));
 }
 
