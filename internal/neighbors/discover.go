@@ -229,9 +229,9 @@ func (m *Manager) failed(id peer.ID, c *contact, err error) {
 	case len(m.links) == 0 && c.failures > 1 && (c.named != nil || c.restored):
 		log, level = &m.noisy, zerolog.InfoLevel
 	}
-	line := log.WithLevel(level)
-	if !c.nameless {
-		line = line.Stringer("peer", id)
+	if c.nameless {
+		log.WithLevel(level).Err(err).Msg(what)
+		return
 	}
-	line.Err(err).Msg(what)
+	log.WithLevel(level).Stringer("peer", id).Err(err).Msg(what)
 }

@@ -74,7 +74,7 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 		libp2p.ResourceManager(resources),
 		// Package neighbors closes whatever is not a link, and nothing else may.
 		libp2p.ConnectionManager(connmgr.NullConnMgr{}),
-		libp2p.SwarmOpts(swarm.WithDialTimeout(dialTimeout), swarm.WithDialTimeoutLocal(dialTimeout)),
+		libp2p.SwarmOpts(swarm.WithDialTimeout(dialTimeout), swarm.WithDialTimeoutLocal(dialTimeout), swarm.WithDialRanker(preferTCP)),
 		libp2p.UDPBlackHoleSuccessCounter(nil),
 		libp2p.IPv6BlackHoleSuccessCounter(nil),
 	}
@@ -87,7 +87,6 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 			libp2p.Muxer(yamux.ID, muxer{gatheringMuxer{newYamux(), &h.meter}}),
 			libp2p.Transport(h.newTCP),
 			libp2p.Transport(h.newQUIC),
-			libp2p.DialRanker(preferTCP),
 		)
 	}
 	if h.Host, err = libp2p.New(opts...); err != nil {
