@@ -88,8 +88,11 @@ func receiveModel(ctx context.Context, c *api.Client, job string, out outFile, f
 			// The job's status is by now about the next round.
 			return progress{text: fmt.Sprintf("%s: %s written", job, byteCount(n))}
 		}
-		// Any error will reach the user through fetch.
-		if status, _ := c.Job(ctx, job); activity(status) != "" {
+		status, _ := c.Job(ctx, job) // any error will reach the user through fetch
+		if status.Job != "" && !status.Trainer {
+			status.Waiting = "the model" // and not for what the next round does
+		}
+		if activity(status) != "" {
 			return progress{job + ": " + activity(status), status.Moved, status.Total}
 		}
 		return progress{}

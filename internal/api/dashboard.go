@@ -34,15 +34,11 @@ func (s *Server) getDashboardState(w http.ResponseWriter, _ *http.Request) error
 	return writeJSON(w, s.dashboard.State())
 }
 
-// The page's routes take the job in the query, since a browser reads a name
-// such as ".." as a path however it is escaped.
-func jobParameter(q *query) string {
-	return take(q, "job", "a job's name", func(name string) (string, error) { return name, nil })
-}
-
+// getDashboardRounds takes the job in the query, since a browser reads a name
+// such as ".." as a step in the path, however it is escaped.
 func (s *Server) getDashboardRounds(w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
-	job, from := jobParameter(q), q.int("from")
+	job, from := q.text("job"), q.int("from")
 	if err := q.done(); err != nil {
 		return err
 	}
@@ -58,7 +54,7 @@ func (s *Server) getDashboardRounds(w http.ResponseWriter, r *http.Request) erro
 // a header.
 func (s *Server) prepareDownload(w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
-	job := jobParameter(q)
+	job := q.text("job")
 	if err := q.done(); err != nil {
 		return err
 	}

@@ -49,6 +49,10 @@ func take[T any](q *query, name, kind string, parse func(string) (T, error)) (v 
 	return v
 }
 
+func (q *query) text(name string) string {
+	return take(q, name, "text", func(s string) (string, error) { return s, nil })
+}
+
 func (q *query) int(name string) int { return take(q, name, "a whole number", strconv.Atoi) }
 
 func (q *query) bool(name string) bool { return take(q, name, "true or false", strconv.ParseBool) }
