@@ -42,6 +42,7 @@ type engine struct {
 	resident  *round.Policy
 	trainer   *trainer
 	transfers map[*round.Task]*transfer
+	reads     map[*transfer]bool // downloads for callers of Model
 	sources   sources
 	fresh     fresh
 	handed    handed
@@ -60,7 +61,7 @@ func (s *service) newEngine(name string, st *store.Store, found store.Found) *en
 	e := &engine{
 		service: s, name: name, store: st, log: s.node.Logger().With().Str("job", name).Logger(),
 		woken: make(chan struct{}, 1), stepped: make(chan struct{}), transfers: map[*round.Task]*transfer{},
-		stored: found, resident: found.Resident, sources: sources{},
+		stored: found, resident: found.Resident, sources: sources{}, reads: map[*transfer]bool{},
 	}
 	e.life, e.end = context.WithCancel(s.ctx)
 	if seat, ok := found.Head.Seat(s.node.ID()); ok && found.Saved.Life == 0 {

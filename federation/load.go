@@ -135,7 +135,7 @@ func (e *engine) readBlob(hash round.Hash, use func(io.Reader) error) error {
 }
 
 // fetchModel is load from a holder, and stores nothing.
-func fetchModel(s *fetch.Session, m *round.Manifest) (*weights.Model, error) {
+func fetchModel(s *fetch.Session, m *round.Manifest, t *transfer) (*weights.Model, error) {
 	if m.Model.IsZero() {
 		return nil, nil
 	}
@@ -148,7 +148,8 @@ func fetchModel(s *fetch.Session, m *round.Manifest) (*weights.Model, error) {
 		if hash.IsZero() {
 			continue
 		}
-		err := s.Read(store.Blob{Kind: store.Model, Hash: hash}, layout.MaxBytes, func(r io.Reader, _ int64) error {
+		err := s.Read(store.Blob{Kind: store.Model, Hash: hash}, layout.MaxBytes, func(r io.Reader, size int64) error {
+			t.total.Store(t.fetched.Load() + size)
 			part, err := weights.Read(r)
 			if err == nil {
 				maps.Copy(model.Tensors, part.Tensors)

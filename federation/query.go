@@ -47,11 +47,18 @@ func Model(ctx context.Context, n *node.Node, name string) (*weights.Model, Mani
 		lease.Release()
 	}
 	if head == nil || err != nil && len(holders) > 0 {
-		err = e.download(ctx, holders, fetch.Request{Count: 1}, func(int) {}, func(s *fetch.Session) (err error) {
+		t := &transfer{}
+		e.lock.Lock()
+		e.reads[t] = true
+		e.lock.Unlock()
+		err = e.download(ctx, holders, fetch.Request{Count: 1}, func(n int) { t.fetched.Add(int64(n)) }, func(s *fetch.Session) (err error) {
 			head = s.Manifests[0]
-			model, err = fetchModel(s, head)
+			model, err = fetchModel(s, head, t)
 			return err
 		})
+		e.lock.Lock()
+		delete(e.reads, t)
+		e.lock.Unlock()
 	}
 	if err != nil {
 		return nil, Manifest{}, fmt.Errorf("job %q: %w", name, err)
@@ -193,7 +200,7 @@ func (e *engine) status() (Status, bool) {
 			s.Contributed[c.Peer]++
 		}
 	}
-	for _, t := range e.transfers {
+	for _, t := range slices.AppendSeq(slices.Collect(maps.Keys(e.reads)), maps.Values(e.transfers)) {
 		if moved, total := t.extent(); total > s.Total {
 			s.Moved, s.Total = moved, total
 		}
