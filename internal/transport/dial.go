@@ -113,8 +113,12 @@ func (h *Host) Dial(ctx context.Context, p peer.AddrInfo) (network.Conn, error) 
 	}
 	h.Peerstore().ClearAddrs(p.ID)
 	h.Peerstore().AddAddrs(p.ID, addrs, peerstore.TempAddrTTL)
-	// That also skips libp2p's pause after a failure. The caller has a shorter one.
-	conn, err := h.Network().DialPeer(network.WithForceDirectDial(ctx, "link"), p.ID)
+	h.Network().(*swarm.Swarm).Backoff().Clear(p.ID) // the caller has a shorter one
+	// With network.WithForceDirectDial, libp2p can panic if the host closes meanwhile.
+	conn, err := h.Network().DialPeer(ctx, p.ID)
+	if err == nil && !Direct(conn.RemoteMultiaddr()) {
+		return nil, errors.New("a hole is being punched to it; try again in a moment")
+	}
 	if each, ok := errors.AsType[*swarm.DialError](err); ok {
 		failed.failures = append(failed.failures, each.DialErrors...)
 		return nil, failed
