@@ -17,6 +17,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MAIN = "./cmd/p2pnode"
+VENDORED = "internal/dashboard/web/*/LICENSE"
 
 # A static program suits any libc. Go 1.26 needs macOS 12.
 PLATFORMS = {
@@ -66,6 +67,8 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         template = "{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}"
         lines = sorted(set(self._go("list", "-deps", "-f", template, MAIN).splitlines()))
         lines.insert(0, "Go " + self._go("env", "GOROOT").strip())
+        # The dashboard embeds a chart library.
+        lines += [f"{p.parent.name} {p.parent}" for p in Path(self.root).glob(VENDORED)]
         parts = []
         for module, _, folder in (line.partition(" ") for line in lines):
             for path in sorted(Path(folder).iterdir()):
