@@ -50,17 +50,14 @@ func (s settings) config(job string) (cfg federation.Config, err error) {
 }
 
 func (q *query) settings() settings {
-	text := func(name string) string {
-		return take(q, name, "text", func(s string) (string, error) { return s, nil })
-	}
 	s := settings{
 		Peers:    q.int("peers"),
 		MinPeers: q.int("min_peers"),
 		Rounds:   q.int("rounds"),
 		Wait:     Duration(q.duration("wait")),
 		Timeout:  Duration(q.duration("timeout")),
-		Strategy: text("strategy"),
-		Compress: text("compress"),
+		Strategy: q.text("strategy"),
+		Compress: q.text("compress"),
 		Buffer:   q.int("buffer"),
 		Select:   q.int("select"),
 	}
