@@ -30,7 +30,10 @@ func device(gateway, credential string, reading float32) {
 		request := must(http.NewRequest(method, gateway+path, body))
 		request.Header.Set("Authorization", "Bearer "+credential)
 		request.Close = true
-		response := must(http.DefaultClient.Do(request))
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			log.Fatal(err)
+		}
 		defer response.Body.Close()
 		return must(io.ReadAll(response.Body))
 	}

@@ -174,7 +174,7 @@ func (e *engine) step() {
 		}
 	}
 
-	acts := e.machine.Advance(time.Since(e.service.started))
+	acts := e.machine.Advance(time.Since(e.started))
 	for _, task := range acts.Stop {
 		if t := e.transfers[task]; t != nil {
 			t.cancel()

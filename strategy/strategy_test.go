@@ -49,7 +49,7 @@ func TestBadTextIsToldTheRightForm(t *testing.T) {
 // The changes are 2 and then -1.
 func TestOptimizersTakeTwoStepsAsWorkedOutByHand(t *testing.T) {
 	for text, want := range map[string]float64{
-		"fedavgm:lr=2,momentum=0.5":               2*2 + 2*(1-1),
+		"fedavgm:lr=2,momentum=0.5":               2*2 + 2*(0.5*2-1),
 		"diloco:lr=2,momentum=0.5":                2*(2+1) + 2*(-1+0),
 		"fedadam:lr=1,beta1=0,beta2=0.5,tau=0.25": 2/(math.Sqrt(2)+0.25) - 1/(math.Sqrt(1.5)+0.25),
 		"fedyogi:lr=1,beta1=0,beta2=0.25,tau=1":   2/(math.Sqrt(3)+1) - 1/(math.Sqrt(2.25)+1),
