@@ -134,6 +134,8 @@ type slot struct {
 	called  []peer.ID
 	// full is since when enough updates for an asynchronous round are in.
 	full since
+	// unheard is since when a seat's peer has been a member that says nothing.
+	unheard since
 }
 
 // since measures how long a condition has held without a break.

@@ -53,8 +53,17 @@ func (m *Machine) survey() field {
 	enough = enough && len(f.offers) > 0
 	waited := m.slot.quorum.track(enough, m.now)
 	full := len(f.missing) == 0 || m.method.Buffer > 0 && m.buffered(f)
+	if m.slot.unheard.track(m.unheard(), m.now) < m.timing.Stall && m.slot.unheard.held {
+		full = false
+	}
 	f.ready = f.quorum.ok() && len(f.offers) > 0 && (full || enough && waited >= r.Wait)
 	return f
+}
+
+// unheard reports whether the roster names a member of which this peer has had no
+// status. That is on its way, unless the member has lost or forgotten the job.
+func (m *Machine) unheard() bool {
+	return slices.ContainsFunc(m.head.Roster, func(seat Seat) bool { return m.statuses[seat.Peer] == nil && m.live(seat.Peer) })
 }
 
 func (m *Machine) offered(s *Status) bool {
