@@ -96,7 +96,7 @@ func TestMomentumSkipsBuffersAndReachesLateJoinersAndRestarts(t *testing.T) {
 }
 
 func TestTheMedianIsTakenOverEveryUpdateOnASparseNetwork(t *testing.T) {
-	const n = 70_000
+	const n = 170_000 // so that each shard has two chunks
 	for compress, within := range map[string]float64{"none": 0, "int8": 0.1} {
 		t.Run(compress, func(t *testing.T) {
 			all := network(t, 6, nettest.Line(6))
@@ -130,7 +130,7 @@ func noise(seed uint64, n int) []float32 {
 }
 
 func TestCompressionFeedsItsErrorBack(t *testing.T) {
-	const n, rounds = 100_000, 30
+	const n, rounds = 140_000, 10 // so that each shard has two chunks
 	for compress, c := range map[string]struct{ share, step float64 }{"int8": {0.26, 4.0 / 127}, "bf16": {0.51, 4.0 / 256}} {
 		t.Run(compress, func(t *testing.T) {
 			peers := network(t, 4, nettest.Ring(4))
