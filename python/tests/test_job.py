@@ -11,7 +11,8 @@ from harness import EXAMPLES, PATIENCE, background, eventually, read_until, toge
 from p2pnode import Job
 
 TRAINER = """
-import sys, numpy as np, p2pnode
+import signal, sys, numpy as np, p2pnode
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job ignores it
 model = {"w": np.zeros(2)}
 job = p2pnode.join(sys.argv[1], model, dir=sys.argv[2], peers=int(sys.argv[3]))
 print("joined")
