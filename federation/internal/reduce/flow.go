@@ -46,6 +46,7 @@ func (f *flow) connect(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		f.follow()
 		if err := errors.Join(f.own(ctx, a.stream), merged.Merge(a.share)); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package reduce
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,6 +41,9 @@ type Sum struct {
 	plan    *round.Plan
 	samples float64 // of all contributors
 	flows   []*flow
+	// followed ends once a child has opened its stream, and so has the plan.
+	followed context.Context
+	follow   context.CancelFunc
 
 	mu      sync.Mutex
 	streams []node.Stream
@@ -87,6 +91,12 @@ func (s *Sum) Run(ctx context.Context, failed func(broken peer.ID, err error)) e
 	// A reset can queue behind data on a slow link, and a deadline acts at once.
 	defer context.AfterFunc(ctx, func() { s.each(func(st node.Stream) { _ = st.SetDeadline(time.Now()) }) })()
 
+	s.followed, s.follow = context.WithTimeout(ctx, s.hub.patience/10)
+	defer s.follow()
+	if !s.mayOvertakePlan() {
+		s.follow()
+	}
+
 	var wg sync.WaitGroup
 	for _, f := range s.flows {
 		wg.Go(func() {
@@ -101,6 +111,7 @@ func (s *Sum) Run(ctx context.Context, failed func(broken peer.ID, err error)) e
 					}
 				})
 			}
+			<-s.followed.Done()
 			if on, err := f.ascend(); err != nil {
 				fail(on, err)
 			}
@@ -112,6 +123,15 @@ func (s *Sum) Run(ctx context.Context, failed func(broken peer.ID, err error)) e
 		return ctx.Err()
 	}
 	return nil
+}
+
+// mayOvertakePlan reports whether this peer's weights should wait for a sign that
+// the plan is out. On a slow link, a proposer's plan would otherwise queue behind
+// them for so long that the others take it for silent.
+func (s *Sum) mayOvertakePlan() bool {
+	const small = 256 << 10
+	return s.plan.Ballot.Proposer == s.hub.self && s.plan.Size() > small &&
+		slices.ContainsFunc(s.flows, func(f *flow) bool { return len(f.Children) > 0 })
 }
 
 // Close ends the streams: cleanly if Run succeeded, so that what is still on its
