@@ -155,7 +155,7 @@ func (r *Router) announce(urgent bool) {
 		r.cfg.Log.Error().Err(err).Msg("cannot sign this peer's announcement")
 		return
 	}
-	r.records[r.self] = &record{announcement: parse(a, signed)}
+	r.records[r.self] = &record{announcement: r.parse(a, signed)}
 	r.invalidate()
 	if urgent {
 		r.flood(r.self, signed, nil, nil)
@@ -175,15 +175,20 @@ func (r *Router) announce(urgent bool) {
 func (r *Router) flood(origin peer.ID, signed *wire.Signed, from *link.Link, covered []peer.ID) {
 	news := &wire.News{Announcement: signed, Links: r.own.links}
 	for p, n := range r.links {
-		switch {
-		case n.Link == from || has(covered, p):
-		case origin == r.self || len(r.records) <= smallNetwork:
-			n.SendNews(origin, news)
-		default:
-			// Every member checks every version that reaches it. Held for a moment at
-			// each hop, the versions of a peer whose links are changing merge into one.
-			n.HoldNews(origin, news, min(time.Duration(len(r.records))*time.Millisecond, maxHold))
+		if n.Link != from && !has(covered, p) {
+			r.pass(n, origin, news)
 		}
+	}
+}
+
+// pass sends an announcement over one link. In a large network it waits a moment
+// first: many then share a packet, the versions of a peer whose links are changing
+// merge into one, and those that the neighbor sends meanwhile need not go back.
+func (r *Router) pass(n *neighbor, origin peer.ID, news *wire.News) {
+	if origin == r.self || len(r.records) <= smallNetwork {
+		n.SendNews(origin, news)
+	} else {
+		n.HoldNews(origin, news, min(time.Duration(len(r.records))*time.Millisecond, maxHold))
 	}
 }
 

@@ -125,7 +125,7 @@ func (r *Router) nudge(origin peer.ID, signed *wire.Signed, from peer.ID) bool {
 		news.Links = r.own.links
 	}
 	for _, n := range outside {
-		n.SendNews(origin, news)
+		r.pass(n, origin, news)
 	}
 	return all
 }

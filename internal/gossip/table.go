@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
-	"github.com/multiformats/go-multiaddr"
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/p2pnode/p2pnode/internal/link"
@@ -20,16 +19,7 @@ const (
 	maxGone = 1024
 	// arriving is how long a record may wait for the links that make it a member.
 	arriving = 30 * time.Second
-	maxAddrs = 16
 )
-
-// announcement is a wire.Announcement made ready for use.
-type announcement struct {
-	*wire.Announcement
-	signed    *wire.Signed
-	neighbors []peer.ID             // in order, and in step with Neighbors
-	addrs     []multiaddr.Multiaddr // each ends in /p2p/ID
-}
 
 // record is all that is known of another peer.
 type record struct {
@@ -43,40 +33,9 @@ type record struct {
 	amends []*wire.Message // for the replies and cancellations that found no path to it
 }
 
-func parse(a *wire.Announcement, signed *wire.Signed) announcement {
-	p := announcement{Announcement: a, signed: signed}
-	slices.SortFunc(a.Neighbors, func(x, y *wire.Announcement_Neighbor) int { return bytes.Compare(x.Peer, y.Peer) })
-	a.Neighbors = slices.CompactFunc(a.Neighbors, func(x, y *wire.Announcement_Neighbor) bool { return bytes.Equal(x.Peer, y.Peer) })
-	for _, n := range a.Neighbors {
-		p.neighbors = append(p.neighbors, peer.ID(n.Peer))
-	}
-	info := peer.AddrInfo{ID: peer.ID(a.Peer)}
-	a.Addrs = slices.Clone(a.Addrs[:min(len(a.Addrs), maxAddrs)])
-	for _, raw := range a.Addrs {
-		// An address of a kind that only later releases know is skipped.
-		if addr, err := multiaddr.NewMultiaddrBytes(raw); err == nil && wire.Text(addr.String()) == addr.String() {
-			info.Addrs = append(info.Addrs, addr)
-		}
-	}
-	if len(info.Addrs) > 0 {
-		p.addrs, _ = peer.AddrInfoToP2pAddrs(&info)
-	}
-	return p
-}
-
-// lists reports whether a announces a link to this run of p.
-func (a announcement) lists(p peer.ID, run uint64) bool {
-	i, ok := slices.BinarySearch(a.neighbors, p)
-	return ok && a.Neighbors[i].Run == run
-}
-
-func (a announcement) before(epoch, version uint64) bool {
-	return a.Epoch < epoch || a.Epoch == epoch && a.Version < version
-}
-
 // hear takes an announcement that came over a link, and floods it if it is news.
 func (r *Router) hear(from *link.Link, news *wire.News) error {
-	if r.holds(news.GetAnnouncement(), from.Peer) {
+	if r.holds(news.GetAnnouncement(), from) {
 		return nil
 	}
 	a, err := news.GetAnnouncement().Announcement()
@@ -98,15 +57,21 @@ func (r *Router) hear(from *link.Link, news *wire.News) error {
 }
 
 // holds reports whether signed is the very announcement that is in the table, and
-// not from's own. Most that arrive are, and they need not be decoded.
-func (r *Router) holds(signed *wire.Signed, from peer.ID) bool {
+// not from's own. Most that arrive are: they need not be decoded, nor sent to from.
+func (r *Router) holds(signed *wire.Signed, from *link.Link) bool {
 	// The origin is the first field.
 	_, _, tag := protowire.ConsumeTag(signed.GetBody())
 	origin, _ := protowire.ConsumeBytes(signed.GetBody()[max(tag, 0):])
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	rec := r.records[peer.ID(origin)]
-	return rec != nil && peer.ID(origin) != from && bytes.Equal(rec.signed.Body, signed.Body)
+	if rec == nil || rec.id == from.Peer || !bytes.Equal(rec.signed.Body, signed.Body) {
+		return false
+	}
+	if rec.id != r.self { // this peer's own is its greeting
+		from.DropNews(rec.id)
+	}
+	return true
 }
 
 func (r *Router) greet(l *link.Link) {
@@ -145,7 +110,6 @@ func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(or
 	if !signed.Verify(origin, a) {
 		return fmt.Errorf("%w: an announcement with a false signature", wire.ErrMalformed)
 	}
-	parsed := parse(a, signed)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -163,11 +127,11 @@ func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(or
 	} else if first {
 		rec = &record{budget: rec.budget}
 	}
-	r.records[origin] = rec
 	rec.budget.announcements.Allow()
-	rec.announcement, rec.touched = parsed, time.Now()
+	rec.announcement, rec.touched = r.parse(a, signed), time.Now()
+	r.records[rec.id] = rec
 	r.invalidate()
-	spread(origin, rec, first)
+	spread(rec.id, rec, first)
 	return nil
 }
 
@@ -196,8 +160,8 @@ func (r *Router) Digest() *wire.Digest {
 
 func (r *Router) digest() *wire.Digest {
 	d := &wire.Digest{Entries: make([]*wire.Digest_Entry, 0, len(r.records))}
-	for _, rec := range r.records {
-		d.Entries = append(d.Entries, &wire.Digest_Entry{Peer: rec.Peer, Epoch: rec.Epoch, Version: rec.Version})
+	for id, rec := range r.records {
+		d.Entries = append(d.Entries, &wire.Digest_Entry{Peer: []byte(id), Epoch: rec.Epoch, Version: rec.Version})
 	}
 	return d
 }

@@ -123,7 +123,7 @@ func (r *Router) refresh() {
 		rec := r.records[m.ID]
 		rec.member, rec.reason = true, ""
 		h := fnv.New64a()
-		h.Write(rec.Peer)
+		h.Write([]byte(m.ID))
 		h.Write(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, rec.Epoch), rec.Version))
 		r.view.hash += h.Sum64()
 		if was := find(old.members, m.ID); m.ID != r.self && (was == nil || was.Run != m.Run) {
@@ -164,7 +164,7 @@ func (r *Router) explore() []link.Member {
 			m.Neighbors = make([]peer.ID, 0, len(rec.neighbors)+1)
 			for j, q := range rec.neighbors {
 				other := r.records[q]
-				if q != r.self && q != p && other != nil && !other.Leaving && other.Run == rec.Neighbors[j].Run && other.lists(p, rec.Run) {
+				if q != r.self && q != p && other != nil && !other.Leaving && other.Run == rec.runs[j] && other.lists(p, rec.Run) {
 					m.Neighbors = append(m.Neighbors, q)
 				}
 			}

@@ -164,7 +164,6 @@ func (l *Link) readLoop(h Handler) (*wire.Goodbye, error) {
 // the reader, which may still have a goodbye to read.
 func (l *Link) writeLoop() {
 	var frames []*wire.Frame
-	var buf []byte
 	var sent position
 	for {
 		l.mu.Lock()
@@ -175,40 +174,46 @@ func (l *Link) writeLoop() {
 			frames = append(frames, &wire.Frame{Kind: &wire.Frame_Goodbye{Goodbye: l.bye}})
 		}
 		l.mu.Unlock()
-		for i, f := range frames {
-			var err error
-			before := len(buf)
-			if buf, err = wire.Append(buf, f); err != nil {
-				l.Drop(fmt.Sprintf("a frame could not be encoded: %v", err))
-				return
-			}
-			if f.GetReady() == nil { // which the neighbor reads before it starts to count
-				sent.bytes += uint64(len(buf) - before)
-			}
-			if f.GetCopy() != nil {
-				sent.copies++
-			}
-			if len(buf) >= batchSize || i == len(frames)-1 {
-				if _, err := l.stream.Write(buf); err != nil {
-					return
-				}
-				buf = buf[:0]
-			}
-		}
-		clear(frames)
-		if last {
+		if len(frames) > 0 && l.write(frames, &sent) != nil || last {
 			return
 		}
-		if len(frames) == 0 {
-			if cap(buf) > batchSize/4 {
-				buf = nil
-			}
+		if clear(frames); len(frames) == 0 {
 			select {
 			case <-l.wake:
 			case <-l.ending:
 			}
 		}
 	}
+}
+
+// batches holds the buffers that frames are encoded in, so that an idle link has none.
+var batches = sync.Pool{New: func() any { return new([]byte) }}
+
+func (l *Link) write(frames []*wire.Frame, sent *position) (err error) {
+	pooled := batches.Get().(*[]byte)
+	buf := (*pooled)[:0]
+	for i, f := range frames {
+		before := len(buf)
+		if buf, err = wire.Append(buf, f); err != nil {
+			l.Drop(fmt.Sprintf("a frame could not be encoded: %v", err))
+			return err
+		}
+		if f.GetReady() == nil { // which the neighbor reads before it starts to count
+			sent.bytes += uint64(len(buf) - before)
+		}
+		if f.GetCopy() != nil {
+			sent.copies++
+		}
+		if len(buf) >= batchSize || i == len(frames)-1 {
+			if _, err := l.stream.Write(buf); err != nil {
+				return err // the stream may still hold buf
+			}
+			buf = buf[:0]
+		}
+	}
+	*pooled = buf
+	batches.Put(pooled)
+	return nil
 }
 
 // Beat is called once each BeatInterval. It sends heartbeats, and drops a

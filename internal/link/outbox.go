@@ -1,6 +1,7 @@
 package link
 
 import (
+	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -48,7 +49,7 @@ type outbox struct {
 }
 
 func (o *outbox) take(frames []*wire.Frame) []*wire.Frame {
-	frames = append(frames, o.news...)
+	frames = append(frames, slices.DeleteFunc(o.news, func(f *wire.Frame) bool { return f == nil })...)
 	if o.digest != nil {
 		frames = append(frames, &wire.Frame{Kind: &wire.Frame_Digest{Digest: o.digest}})
 	}
@@ -103,6 +104,15 @@ func (l *Link) HoldNews(origin peer.ID, news *wire.News, wait time.Duration) {
 		time.AfterFunc(wait, l.rouse)
 	}
 	l.out.addNews(origin, news)
+}
+
+// DropNews takes back an announcement of origin that has yet to leave.
+func (l *Link) DropNews(origin peer.ID) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i, ok := l.out.newsIndex[origin]; ok {
+		l.out.news[i] = nil
+	}
 }
 
 func (o *outbox) addNews(origin peer.ID, news *wire.News) {

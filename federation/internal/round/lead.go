@@ -42,31 +42,32 @@ func (m *Machine) priority(p peer.ID) uint64 {
 	return h ^ h>>29
 }
 
-// candidates lists who may propose, in order: seated trainers before others,
-// and suspects last.
-func (m *Machine) candidates() []*Status {
-	type ranked struct {
-		*Status
-		class    int
-		priority uint64
+// rank is a trainer's place among those who may propose: seated trainers come
+// before others, and suspects last.
+type rank struct {
+	class    int
+	priority uint64
+}
+
+func (m *Machine) rank(s *Status) rank {
+	r := rank{priority: m.priority(s.Peer)}
+	if !m.seated(s) {
+		r.class++
 	}
-	var all []ranked
-	for _, s := range m.trainers() {
-		r := ranked{Status: s, priority: m.priority(s.Peer)}
-		if !m.seated(s) {
-			r.class++
-		}
-		if m.suspects.barred(culprit{a: s.Peer}, m.now) {
-			r.class += 2
-		}
-		all = append(all, r)
+	if m.suspects.barred(culprit{a: s.Peer}, m.now) {
+		r.class += 2
 	}
-	slices.SortFunc(all, func(a, b ranked) int { return cmp.Or(a.class-b.class, cmp.Compare(a.priority, b.priority)) })
-	order := make([]*Status, len(all))
-	for i, r := range all {
-		order[i] = r.Status
-	}
-	return order
+	return r
+}
+
+func (r rank) before(o rank) bool {
+	return r.class < o.class || r.class == o.class && r.priority < o.priority
+}
+
+// ahead counts the trainers whose turn comes before this peer's.
+func (m *Machine) ahead() int {
+	mine := m.rank(&m.me)
+	return len(filter(m.trainers(), func(s *Status) bool { return m.rank(s).before(mine) }))
 }
 
 // proposer is the trainer that this one expects the next plan from.
@@ -75,7 +76,13 @@ func (m *Machine) proposer() peer.ID {
 	if s := m.statuses[p]; p != "" && m.live(p) && (s == nil || s.Role == Trainer) {
 		return p
 	}
-	return m.candidates()[0].Peer
+	p, best := m.me.Peer, m.rank(&m.me)
+	for _, s := range m.trainers() {
+		if r := m.rank(s); r.before(best) {
+			p, best = s.Peer, r
+		}
+	}
+	return p
 }
 
 // ownsFirstAttempt depends on the manifest alone, so that two peers can never
@@ -129,7 +136,7 @@ func (m *Machine) impatient(due bool) bool {
 	if w := m.work; w == nil || w.Plan.Base != m.me.Head || w.Plan.Ballot != m.me.Vote.Promised {
 		patience = patience * 3 / 10 // there is no transfer to disturb
 	}
-	return due && quiet >= patience+time.Duration(slices.Index(m.candidates(), &m.me))*m.timing.Beat
+	return due && quiet >= patience+time.Duration(m.ahead())*m.timing.Beat
 }
 
 func (m *Machine) begin() {

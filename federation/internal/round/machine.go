@@ -327,7 +327,7 @@ func (m *Machine) hear(from peer.ID, s *Status) {
 	if m.vacated(s) && (old == nil || !m.vacated(old)) {
 		m.unsaved = true
 	}
-	if s.Leading && m.current(s) && s.Peer == m.proposer() {
+	if m.slot.quiet.held && s.Leading && m.current(s) && s.Peer == m.proposer() {
 		m.slot.quiet = since{}
 	}
 }
