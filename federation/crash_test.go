@@ -14,6 +14,7 @@ import (
 
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/p2pnode/p2pnode/federation/internal/codec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/node"
@@ -40,11 +41,11 @@ func (f hookedFolder) Create() (store.Draft, error) {
 	return hookedDraft{d, f.write}, err
 }
 
-func (d hookedDraft) Write(p []byte) (int, error) {
+func (d hookedDraft) WriteAt(p []byte, at int64) (int, error) {
 	if err := d.write(len(p)); err != nil {
 		return 0, err
 	}
-	return d.Draft.Write(p)
+	return d.Draft.WriteAt(p, at)
 }
 
 type childConfig struct {
@@ -84,7 +85,7 @@ func childMain() {
 	env := defaultEnvironment(n)
 	env.folder = func(dir string) store.Folder {
 		return hookedFolder{store.Dir(dir), func(size int) error {
-			if armed.Load() && size >= 1<<20 && pieces.Add(1) == 2 {
+			if armed.Load() && size >= codec.Block && pieces.Add(1) == 2 {
 				check(out.Encode(childLine{Stopped: true}))
 				select {}
 			}

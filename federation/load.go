@@ -101,10 +101,11 @@ func (e *engine) headModel() (*weights.Model, error) {
 	return e.read(head.Model)
 }
 
-// readData fills data from a stored model. For the zero hash it does nothing.
+// readData fills data from a stored model. For the zero hash it fills it with zeros.
 func (e *engine) readData(sp *spec.Spec, hash round.Hash, data []byte, progress func(int)) error {
 	return e.readBlob(hash, func(r io.Reader) error {
 		if r == nil {
+			clear(data)
 			return nil
 		}
 		if _, err := io.CopyN(io.Discard, r, int64(len(sp.Header))); err != nil {

@@ -33,6 +33,7 @@ type summing struct {
 	offer *offer
 	spec  *spec.Spec
 	local reduce.Local
+	model *store.Assembly // the result's file
 }
 
 // run takes part in the sum, and stores the result if this peer receives it.
@@ -46,6 +47,9 @@ func (s *summing) run(ctx context.Context) (*round.Manifest, error) {
 	}
 	if s.offer != nil {
 		s.offer.readers.Done()
+	}
+	if err != nil && s.model != nil {
+		s.model.Drop()
 	}
 	if err != nil || !s.task.Receives {
 		return nil, err
@@ -77,8 +81,11 @@ func (s *summing) prepare() (err error) {
 	if plan.Draft.Spec != s.head.Spec || !s.spec.Fits(plan) || plan.Gather && s.local.Combiner == nil {
 		return errors.New("the plan is for another layout or mode than the job's")
 	}
-	heap.MakeRoom(int64(s.spec.Size()))
-	s.local.Result = make([]byte, s.spec.Size())
+	s.local.Result = heap.Dirty(s.spec.Size())
+	if s.optimizer() == nil {
+		s.assemble()
+		s.local.Filled = s.model.Filled
+	}
 	if plan.Pack == pack.None {
 		return nil
 	}
@@ -92,6 +99,16 @@ func (s *summing) prepare() (err error) {
 	}
 	return nil
 }
+
+// optimizer is what makes the round's model out of the sum, or nil if they are one.
+func (s *summing) optimizer() strategy.Optimizer {
+	if o, ok := s.owner.strategy.(strategy.Optimizer); ok && !s.head.Model.IsZero() {
+		return o
+	}
+	return nil
+}
+
+func (s *summing) assemble() { s.model = s.lease.Assemble(s.spec.Header, s.local.Result, s.advance) }
 
 func (s *summing) broke(neighbor peer.ID, err error) {
 	s.log.Debug().Err(err).Stringer("neighbor", neighbor).Msg("a stream of the sum failed")
@@ -108,7 +125,7 @@ func (s *summing) broke(neighbor peer.ID, err error) {
 // keep takes the outer optimizer's step, if any, and stores the round.
 func (s *summing) keep() (*round.Manifest, error) {
 	draft := *s.task.Plan.Draft
-	if o, ok := s.owner.strategy.(strategy.Optimizer); ok && !s.head.Model.IsZero() {
+	if o := s.optimizer(); o != nil {
 		state, err := s.lease.Put(store.Model, s.advance, func(next io.Writer) error {
 			return s.readBlob(s.head.Model, func(model io.Reader) error {
 				return s.readBlob(s.head.State, func(state io.Reader) error {
@@ -120,14 +137,10 @@ func (s *summing) keep() (*round.Manifest, error) {
 			return nil, unfit{err}
 		}
 		draft.State = state.Hash
+		s.assemble()
+		s.model.Filled(0, len(s.local.Result))
 	}
-	model, err := s.lease.Put(store.Model, s.advance, func(w io.Writer) error {
-		if _, err := w.Write(s.spec.Header); err != nil {
-			return err
-		}
-		_, err := w.Write(s.local.Result)
-		return err
-	})
+	model, err := s.model.Finish()
 	if err != nil {
 		return nil, err
 	}

@@ -161,8 +161,7 @@ func (c *contribution) offerOn(e *engine, head *round.Manifest) (*offer, error) 
 		return o, nil
 	}
 
-	heap.MakeRoom(int64(c.spec.Size()))
-	data := make([]byte, c.spec.Size())
+	data := heap.Dirty(c.spec.Size())
 	if err := e.readData(c.spec, head.Model, data, nil); err != nil {
 		return nil, err
 	}

@@ -61,9 +61,8 @@ func read(src io.Reader, size int64) (*Model, error) {
 		return nil, fmt.Errorf("the model needs %d MB, and this machine has %d MB of memory", need/1e6, total/1e6)
 	}
 
-	heap.MakeRoom(int64(need))
 	// One allocation holds all the tensors, each aligned whatever the file did.
-	free := make([]byte, need+8*len(l))
+	free := heap.Dirty(need + 8*len(l))
 	m := &Model{Tensors: make(map[string]Tensor, len(l)), Metadata: metadata}
 	for _, e := range l {
 		n := e.Size()

@@ -53,6 +53,9 @@ func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable 
 	if err := errors.Join(err, f.Chmod(perm), f.Close()); err != nil {
 		return Explain(path, err)
 	}
+	if !durable && swap(f.Name(), path) {
+		return nil
+	}
 	if err := os.Rename(f.Name(), path); err != nil {
 		return Explain(path, err)
 	}

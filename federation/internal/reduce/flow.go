@@ -187,6 +187,9 @@ func (f *flow) spread(c chunk, s *scratch, data []byte) error {
 	if f.packs(c) {
 		f.apply(c, s, data)
 	}
+	if f.Filled != nil {
+		f.Filled(c.at, c.size)
+	}
 	return nil
 }
 

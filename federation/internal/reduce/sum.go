@@ -26,6 +26,8 @@ type Local struct {
 	// the last model's, and Residual has what earlier packing lost of each element.
 	Result   []byte
 	Residual []float32
+	// Filled, if not nil, is told of each part of Result once that is final.
+	Filled func(at, size int)
 	// Combiner is needed for a plan that gathers.
 	Combiner strategy.Combiner
 }

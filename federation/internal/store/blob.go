@@ -97,12 +97,15 @@ func (l *Lease) Put(kind Kind, progress func(int), fill func(io.Writer) error) (
 		return Blob{}, s.writeError("", err)
 	}
 	defer draft.Discard()
-	w := &hashingWriter{store: s, draft: draft, hash: blake3.New(32, nil), progress: progress}
+	w := &hashingWriter{store: s, file: io.NewOffsetWriter(draft, 0), hash: blake3.New(32, nil), progress: progress}
 	if err := fill(w); err != nil {
 		return Blob{}, err
 	}
-	b := Blob{kind, codec.Hash(w.hash.Sum(nil))}
+	return l.commit(draft, Blob{kind, codec.Hash(w.hash.Sum(nil))})
+}
 
+func (l *Lease) commit(draft Draft, b Blob) (Blob, error) {
+	s := l.store
 	s.renaming.RLock()
 	defer s.renaming.RUnlock()
 	if err := draft.Commit(b.name()); err != nil {
@@ -128,7 +131,7 @@ func (l *Lease) PutBytes(kind Kind, data []byte) (Blob, error) {
 
 type hashingWriter struct {
 	store    *Store
-	draft    Draft
+	file     io.Writer
 	hash     *blake3.Hasher
 	progress func(int)
 }
@@ -137,7 +140,7 @@ type hashingWriter struct {
 func (w *hashingWriter) Write(p []byte) (int, error) {
 	written := 0
 	for piece := range slices.Chunk(p, 1<<20) {
-		if _, err := w.draft.Write(piece); err != nil {
+		if _, err := w.file.Write(piece); err != nil {
 			return written, w.store.writeError("", err)
 		}
 		_, _ = w.hash.Write(piece)

@@ -29,7 +29,8 @@ type Folder interface {
 
 // Draft is a file being written. Discard does nothing after Commit succeeds.
 type Draft interface {
-	io.Writer
+	// WriteAt writes each byte of the file once, in any order.
+	io.WriterAt
 	Commit(name string) error
 	Discard()
 }
@@ -100,7 +101,7 @@ type diskDraft struct {
 func (f *diskDraft) Commit(name string) error {
 	err := f.Close()
 	if err == nil {
-		err = os.Rename(f.Name(), f.dir.Path(name))
+		err = disk.Rename(f.Name(), f.dir.Path(name))
 	}
 	f.committed = err == nil
 	return err
@@ -121,7 +122,7 @@ type Memory struct {
 
 // memoryFile keeps each write as it came, so that growing copies nothing.
 type memoryFile struct {
-	pieces [][]byte
+	pieces map[int64][]byte // by offset
 	size   int64
 }
 
@@ -143,15 +144,17 @@ func (m *Memory) Open(name string) (io.ReadCloser, int64, error) {
 	if !ok {
 		return nil, 0, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
 	}
-	readers := make([]io.Reader, len(f.pieces))
-	for i, p := range f.pieces {
-		readers[i] = bytes.NewReader(p)
+	var readers []io.Reader
+	for _, at := range slices.Sorted(maps.Keys(f.pieces)) {
+		readers = append(readers, bytes.NewReader(f.pieces[at]))
 	}
 	return io.NopCloser(io.MultiReader(readers...)), f.size, nil
 }
 
 // Create implements Folder.
-func (m *Memory) Create() (Draft, error) { return &memoryDraft{folder: m}, nil }
+func (m *Memory) Create() (Draft, error) {
+	return &memoryDraft{memoryFile{pieces: map[int64][]byte{}}, m}, nil
+}
 
 // Remove implements Folder.
 func (m *Memory) Remove(name string) error {
@@ -169,8 +172,8 @@ type memoryDraft struct {
 	folder *Memory
 }
 
-func (d *memoryDraft) Write(p []byte) (int, error) {
-	d.pieces, d.size = append(d.pieces, bytes.Clone(p)), d.size+int64(len(p))
+func (d *memoryDraft) WriteAt(p []byte, at int64) (int, error) {
+	d.pieces[at], d.size = bytes.Clone(p), d.size+int64(len(p))
 	return len(p), nil
 }
 

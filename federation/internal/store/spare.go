@@ -1,7 +1,6 @@
 package store
 
 import (
-	"io"
 	"os"
 	"strconv"
 )
@@ -42,7 +41,7 @@ func (s *Store) create(kind Kind) (Draft, error) {
 		case name := <-s.spares:
 			if f, err := os.OpenFile(dir.Path(name), os.O_WRONLY, 0); err == nil {
 				if info, err := f.Stat(); err == nil && onlyLink(info) {
-					return spareDraft{&diskDraft{File: f, dir: dir}}, nil
+					return &spareDraft{diskDraft: diskDraft{File: f, dir: dir}}, nil
 				}
 				_ = f.Close()
 			}
@@ -59,15 +58,19 @@ func (s *Store) dropSpares() {
 	}
 }
 
-type spareDraft struct{ *diskDraft }
+type spareDraft struct {
+	diskDraft
+	size int64
+}
+
+func (d *spareDraft) WriteAt(p []byte, at int64) (int, error) {
+	d.size += int64(len(p))
+	return d.File.WriteAt(p, at)
+}
 
 // Commit first cuts off what is left of the old content.
-func (d spareDraft) Commit(name string) error {
-	end, err := d.Seek(0, io.SeekCurrent)
-	if err != nil {
-		return err
-	}
-	if err := d.Truncate(end); err != nil {
+func (d *spareDraft) Commit(name string) error {
+	if err := d.Truncate(d.size); err != nil {
 		return err
 	}
 	return d.diskDraft.Commit(name)

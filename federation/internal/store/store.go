@@ -205,7 +205,7 @@ func (s *Store) Save(state State, head, accepted *round.Manifest) error {
 		return s.writeError(stateName, err)
 	}
 	defer draft.Discard()
-	if _, err = draft.Write(append(body, sum[:]...)); err == nil {
+	if _, err = draft.WriteAt(append(body, sum[:]...), 0); err == nil {
 		err = draft.Commit(stateName)
 	}
 	if err != nil {

@@ -103,12 +103,12 @@ func (f failing) Create() (Draft, error) {
 	return failingDraft{d, f}, err
 }
 
-func (d failingDraft) Write(p []byte) (int, error) {
+func (d failingDraft) WriteAt(p []byte, at int64) (int, error) {
 	if err := d.failing.spend(); err != nil {
-		n, _ := d.Draft.Write(p[:len(p)/2])
+		n, _ := d.Draft.WriteAt(p[:len(p)/2], at)
 		return n, err
 	}
-	return d.Draft.Write(p)
+	return d.Draft.WriteAt(p, at)
 }
 
 func (d failingDraft) Commit(name string) error {
