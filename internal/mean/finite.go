@@ -59,8 +59,8 @@ func finite(k Kind, words []uint64) bool {
 	}
 	one := exponent &^ (exponent << 1)
 	sign := exponent + one
-	var seen uint64
-	for ; len(words) >= 4; words = words[4:] {
+	seen, done := carryVectors(words, exponent, one)
+	for words = words[done:]; len(words) >= 4; words = words[4:] {
 		seen |= (words[0]&exponent + one) | (words[1]&exponent + one) | (words[2]&exponent + one) | (words[3]&exponent + one)
 	}
 	return seen&sign == 0

@@ -18,6 +18,14 @@ func addF16(sum *float64, src *byte, n int, weight float64)
 //go:noescape
 func storeF16(dst *byte, values *float64, n int)
 
+//go:noescape
+func storeF32(dst *byte, values *float64, n int)
+
+// carries takes a positive multiple of 16 words.
+//
+//go:noescape
+func carries(words *uint64, n int, exponent, one uint64) uint64
+
 // addVectors adds weight times the first elements of src, and says how many.
 func addVectors(sum []float64, k Kind, src []byte, weight float64) int {
 	n := len(sum) &^ 7
@@ -37,9 +45,23 @@ func addVectors(sum []float64, k Kind, src []byte, weight float64) int {
 // storeVectors stores the first of values, and says how many.
 func storeVectors(dst []byte, k Kind, values []float64) int {
 	n := len(values) &^ 7
-	if !hasVectors || n == 0 || k != F16 {
+	switch {
+	case !hasVectors || n == 0:
+		return 0
+	case k == F32:
+		storeF32(&dst[:4*n][0], &values[0], n)
+	case k == F16:
+		storeF16(&dst[:2*n][0], &values[0], n)
+	default:
 		return 0
 	}
-	storeF16(&dst[:2*n][0], &values[0], n)
 	return n
+}
+
+// carryVectors does the work of finite for the first words, and says how many.
+func carryVectors(words []uint64, exponent, one uint64) (seen uint64, n int) {
+	if n = len(words) &^ 15; !hasVectors || n == 0 {
+		return 0, 0
+	}
+	return carries(&words[0], n, exponent, one), n
 }
