@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"io"
 	"sync"
 	"sync/atomic"
 
@@ -92,7 +93,7 @@ func (m *meter) Hangup(c network.Conn) {
 }
 
 func (m *meter) watch(c manet.Conn) *Socket {
-	s := &Socket{Conn: c, meter: m}
+	s := &Socket{Conn: c, calls: systemCalls(c), meter: m}
 	m.sockets.Store(endsOf(c), s)
 	return s
 }
@@ -100,6 +101,7 @@ func (m *meter) watch(c manet.Conn) *Socket {
 // Socket is a TCP connection that counts its bytes.
 type Socket struct {
 	manet.Conn
+	calls    io.ReadWriter // to Conn
 	meter    *meter
 	received atomic.Uint64
 
@@ -108,7 +110,7 @@ type Socket struct {
 }
 
 func (s *Socket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
+	n, err := s.calls.Read(p)
 	s.received.Add(uint64(n))
 	s.meter.received.Add(uint64(n))
 	return n, err
@@ -125,7 +127,7 @@ func (s *Socket) Write(p []byte) (int, error) {
 }
 
 func (s *Socket) send(p []byte) (int, error) {
-	n, err := s.Conn.Write(p)
+	n, err := s.calls.Write(p)
 	s.meter.sent.Add(uint64(n))
 	return n, err
 }

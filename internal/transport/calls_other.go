@@ -1,0 +1,10 @@
+//go:build !linux || race
+
+package transport
+
+import (
+	"io"
+	"net"
+)
+
+func systemCalls(c net.Conn) io.ReadWriter { return c }
