@@ -76,6 +76,7 @@ func main() {
 	}
 	peers := flag.Int("peers", 8, "number of peers")
 	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not; at most 5 for flower and hivemind")
+	passes := flag.Int("passes", 1, "times that the systems take turns, which evens out a machine whose speed drifts; flower and hivemind run once")
 	sizes := flag.String("mb", "0.001,4,40", "sizes of the F32 model, in MB")
 	only := flag.String("systems", strings.Join(names, ","), "systems to run")
 	faults := flag.Int("faults", 0, "instead, kill and freeze a peer in mid-transfer, this many times each")
@@ -87,15 +88,15 @@ func main() {
 	var failures error
 	for size := range strings.SplitSeq(*sizes, ",") {
 		mb, err := strconv.ParseFloat(size, 64)
-		if err != nil || mb <= 0 || *peers < 2 || *rounds < 1 {
-			log.Fatal("-mb takes positive numbers, -peers at least 2 and -rounds at least 1")
+		if err != nil || mb <= 0 || *peers < 2 || *rounds < 1 || *passes < 1 {
+			log.Fatal("-mb takes positive numbers, -peers at least 2 and -rounds and -passes at least 1")
 		}
 		w := work{Peers: *peers, Values: max(int(mb*1e6/4), *peers), Rounds: warmUp + *rounds, Profile: *profile}
 		fmt.Printf("\n%d peers, %s MB\n", *peers, size)
 		if *faults > 0 {
 			err = strike(ctx, w, *faults)
 		} else {
-			err = compare(ctx, w, strings.Split(*only, ","))
+			err = compare(ctx, w, strings.Split(*only, ","), *passes)
 		}
 		failures = errors.Join(failures, err)
 	}
@@ -105,46 +106,59 @@ func main() {
 	}
 }
 
+// measure runs the systems in turn, and pools each one's timed rounds. It says on
+// standard output which cannot run here.
+func measure(ctx context.Context, w work, names []string, passes int) (results map[string]result, failures error) {
+	results = map[string]result{}
+	for pass := range passes {
+		for _, name := range names {
+			i := slices.IndexFunc(systems, func(s system) bool { return s.name == name })
+			if i < 0 {
+				return nil, fmt.Errorf("there is no system %q", name)
+			}
+			sum, ran := results[name]
+			if pass > 0 && (!ran || systems[i].slow) {
+				continue
+			}
+			w := w
+			w.System, w.Rounds = name, systems[i].rounds(w)
+			argv, err := systems[i].command(ctx)
+			if ctx.Err() != nil {
+				return results, ctx.Err()
+			}
+			if err != nil {
+				fmt.Printf("%s cannot run here: %v\n", name, err)
+				continue
+			}
+			r, err := launch(ctx, argv, w)
+			if err != nil {
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
+				continue
+			}
+			results[name] = result{append(sum.times, r.times[warmUp:]...), max(sum.memory, r.memory), r.version}
+		}
+	}
+	return results, failures
+}
+
 // compare prints a line for each system, with its ratio to the floor.
-func compare(ctx context.Context, w work, names []string) error {
+func compare(ctx context.Context, w work, names []string, passes int) error {
+	results, err := measure(ctx, w, names, passes)
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tpeak memory\trounds\tversion")
-	var floor time.Duration
-	var failures error
-	var absent strings.Builder
 	for _, name := range names {
-		i := slices.IndexFunc(systems, func(s system) bool { return s.name == name })
-		if i < 0 {
-			return fmt.Errorf("there is no system %q", name)
-		}
-		w := w
-		w.System, w.Rounds = name, systems[i].rounds(w)
-		argv, err := systems[i].command(ctx)
-		if ctx.Err() != nil {
-			return errors.Join(ctx.Err(), out.Flush())
-		}
-		if err != nil {
-			fmt.Fprintf(&absent, "%s cannot run here: %v\n", name, err)
+		r, ran := results[name]
+		if !ran {
 			continue
 		}
-		r, err := launch(ctx, argv, w)
-		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
-			continue
-		}
-		times := r.times[warmUp:]
 		ratio := ""
-		if name == "floor" {
-			floor = median(times)
+		if floor, ran := results["floor"]; ran {
+			ratio = fmt.Sprintf("%.2f", median(r.times).Seconds()/median(floor.times).Seconds())
 		}
-		if floor > 0 {
-			ratio = fmt.Sprintf("%.2f", median(times).Seconds()/floor.Seconds())
-		}
-		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%d MB\t%d\t%s\n", name, median(times).Seconds(),
-			slices.Min(times).Seconds(), slices.Max(times).Seconds(), ratio, r.memory/1e6, len(times), r.version)
+		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%d MB\t%d\t%s\n", name, median(r.times).Seconds(),
+			slices.Min(r.times).Seconds(), slices.Max(r.times).Seconds(), ratio, r.memory/1e6, len(r.times), r.version)
 	}
-	fmt.Fprint(out, absent.String())
-	return errors.Join(failures, out.Flush())
+	return errors.Join(err, out.Flush())
 }
 
 // strike prints by how much a fault delays its round. The workers check each

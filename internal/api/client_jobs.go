@@ -14,7 +14,8 @@ import (
 	"github.com/p2pnode/p2pnode/federation"
 )
 
-const copyBuffer = 1 << 20
+// copyBuffer stays in a core's cache between the read and the write.
+const copyBuffer = 256 << 10
 
 // Jobs lists the jobs that the peer trains, stores or hears of.
 func (c *Client) Jobs(ctx context.Context) ([]federation.Status, error) {
