@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -34,6 +35,9 @@ type summing struct {
 	spec  *spec.Spec
 	local reduce.Local
 	model *store.Assembly // the result's file
+	// summed is set once the result is whole. Until then, writing it is no sign of
+	// progress: a slow disk's backlog would hide a sum that has stalled.
+	summed atomic.Bool
 }
 
 // run takes part in the sum, and stores the result if this peer receives it.
@@ -44,12 +48,13 @@ func (s *summing) run(ctx context.Context) (*round.Manifest, error) {
 		s.total.Store(int64(s.task.Plan.Size()))
 		s.sum.Store(sum)
 		err = sum.Run(ctx, s.broke)
+		s.summed.Store(err == nil)
 	}
 	if s.offer != nil {
 		s.offer.readers.Done()
 	}
 	if err != nil && s.model != nil {
-		s.model.Drop()
+		s.work.Go(s.model.Drop)
 	}
 	if err != nil || !s.task.Receives {
 		return nil, err
@@ -108,7 +113,13 @@ func (s *summing) optimizer() strategy.Optimizer {
 	return nil
 }
 
-func (s *summing) assemble() { s.model = s.lease.Assemble(s.spec.Header, s.local.Result, s.advance) }
+func (s *summing) assemble() {
+	s.model = s.lease.Assemble(s.spec.Header, s.local.Result, func(n int) {
+		if s.summed.Load() {
+			s.advance(n)
+		}
+	})
+}
 
 func (s *summing) broke(neighbor peer.ID, err error) {
 	s.log.Debug().Err(err).Stringer("neighbor", neighbor).Msg("a stream of the sum failed")

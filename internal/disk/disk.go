@@ -1,5 +1,6 @@
 // Package disk replaces files atomically: a reader, or a process that starts
-// after a crash, finds the old content or the new and never a mixture.
+// after a crash, finds the old content or the new and never a mixture. Only
+// WriteCopy does not keep that promise across a loss of power.
 package disk
 
 import (

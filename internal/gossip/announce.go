@@ -185,9 +185,13 @@ func (r *Router) flood(origin peer.ID, signed *wire.Signed, from *link.Link, cov
 // first: many then share a packet, the versions of a peer whose links are changing
 // merge into one, and those that the neighbor sends meanwhile need not go back.
 func (r *Router) pass(n *neighbor, origin peer.ID, news *wire.News) {
-	if origin == r.self || len(r.records) <= smallNetwork {
+	switch {
+	case r.records[origin].Leaving:
+		n.DropNews(origin)
+		n.SendFarewell(origin, news)
+	case origin == r.self || len(r.records) <= smallNetwork:
 		n.SendNews(origin, news)
-	} else {
+	default:
 		n.HoldNews(origin, news, min(time.Duration(len(r.records))*time.Millisecond, maxHold))
 	}
 }

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -35,6 +36,8 @@ const (
 
 // outbox holds what waits for the writer. The fields leave in the order given.
 type outbox struct {
+	first     *wire.Frame // the end of the handshake
+	farewells map[peer.ID]*wire.Frame
 	// news goes before any copy, so that a neighbor knows an origin before its
 	// first envelope. A newer announcement takes the place of an older one.
 	news      []*wire.Frame
@@ -49,6 +52,10 @@ type outbox struct {
 }
 
 func (o *outbox) take(frames []*wire.Frame) []*wire.Frame {
+	if o.first != nil {
+		frames = append(frames, o.first)
+	}
+	frames = slices.AppendSeq(frames, maps.Values(o.farewells))
 	frames = append(frames, slices.DeleteFunc(o.news, func(f *wire.Frame) bool { return f == nil })...)
 	if o.digest != nil {
 		frames = append(frames, &wire.Frame{Kind: &wire.Frame_Digest{Digest: o.digest}})
@@ -104,6 +111,17 @@ func (l *Link) HoldNews(origin peer.ID, news *wire.News, wait time.Duration) {
 		time.AfterFunc(wait, l.rouse)
 	}
 	l.out.addNews(origin, news)
+}
+
+// SendFarewell is SendNews for a peer that leaves. It goes ahead of other news,
+// which may tell of the links that it has left.
+func (l *Link) SendFarewell(origin peer.ID, news *wire.News) {
+	l.queue(func(o *outbox) {
+		if o.farewells == nil {
+			o.farewells = map[peer.ID]*wire.Frame{}
+		}
+		o.farewells[origin] = &wire.Frame{Kind: &wire.Frame_News{News: news}}
+	})
 }
 
 // DropNews takes back an announcement of origin that has yet to leave.
@@ -184,4 +202,4 @@ func countAcks(a *wire.Acks) int {
 }
 
 // SendFirst queues the last frame of the handshake, before anything else is queued.
-func (l *Link) SendFirst(f *wire.Frame) { l.queue(func(o *outbox) { o.news = append(o.news, f) }) }
+func (l *Link) SendFirst(f *wire.Frame) { l.queue(func(o *outbox) { o.first = f }) }

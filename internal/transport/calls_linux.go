@@ -65,7 +65,7 @@ func call(trap, fd uintptr, p []byte) (int, syscall.Errno) {
 	}
 }
 
-// failure words an error as package net does.
+// failure gives an error the types that package net would.
 func failure(op string, waiting error, errno syscall.Errno) error {
 	if waiting != nil || errno == 0 {
 		return waiting

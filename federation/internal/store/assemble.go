@@ -101,7 +101,7 @@ func (a *Assembly) Finish() (Blob, error) {
 	return a.lease.commit(a.draft, Blob{Model, codec.SumBlocks(a.hashes)})
 }
 
-// Drop stores nothing.
+// Drop stores nothing. It waits for the write under way.
 func (a *Assembly) Drop() {
 	a.dropped.Store(true)
 	_, _ = a.Finish()

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -137,7 +138,10 @@ func (s *Store) Destroy() error {
 	s.background.Wait()
 	names, err := s.folder.List()
 	for _, name := range names {
-		err = errors.Join(err, s.folder.Remove(name))
+		// NFS keeps a replaced file under such a name until it has been freed.
+		if !strings.HasPrefix(name, ".nfs") {
+			err = errors.Join(err, s.folder.Remove(name))
+		}
 	}
 	if dir, ok := s.folder.(Dir); ok {
 		_ = dir.Remove("") // it may never have been made
