@@ -66,6 +66,19 @@ func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable 
 	return nil
 }
 
+// Rename is os.Rename, but does not wait for the file that it replaces to be freed.
+// That can take as long as all else that the disk has been asked to write.
+func Rename(from, to string) error {
+	defer hold(to)()
+	return os.Rename(from, to)
+}
+
+// Remove is os.Remove, and likewise does not wait.
+func Remove(path string) error {
+	defer hold(path)()
+	return os.Remove(path)
+}
+
 // Sync flushes a file or a folder to stable storage.
 func Sync(path string) error {
 	f, err := os.OpenFile(path, os.O_RDWR, 0)

@@ -59,6 +59,9 @@ func (a *Assembly) Filled(at, size int) {
 
 func (a *Assembly) write() {
 	defer close(a.done)
+	if s := a.lease.store; len(a.data) >= minSpareSize && len(s.spares) == 0 {
+		s.tidy() // the last round has only just made a model obsolete
+	}
 	if a.draft, a.err = a.lease.store.create(Model); a.err != nil {
 		a.draft = nil
 		return

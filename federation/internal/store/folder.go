@@ -82,7 +82,7 @@ func (d Dir) Create() (Draft, error) {
 }
 
 // Remove implements Folder.
-func (d Dir) Remove(name string) error { return os.Remove(d.Path(name)) }
+func (d Dir) Remove(name string) error { return disk.Remove(d.Path(name)) }
 
 // Sync implements Folder.
 func (d Dir) Sync(name string) error {

@@ -138,7 +138,7 @@ func (s *Store) Destroy() error {
 	s.background.Wait()
 	names, err := s.folder.List()
 	for _, name := range names {
-		// NFS keeps a replaced file under such a name until it has been freed.
+		// NFS keeps a removed file under such a name until it has been freed.
 		if !strings.HasPrefix(name, ".nfs") {
 			err = errors.Join(err, s.folder.Remove(name))
 		}

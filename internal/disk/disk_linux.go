@@ -7,26 +7,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxFreeing bounds the replaced files that wait to be freed.
+// maxFreeing bounds the files that wait to be freed.
 const maxFreeing = 16
 
 var freeing atomic.Int32
 
-// Rename is os.Rename, but frees the file that it replaces in the background. That
-// can take as long as the disk needs for all else that it has been asked to write.
-func Rename(from, to string) error {
-	if freeing.Load() < maxFreeing {
-		if old, err := unix.Open(to, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
-			freeing.Add(1)
-			defer func() {
+// hold keeps a file from being freed until release is called, which frees it in the
+// background if it has lost its name by then.
+func hold(path string) (release func()) {
+	if freeing.Add(1) <= maxFreeing {
+		if fd, err := unix.Open(path, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0); err == nil {
+			return func() {
 				go func() {
-					_ = unix.Close(old)
+					_ = unix.Close(fd)
 					freeing.Add(-1)
 				}()
-			}()
+			}
 		}
 	}
-	return os.Rename(from, to)
+	freeing.Add(-1)
+	return func() {}
 }
 
 // swap gives each of two files the other's name, if it can. Unlike a rename over a
