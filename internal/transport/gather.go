@@ -12,8 +12,8 @@ import (
 const (
 	// tlsRecord is the most that TLS puts in one record, and so in one write.
 	tlsRecord = 16 << 10
-	// maxFrame leaves room for the records' overhead in a pooled buffer of 64 KiB.
-	maxFrame = 63 << 10
+	// maxFrame leaves room for the records' overhead in a pooled buffer.
+	maxFrame, frameBuffer = 127 << 10, 128 << 10
 )
 
 // gatheringMuxer sends the TLS records of each frame in one system call. Those
@@ -46,7 +46,7 @@ func (c gatheringConn) Write(frame []byte) (int, error) {
 		return c.Conn.Write(frame)
 	}
 	s := c.socket
-	buf := pool.Get(64 << 10)
+	buf := pool.Get(frameBuffer)
 	defer pool.Put(buf)
 	s.writing.Lock()
 	s.gathered = buf[:0]

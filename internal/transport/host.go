@@ -28,13 +28,16 @@ import (
 const (
 	// streamWindow bounds what one stream can leave unread in memory.
 	streamWindow = 4 << 20
+	// firstWindow is where it starts over TCP. Yamux widens a window only if it empties
+	// within a few round trips, so on a fast link it stays, and must hold several frames.
+	firstWindow = 512 << 10
 
 	maxConns        = 4096
 	maxConnsPerPeer = 8
 	maxConnsPerIP   = 256 // a whole site may sit behind one NAT address
 	maxStreams      = 1 << 16
 	maxPeerStreams  = 1024
-	maxPeerMemory   = 512 << 20 // of windows over TCP, which stop growing at half of this
+	maxPeerMemory   = 512 << 20 // of windows over TCP, which count from 256 KiB and stop growing at half of this
 	maxUnnamedConns = 512       // before TLS has said whose they are
 	dialTimeout     = 15 * time.Second
 )
@@ -154,7 +157,7 @@ func (m muxer) NewConn(secured net.Conn, server bool, scope network.PeerScope) (
 
 func newYamux() network.Multiplexer {
 	y := *yamux.DefaultTransport
-	y.MaxStreamWindowSize = streamWindow
+	y.InitialStreamWindowSize, y.MaxStreamWindowSize = firstWindow, streamWindow
 	y.MaxMessageSize = maxFrame
 	y.AcceptBacklog = maxPeerStreams
 	// Yamux would take a slow link for a dead one. Heartbeats judge that.

@@ -12,7 +12,7 @@ import (
 // The sizes of chunks are part of the protocol where updates are gathered or packed.
 const (
 	// chunkSize keeps a chunk and its float64 sum within a core's cache, and just
-	// fills two frames of the transport.
+	// fills a frame of the transport.
 	chunkSize = 125 << 10
 	// gatherSize bounds the copies of a chunk that its root holds at once.
 	gatherSize = 1 << 20
