@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -197,7 +198,11 @@ func (j *Job) exchange(ctx context.Context, c *contribution, base *round.Manifes
 		return &offer{}, t.err
 	}
 	lease := e.hold(base)
-	e.unlocked(func() { o, err = c.offerOn(e, base) })
+	e.unlocked(func() {
+		if o, err = c.offerOn(e, base); err == nil {
+			o.room = heap.Dirty(c.spec.Size())
+		}
+	})
 	if lease.Release(); err != nil || t.err != nil || moved() {
 		return &offer{}, errors.Join(err, t.err)
 	}
@@ -208,7 +213,7 @@ func (j *Job) exchange(ctx context.Context, c *contribution, base *round.Manifes
 			e.machine.Withdraw()
 			e.step()
 		}
-		t.offer = nil
+		t.offer, o.room = nil, nil
 		e.unlocked(o.readers.Wait)
 	}(o)
 	e.machine.Offer(o.Offer)

@@ -86,7 +86,9 @@ func (s *summing) prepare() (err error) {
 	if plan.Draft.Spec != s.head.Spec || !s.spec.Fits(plan) || plan.Gather && s.local.Combiner == nil {
 		return errors.New("the plan is for another layout or mode than the job's")
 	}
-	s.local.Result = heap.Dirty(s.spec.Size())
+	if len(s.local.Result) != s.spec.Size() {
+		s.local.Result = heap.Dirty(s.spec.Size())
+	}
 	if s.optimizer() == nil {
 		s.assemble()
 		s.local.Filled = s.model.Filled

@@ -69,6 +69,9 @@ type trainer struct {
 type offer struct {
 	round.Offer
 	update *reduce.Update
+	// room is for the round's model. It is found before the weights flow, whose
+	// buffers would take part of an old model's place, and so leave it too small.
+	room []byte
 	// readers counts the sums that read the caller's memory.
 	readers        sync.WaitGroup
 	void           bool

@@ -77,6 +77,10 @@ func (e *engine) startTransfer(task *round.Task) {
 		o = owner.offer
 		o.readers.Add(1)
 	}
+	var local reduce.Local
+	if w := owner.waiting(); w != nil && task.Receives {
+		local.Result, w.room = w.room, nil
+	}
 	e.work.Go(func() {
 		defer t.lease.Release() // by then the state file names what is worth keeping
 		defer cancel()
@@ -86,7 +90,7 @@ func (e *engine) startTransfer(task *round.Task) {
 		if plan == nil || !plan.Adopt.IsZero() {
 			manifest, err = e.fetchRound(ctx, task, t, head, owner.spec)
 		} else {
-			s := &summing{engine: e, transfer: t, task: task, head: head, owner: owner, offer: o}
+			s := &summing{engine: e, transfer: t, task: task, head: head, owner: owner, offer: o, local: local}
 			if manifest, err = s.run(ctx); manifest != nil {
 				data = s.local.Result
 			}
