@@ -25,7 +25,9 @@ import (
 // After an error, unless it is [ErrClosed] or the disk failed, Average can be
 // called again with the same update, which is still counted at most once.
 func (j *Job) Average(ctx context.Context, update *weights.Model, samples int64, opts ...Option) (Result, error) {
-	return j.AverageAll(ctx, []Update{{Model: update, Samples: samples, Round: j.Round()}}, opts...)
+	return j.call(ctx, func(ctx context.Context) (Result, error) {
+		return j.average(ctx, []Update{{Model: update, Samples: samples, Round: j.Round()}}, opts)
+	})
 }
 
 // AverageAll is Average for a trainer that collects the updates of others. It
@@ -68,12 +70,16 @@ func (j *Job) call(ctx context.Context, do func(context.Context) (Result, error)
 		return Result{}, fmt.Errorf("%w: another call of Average, Follow or Turn is under way", ErrBusy)
 	}
 	defer j.averaging.Unlock()
+	j.engine.lock.Lock()
+	j.rewind()
+	mayRepeat := j.engine.cut.offeredOn != nil
+	j.engine.lock.Unlock()
 	began, base, before := time.Now(), j.base, j.roster
-	if j.finishedAt(base) {
-		return Result{}, fmt.Errorf("%w: %q is at round %d, and its last is %d; raise --rounds to go on", ErrFinished, j.cfg.Name, base.Round, j.cfg.Rounds)
+	if j.finishedAt(base) && !mayRepeat {
+		return Result{}, j.errFinished()
 	}
 	result, err := do(ctx)
-	if err != nil || j.base == base {
+	if err != nil || j.base == base && !result.Included {
 		return Result{}, err
 	}
 	result.Manifest, result.Model, result.Elapsed = public(j.base), j.Model(), time.Since(began)
@@ -84,6 +90,10 @@ func (j *Job) call(ctx context.Context, do func(context.Context) (Result, error)
 		j.cfg.AfterScale(change(before, j.roster))
 	}
 	return result, nil
+}
+
+func (j *Job) errFinished() error {
+	return fmt.Errorf("%w: %q is at round %d, and its last is %d; raise --rounds to go on", ErrFinished, j.cfg.Name, j.base.Round, j.cfg.Rounds)
 }
 
 func (j *Job) finishedAt(m *round.Manifest) bool { return j.cfg.Rounds > 0 && m.Round >= j.cfg.Rounds }
@@ -98,7 +108,7 @@ func (j *Job) follow(ctx context.Context, instead func() bool) (r Result, err er
 		return r, err
 	}
 	_ = j.catchUp(ctx) // if this fails, the model at hand is still newer than the caller's
-	head, err := j.take()
+	head, err := j.take(ctx)
 	if err == nil {
 		_, r.Forked = j.fate(base, head)
 	}
@@ -114,19 +124,26 @@ func (j *Job) average(ctx context.Context, updates []Update, opts []Option) (r R
 	e.lock.Lock()
 	defer e.lock.Unlock()
 	defer func() { e.fresh = fresh{} }()
-	base, repeated := j.base, false
+	defer func() {
+		if e.cut.offeredOn != nil {
+			e.unlocked(func() { c.hashOnce() })
+		}
+	}()
+	if first := j.repeated(c); first != nil {
+		_, err = j.takeRound(ctx, first)
+		return Result{Included: true}, err
+	} else if j.finishedAt(j.base) {
+		return r, j.errFinished()
+	}
+	base, resumed := j.base, false
 	if c.spec.Mode.Buffer > 0 && len(c.parts) > 0 {
-		if repeated = j.repeats(c); repeated {
-			base = e.handed.offeredOn
+		if resumed = e.cut.offeredOn != nil; resumed {
+			base = e.cut.offeredOn
 		}
 		j.hold(true)
-		defer func() {
-			if j.hold(false); err != nil {
-				j.giveUp(c)
-			}
-		}()
+		defer j.hold(false)
 	}
-	for ; ; repeated = false {
+	for ; ; resumed = false {
 		o, err := j.exchange(ctx, c, base)
 		if err != nil {
 			return r, err
@@ -135,14 +152,15 @@ func (j *Job) average(ctx context.Context, updates []Update, opts []Option) (r R
 		r.Sent, r.Received = r.Sent+o.sent, r.Received+o.received
 		var counted uint64
 		counted, r.Forked = j.fate(base, head)
-		r.Included = counted != 0 && (counted == o.ID || repeated)
+		r.Included = counted != 0 && (counted == o.ID || e.repeats(c, counted))
 		over := j.finishedAt(head) || c.until > 0 && head.Round >= c.until
 		if r.Included || r.Forked || c.spec.Mode.Buffer == 0 || len(c.parts) == 0 || over {
 			break
 		}
 		// Only the history can show that an offer did not count, and so may be made again.
-		known := o.ID == 0 && !repeated || j.next(base, head) != nil
-		if r.Stale = !known || len(c.fresh(head)) == 0; r.Stale {
+		known := o.ID == 0 && !resumed || j.next(base, head) != nil
+		// An update whose forerunner counted would add the same change again.
+		if r.Stale = !known || e.cut.updates[counted] != nil || len(c.fresh(head)) == 0; r.Stale {
 			break
 		}
 		base, e.fresh = head, fresh{}
@@ -150,7 +168,10 @@ func (j *Job) average(ctx context.Context, updates []Update, opts []Option) (r R
 	if _, counted := e.machine.Head().Contribution(e.node.ID()); !counted {
 		_ = j.catchUp(ctx) // if this fails, the model at hand is still newer than the caller's
 	}
-	head, err := j.take()
+	head, err := j.take(ctx)
+	if err == nil && r.Included && e.cut.offeredOn != nil && e.cut.result == nil {
+		e.cut.result, e.cut.lease = head, e.hold(head)
+	}
 	switch {
 	case err != nil || r.Included || r.Forked || len(c.parts) == 0:
 	case r.Stale:
@@ -161,31 +182,12 @@ func (j *Job) average(ctx context.Context, updates []Update, opts []Option) (r R
 	return r, err
 }
 
-// hold, giveUp and repeats are called with the engine's lock.
+// hold is called with the engine's lock.
 func (j *Job) hold(holding bool) {
 	if e := j.engine; e.trainer == j.trainer {
 		e.machine.Hold(holding)
 		e.wake()
 	}
-}
-
-func (j *Job) giveUp(c *contribution) {
-	var hash round.Hash
-	if j.engine.unlocked(func() { hash = c.hash() }); j.engine.handed.offeredOn != nil {
-		j.engine.handed.givenUp = hash
-	}
-}
-
-func (j *Job) repeats(c *contribution) bool {
-	e := j.engine
-	var hash round.Hash
-	if !e.handed.givenUp.IsZero() {
-		e.unlocked(func() { hash = c.hash() })
-	}
-	if hash != e.handed.givenUp {
-		e.handed.offeredOn, e.handed.givenUp = nil, round.Hash{}
-	}
-	return !e.handed.givenUp.IsZero()
 }
 
 // exchange offers a contribution to the round after base, and waits until the
@@ -207,7 +209,9 @@ func (j *Job) exchange(ctx context.Context, c *contribution, base *round.Manifes
 		return &offer{}, errors.Join(err, t.err)
 	}
 
-	t.offer, e.handed.offeredOn = o, base
+	if t.offer = o; o.Samples > 0 {
+		e.noteOffer(o.ID, c, base)
+	}
 	defer func(o *offer) {
 		if e.trainer == t {
 			e.machine.Withdraw()

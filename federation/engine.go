@@ -46,6 +46,7 @@ type engine struct {
 	sources   sources
 	fresh     fresh
 	handed    handed
+	cut       cutShort
 	ledger    ledger
 	// stepped is closed, and replaced, after each step.
 	stepped chan struct{}

@@ -44,7 +44,7 @@ func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model)
 	e := j.engine
 	e.lock.Lock()
 	if err = j.catchUp(ctx); err == nil {
-		_, err = j.take()
+		_, err = j.take(context.Background()) // Join gives no receipts
 	}
 	e.lock.Unlock()
 	if err != nil {
@@ -94,9 +94,13 @@ func (j *Job) catchUp(ctx context.Context) error {
 
 // take hands the head to the caller. It is called with the engine's lock, and
 // drops it while it reads from the store.
-func (j *Job) take() (*round.Manifest, error) {
+func (j *Job) take(ctx context.Context) (*round.Manifest, error) {
+	return j.takeRound(ctx, j.engine.machine.Head())
+}
+
+func (j *Job) takeRound(ctx context.Context, head *round.Manifest) (*round.Manifest, error) {
 	e := j.engine
-	head, fresh := e.machine.Head(), e.fresh
+	fresh := e.fresh
 	e.fresh.data, e.fresh.id = nil, round.Hash{}
 	lease := e.hold(head)
 	defer lease.Release()
@@ -109,7 +113,7 @@ func (j *Job) take() (*round.Manifest, error) {
 		return nil, err
 	}
 	if e.trainer == j.trainer {
-		e.hand(head, j.cfg.Buffer > 0)
+		j.deliver(ctx, head)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()

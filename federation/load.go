@@ -29,14 +29,14 @@ func (e *engine) hold(m *round.Manifest) *store.Lease {
 type handed struct {
 	round *round.Manifest
 	lease *store.Lease
-	// offeredOn is the last round that it has offered an update to since, and
-	// givenUp that update's hash if the call then failed. Such a call may be
-	// repeated, and must not be counted again.
-	offeredOn *round.Manifest
-	givenUp   round.Hash
+	// before is set until round is known to have arrived.
+	before *unconfirmed
 }
 
 func (e *engine) hand(m *round.Manifest, keep bool) {
+	if before := e.handed.before; before != nil {
+		before.handed.lease.Release()
+	}
 	e.handed.lease.Release()
 	if e.handed = (handed{round: m}); keep {
 		e.handed.lease = e.store.Lease()

@@ -47,11 +47,11 @@ func Average(ctx context.Context, n *node.Node, cfg Config, initial, update *wei
 	if err == nil && (known || samples == 0 || j.finishedAt(j.base)) {
 		result, err = j.Average(ctx, update, samples, opts...)
 	} else if err == nil {
-		result, err = j.startAfresh(update)
+		result, err = j.startAfresh(ctx, update)
 	}
 
 	e.lock.Lock()
-	stays := e.trainer == j.trainer && (err == nil || errors.Is(err, ErrNoSamples) || e.resident != nil || !e.handed.givenUp.IsZero())
+	stays := e.trainer == j.trainer && (err == nil || errors.Is(err, ErrNoSamples) || e.resident != nil || cfg.Buffer > 0 && e.cut.offeredOn != nil)
 	if stays {
 		policy := j.trainer.policy
 		policy.Barrier = false
@@ -77,6 +77,7 @@ func (j *Job) assumeBase(ctx context.Context) (known bool, err error) {
 	if err := j.catchUp(ctx); err != nil {
 		return false, err
 	}
+	j.rewind()
 	head, last, first := e.machine.Head(), e.handed.round, e.store.History()[0]
 	j.base, known = head, true
 	switch {
@@ -97,14 +98,14 @@ func (j *Job) assumeBase(ctx context.Context) (known bool, err error) {
 
 // startAfresh drops an update whose change cannot be told. Taken for one from the
 // newest model, it would undo all the rounds that it knows nothing of.
-func (j *Job) startAfresh(update *weights.Model) (Result, error) {
+func (j *Job) startAfresh(ctx context.Context, update *weights.Model) (Result, error) {
 	e := j.engine
 	if err := j.Check(update); err != nil {
 		return Result{}, err
 	}
 	e.lock.Lock()
 	defer e.lock.Unlock()
-	head, err := j.take()
+	head, err := j.take(ctx)
 	if err != nil {
 		return Result{}, err
 	}

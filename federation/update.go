@@ -80,6 +80,8 @@ type contribution struct {
 	parts []part // those with samples
 	// held is the model that the caller was last handed.
 	held round.Hash
+	// hashOnce must first be called while the updates are still this call's to read.
+	hashOnce func() round.Hash
 }
 
 // part is an Update that has been checked. Without a base, it was trained from held.
@@ -93,6 +95,7 @@ func (j *Job) newContribution(updates []Update, opts []Option) (*contribution, e
 		return nil, fmt.Errorf("%w: %d updates are more than the limit of %d; merge those of one round", ErrBadUpdate, len(updates), round.MaxBases)
 	}
 	c := &contribution{spec: j.jobSpec(), held: j.base.Model}
+	c.hashOnce = sync.OnceValue(c.hash)
 	var err error
 	if c.options, err = checkTerms(0, opts); err != nil {
 		return nil, err
@@ -130,7 +133,7 @@ func (j *Job) newContribution(updates []Update, opts []Option) (*contribution, e
 func (c *contribution) hash() round.Hash {
 	h := blake3.New(32, nil)
 	for _, p := range c.parts {
-		_, _ = h.Write(codec.Marshal(p.Base))
+		_, _ = h.Write(codec.Marshal(round.Base{Samples: p.Samples, Updates: p.Updates}))
 		for _, tensor := range p.update {
 			_, _ = h.Write(tensor)
 		}

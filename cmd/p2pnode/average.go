@@ -83,6 +83,10 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 	} else if err != nil {
 		return err
 	}
+	// The file is in place, so even after Ctrl-C the peer should know.
+	if err := c.Confirm(context.WithoutCancel(ctx), report); err != nil {
+		note("%s is written, but the peer could not be told, so it may take the next update for a repeat or for stale: %v", f.output, err)
+	}
 	if report.Forked {
 		note("the network had split, and this peer has taken on the other side's history")
 	}

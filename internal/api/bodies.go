@@ -90,11 +90,17 @@ func (s sized) Len() int { return int(s.size) }
 // it, the report goes first, as one line: a manifest can be too long for a
 // header.
 func writeModel(w http.ResponseWriter, m *weights.Model, report Report, withReport bool) error {
+	_, err := deliverModel(w, m, report, withReport)
+	return err
+}
+
+// deliverModel is writeModel, and also says whether the whole reply went out.
+func deliverModel(w http.ResponseWriter, m *weights.Model, report Report, withReport bool) (whole bool, err error) {
 	var line []byte
 	if withReport {
 		data, err := json.Marshal(report)
 		if err != nil {
-			return err
+			return false, err
 		}
 		line = append(data, '\n')
 	}
@@ -106,11 +112,13 @@ func writeModel(w http.ResponseWriter, m *weights.Model, report Report, withRepo
 	if report.Outcome != nil {
 		h.Set("P2pnode-Included", strconv.FormatBool(report.Included))
 		h.Set("P2pnode-Stale", strconv.FormatBool(report.Stale))
+		h.Set("P2pnode-Forked", strconv.FormatBool(report.Forked))
 	}
 	// The client sees a failed write as a body shorter than its length.
-	_, _ = w.Write(line)
-	_, _ = m.WriteTo(w)
-	return nil
+	if _, err = w.Write(line); err == nil {
+		_, err = m.WriteTo(w)
+	}
+	return err == nil && http.NewResponseController(w).Flush() == nil, nil
 }
 
 // list makes JSON show an empty list as [] and not as null.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"time"
@@ -143,6 +144,15 @@ func roundTrip[T any](ctx context.Context, c *Client, method, path string, in an
 
 // request returns the body of a successful reply. A size of -1 is unknown.
 func (c *Client) request(ctx context.Context, method, path string, body io.Reader, size int64) (io.ReadCloser, error) {
+	resp, err := c.do(ctx, method, path, nil, body, size)
+	if err != nil {
+		return nil, err
+	}
+	return resp.Body, nil
+}
+
+// do is request, for callers that send or read headers.
+func (c *Client) do(ctx context.Context, method, path string, header http.Header, body io.Reader, size int64) (*http.Response, error) {
 	if size == 0 {
 		body = nil
 	}
@@ -151,13 +161,14 @@ func (c *Client) request(ctx context.Context, method, path string, body io.Reade
 		return nil, err
 	}
 	req.ContentLength = size
+	maps.Copy(req.Header, header)
 	req.Header.Set("Authorization", "Bearer "+c.endpoint.Token)
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return nil, c.lost(ctx, err)
 	}
 	if resp.StatusCode == http.StatusOK {
-		return resp.Body, nil
+		return resp, nil
 	}
 	defer resp.Body.Close()
 	var refusal errorBody

@@ -10,12 +10,16 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
 )
 
 // copyBuffer stays in a core's cache between the read and the write.
 const copyBuffer = 256 << 10
+
+// confirmTimeout outlasts a disk that stalls, since a lost receipt can cost an update.
+const confirmTimeout = 2 * time.Minute
 
 // Jobs lists the jobs that the peer trains, stores or hears of.
 func (c *Client) Jobs(ctx context.Context) ([]federation.Status, error) {
@@ -39,7 +43,7 @@ func (c *Client) History(ctx context.Context, job string) ([]federation.Manifest
 
 // Model writes the network's newest model of a job to out, as safetensors.
 func (c *Client) Model(ctx context.Context, job string, out io.Writer) (Report, error) {
-	return c.download(ctx, http.MethodGet, jobPath(job)+"/model?report=true", File{}, out)
+	return c.download(ctx, http.MethodGet, jobPath(job)+"/model?report=true", nil, File{}, out)
 }
 
 // File is a safetensors file to upload. Size is -1 where it is not known.
@@ -59,7 +63,8 @@ type Offer struct {
 	Metrics map[string]float64
 }
 
-// Average takes part in one round, and writes its model to out.
+// Average takes part in one round, and writes its model to out. Until Confirm, the
+// peer takes the call for cut short, and answers the same offer with the same model.
 func (c *Client) Average(ctx context.Context, o Offer, out io.Writer) (Report, error) {
 	q := settingsQuery(o.Config)
 	q.Set("report", "true")
@@ -76,21 +81,32 @@ func (c *Client) Average(ctx context.Context, o Offer, out io.Writer) (Report, e
 			body.Size += o.Init.Size
 		}
 	}
-	return c.download(ctx, http.MethodPost, jobPath(o.Config.Name)+"/average?"+q.Encode(), body, out)
+	return c.download(ctx, http.MethodPost, jobPath(o.Config.Name)+"/average?"+q.Encode(), http.Header{receiptHeader: {askReceipt}}, body, out)
 }
 
-func (c *Client) download(ctx context.Context, method, path string, upload File, out io.Writer) (Report, error) {
-	body, err := c.request(ctx, method, path, upload.Data, upload.Size)
+// Confirm tells the peer that the model which came with a report is in place.
+func (c *Client) Confirm(ctx context.Context, r Report) error {
+	if r.receipt == "" {
+		return nil // the peer is of a version that gives none
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	_, err := roundTrip[struct{}](ctx, c, http.MethodPost, "/v1/receipts/"+url.PathEscape(r.receipt), nil)
+	return err
+}
+
+func (c *Client) download(ctx context.Context, method, path string, header http.Header, upload File, out io.Writer) (Report, error) {
+	resp, err := c.do(ctx, method, path, header, upload.Data, upload.Size)
 	if err != nil {
 		return Report{}, err
 	}
-	defer body.Close()
-	r := bufio.NewReader(body)
+	defer resp.Body.Close()
+	r := bufio.NewReader(resp.Body)
 	line, err := r.ReadBytes('\n')
 	if err != nil {
 		return Report{}, c.lost(ctx, err)
 	}
-	var report Report
+	report := Report{receipt: resp.Header.Get(receiptHeader)}
 	if err := json.Unmarshal(line, &report); err != nil {
 		return Report{}, err
 	}

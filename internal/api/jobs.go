@@ -6,6 +6,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/receipt"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -93,6 +94,10 @@ func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	settings := q.settings()
 	samples, metrics := q.offer()
 	withReport := q.bool("report")
+	ask := r.Header.Get(receiptHeader)
+	if ask != "" && ask != askReceipt {
+		q.fail("the header %s is %.40q; send %q, or leave it out", receiptHeader, ask, askReceipt)
+	}
 	if initSize < 0 || (r.ContentLength >= 0 && initSize > r.ContentLength) {
 		q.fail("init_size is %d; it counts the bytes of the starting weights, which go first in the body", initSize)
 	}
@@ -114,9 +119,22 @@ func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	result, err := federation.Average(r.Context(), s.node, cfg, initial, update, samples, federation.Metrics(metrics))
+	if err := s.receipts.awaitReply(r.Context(), cfg.Name); err != nil {
+		return err
+	}
+	ctx, delivery := receipt.Ask(r.Context())
+	result, err := federation.Average(ctx, s.node, cfg, initial, update, samples, federation.Metrics(metrics))
 	if err != nil {
 		return err
 	}
-	return writeModel(w, result.Model, Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, withReport)
+	if ask == askReceipt {
+		w.Header().Set(receiptHeader, s.receipts.keep(cfg.Name, delivery))
+	} else {
+		defer s.receipts.beginReply(cfg.Name, w)()
+	}
+	whole, err := deliverModel(w, result.Model, Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, withReport)
+	if whole && ask == "" {
+		delivery.Confirm()
+	}
+	return err
 }

@@ -8,6 +8,8 @@ type Report struct {
 	Manifest federation.Manifest `json:"manifest"`
 	*Outcome
 	*Place
+
+	receipt string // for Client.Confirm
 }
 
 // Outcome is how a round went on the local peer.

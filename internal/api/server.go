@@ -35,6 +35,7 @@ type Server struct {
 	version  string
 	endpoint endpoint
 	sessions sessions
+	receipts receipts
 
 	dashboard *dashboard.Dashboard
 	viewToken string // opens the dashboard's routes, which change nothing
@@ -161,6 +162,7 @@ func (s *Server) routes() http.Handler {
 		"GET /v1/jobs/{job}/history":     s.getHistory,
 		"GET /v1/jobs/{job}/model":       s.getModel,
 		"POST /v1/jobs/{job}/average":    s.average,
+		"POST /v1/receipts/{id}":         s.confirm,
 		"POST /v1/sessions":              s.openSession,
 		"POST /v1/sessions/{id}/join":    s.inSession(s.joinSession),
 		"POST /v1/sessions/{id}/average": s.inSession(s.averageSession),

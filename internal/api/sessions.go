@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/receipt"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -35,6 +37,10 @@ type session struct {
 	turn   chan struct{}
 	job    *federation.Job
 	scaled bool // the latest round changed the set of trainers
+	// sent is the receipt for the last model that was sent, and sentAs what a client
+	// that holds that model says.
+	sent   *receipt.Receipt
+	sentAs string
 
 	left     chan struct{} // closed once leaveErr is set
 	leaveErr error
@@ -188,8 +194,16 @@ func (s *Server) inSession(do step) handler {
 		}
 		q := parseQuery(r)
 		withReport := q.bool("report")
+		holds := r.Header.Get(holdsHeader)
+		if holds != "" && !holdsForm.MatchString(holds) {
+			return badRequest("the header %s is %.100q; send the round and the hash of the model that you hold, as ROUND:HASH", holdsHeader, holds)
+		}
+		if ses.sent != nil && holds == ses.sentAs {
+			ses.sent.Confirm()
+		}
 		ses.scaled = false
-		model, report, err := do(ctx, ses, q, r)
+		asking, delivery := receipt.Ask(ctx)
+		model, report, err := do(asking, ses, q, r)
 		if err != nil {
 			return ses.whyCanceled(err)
 		}
@@ -207,7 +221,12 @@ func (s *Server) inSession(do step) handler {
 		// The job would keep these tensors all through the next round, for a
 		// trainer in this process.
 		defer clear(model.Tensors)
-		return writeModel(w, model, report, withReport)
+		ses.sent, ses.sentAs = delivery, fmt.Sprintf("%d:%s", report.Manifest.Round, report.Manifest.Hash)
+		whole, err := deliverModel(w, model, report, withReport)
+		if whole && holds == "" {
+			delivery.Confirm()
+		}
+		return err
 	}
 }
 

@@ -7,7 +7,7 @@ import json
 import os
 import socket
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from pathlib import Path
 from typing import Any, Protocol
@@ -84,6 +84,7 @@ class Client:
         body: object = None,
         tick: Callable[[], None] | None = None,
         lifeline: bool = False,
+        headers: Mapping[str, str] | None = None,
     ) -> Iterator[HTTPResponse]:
         """Make a request. With ``tick``, wait for the reply however long, and call it meanwhile.
 
@@ -92,7 +93,7 @@ class Client:
         connection = HTTPConnection(self._host, timeout=_PATIENCE)
         with contextlib.closing(connection), contextlib.ExitStack() as stack:
             try:
-                self._send(connection, method, path, body)
+                self._send(connection, method, path, body, headers or {})
                 if tick is not None:
                     _await_reply(connection.sock, tick)
                 reply = stack.enter_context(connection.getresponse())
@@ -107,8 +108,15 @@ class Client:
             except (OSError, EOFError, HTTPException) as error:
                 raise PeerError(f"lost the peer in {self.folder}: {error}") from error
 
-    def _send(self, connection: HTTPConnection, method: str, path: str, body: object) -> None:
-        headers = {"Authorization": f"Bearer {self._token}"}
+    def _send(
+        self,
+        connection: HTTPConnection,
+        method: str,
+        path: str,
+        body: object,
+        extra: Mapping[str, str],
+    ) -> None:
+        headers = {**extra, "Authorization": f"Bearer {self._token}"}
         if isinstance(body, Upload):
             headers["Content-Length"] = str(body.size)
             connection.request(method, path, body, headers)

@@ -153,6 +153,7 @@ class Job:
 
         ``samples`` is the update's weight, usually the number of examples that it was trained
         on; with 0 this trainer only receives. If the round fails, the model is left as it was.
+        A call that was interrupted can be made again, and its update is still counted once.
         """
         self._check_open()
         query = {"samples": repr(operator.index(samples))}
@@ -224,9 +225,12 @@ class Job:
     ) -> bool:
         """Take a step of the session, and say whether it loaded a model."""
         path = f"{self._path}/{step}?{urlencode({**query, 'report': 'true'})}"
+        # The peer learns from this whether its last reply was loaded, or cut short.
+        held = self._report.get("manifest")
+        headers = {"P2pnode-Holds": f"{held['round']}:{held['hash']}"} if held else {}
         progress = self._progress()
         try:
-            with self._client.request("POST", path, body, progress.tick) as reply:
+            with self._client.request("POST", path, body, progress.tick, headers=headers) as reply:
                 if reply.status == HTTPStatus.NO_CONTENT:
                     return False
                 report = json.loads(reply.readline())
