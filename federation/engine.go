@@ -115,11 +115,13 @@ func (e *engine) run() {
 			}
 		}
 		e.step()
-		if ticked && e.wanted() {
+		// Only the present state may end a job: a pause of any length says nothing about it.
+		wanted := !ticked || e.wanted()
+		if ticked && wanted {
 			unwanted = time.Now()
 		}
 		e.lock.Unlock()
-		if time.Since(unwanted) > 6*e.timing.Stall {
+		if !wanted && time.Since(unwanted) > 6*e.timing.Stall {
 			go func() { _ = e.retire(true) }()
 			return
 		}
