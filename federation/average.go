@@ -36,13 +36,24 @@ func (j *Job) Average(ctx context.Context, update *weights.Model, samples int64,
 // that are not of the newest round. The [Manifest.Bases] of the round that counts
 // them says which those were. The result is the newest round, which may be later.
 func (j *Job) AverageAll(ctx context.Context, updates []Update, opts ...Option) (Result, error) {
-	return j.call(ctx, func(ctx context.Context) (Result, error) { return j.average(ctx, updates, opts) })
+	return j.tell(j.call(ctx, func(ctx context.Context) (Result, error) { return j.average(ctx, updates, opts) }))
+}
+
+// tell adds to a result that rounds have been lost since the last one.
+func (j *Job) tell(r Result, err error) (Result, error) {
+	if e := j.engine; err == nil {
+		e.lock.Lock()
+		defer e.lock.Unlock()
+		r.Forked = r.Forked || e.machine.Lost()
+		e.machine.Told()
+	}
+	return r, err
 }
 
 // Follow offers nothing, and returns the newest model once that is newer than
 // [Job.Round]. A synchronous round still waits for this trainer's offer.
 func (j *Job) Follow(ctx context.Context) (Result, error) {
-	return j.call(ctx, func(ctx context.Context) (Result, error) { return j.follow(ctx, func() bool { return false }) })
+	return j.tell(j.call(ctx, func(ctx context.Context) (Result, error) { return j.follow(ctx, func() bool { return false }) }))
 }
 
 // Turn says whether to train from [Job.Model]. Unless the job selects trainers,
@@ -83,9 +94,6 @@ func (j *Job) call(ctx context.Context, do func(context.Context) (Result, error)
 		return Result{}, err
 	}
 	result.Manifest, result.Model, result.Elapsed = public(j.base), j.Model(), time.Since(began)
-	if result.Forked {
-		j.engine.log.Warn().Int("round", result.Round).Msg("the network was split, and this side's history lost; going on from the other side's model")
-	}
 	if j.cfg.AfterScale != nil && !slices.Equal(before, j.roster) {
 		j.cfg.AfterScale(change(before, j.roster))
 	}

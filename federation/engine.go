@@ -68,7 +68,7 @@ func (s *service) newEngine(name string, st *store.Store, found store.Found) *en
 	if seat, ok := found.Head.Seat(s.node.ID()); ok && found.Saved.Life == 0 {
 		found.Saved.Life = seat.Life // the state file was lost
 	}
-	e.machine = round.New(s.node.ID(), name, s.timing, uint64(time.Now().UnixMicro()), found.Saved, found.Head, found.Accepted)
+	e.machine = round.New(s.node.ID(), name, s.timing, uint64(time.Now().UnixMicro()), found.Saved, st.History(), found.Accepted)
 	if found.Resident != nil && found.Head != nil {
 		e.resume(*found.Resident)
 	}
@@ -200,6 +200,9 @@ func (e *engine) step() {
 	for _, out := range acts.Send {
 		e.service.post(out)
 	}
+	if acts.Dropped != nil {
+		e.log.Warn().Int("round", acts.Commit.Round).Msg("the network was split, and this side's history lost; going on from the other side's model")
+	}
 	if acts.Commit != nil {
 		e.committed(acts.Commit)
 	}
@@ -217,7 +220,7 @@ func (e *engine) step() {
 func (e *engine) save(saved round.Saved) error {
 	next := store.Found{State: store.State{Job: e.name, Saved: saved, Resident: e.resident}, Head: e.machine.Head(), Accepted: e.machine.Accepted()}
 	if err := e.store.Save(next.State, next.Head, next.Accepted); err != nil {
-		e.machine.Revert(e.stored.Saved.Vote, e.stored.Head, e.stored.Accepted)
+		e.machine.Revert(e.stored.Saved, e.store.History(), e.stored.Accepted)
 		return err
 	}
 	e.stored = next

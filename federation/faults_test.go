@@ -400,24 +400,24 @@ func TestASideWithoutAQuorumWaitsAndSaysWhy(t *testing.T) {
 	awaitSeen(t, w.peers)
 }
 
-func TestTheLongerSideOfAForkWins(t *testing.T) {
+func TestWithNoMajorityTheLongerSideOfAForkWins(t *testing.T) {
 	t.Parallel()
-	w := wired(t, 3, nettest.Full(3))
-	join(t, w.peers, Config{Name: "j", Peers: 3, MinPeers: 1}, vector(0))
-	w.around((*nettest.Proxy).Cut, 2)
-	step(t, w.peers[:2])
-	step(t, w.peers[2:])
-	want := step(t, w.peers[2:])
+	w := wired(t, 2, nettest.Full(2))
+	join(t, w.peers, Config{Name: "j", MinPeers: 1}, vector(0))
+	w.around((*nettest.Proxy).Cut, 1)
+	step(t, w.peers[:1])
+	step(t, w.peers[1:])
+	want := step(t, w.peers[1:])
 
-	w.around((*nettest.Proxy).Restore, 2)
-	for _, p := range w.peers[:2] {
+	w.around((*nettest.Proxy).Restore, 1)
+	for _, p := range w.peers[:1] {
 		nettest.Eventually(t, "the longer history is adopted", func() bool { return p.job.Status().Hash == want.Hash })
 		r, err := p.average(nettest.Context(t))
 		if err != nil || !r.Forked || r.Included || r.Round != 2 {
 			t.Fatalf("the losing side got %+v, %v", r, err)
 		}
 		history, _ := History(t.Context(), p.Node, "j")
-		if len(history) != 3 || history[1].Contributors[0].ID != w.peers[2].ID() {
+		if len(history) != 3 || history[1].Contributors[0].ID != w.peers[1].ID() {
 			t.Fatalf("its history is %+v", history)
 		}
 	}

@@ -118,7 +118,7 @@ func (e *engine) startTransfer(task *round.Task) {
 		_, unable := errors.AsType[unfit](err)
 		switch {
 		case err == nil:
-			e.machine.Done(task, manifest)
+			e.machine.Done(task, e.store.Ancestry(manifest))
 		case ctx.Err() != nil:
 		case unstorable || unable:
 			e.halt(err)

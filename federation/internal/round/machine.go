@@ -39,6 +39,10 @@ type Saved struct {
 	Last int `cbor:"8,keyasint,omitempty"`
 	// Parent is the head's, to fall back on if the head is damaged.
 	Parent Hash `cbor:"9,keyasint,omitzero"`
+	// Anchor is set if the head is not confirmed.
+	Anchor *Anchor `cbor:"10,keyasint,omitempty"`
+	// Lost says that the trainer has yet to learn that it lost rounds in a fork.
+	Lost bool `cbor:"11,keyasint,omitempty"`
 }
 
 // Actions is what the driver must do, in the order of the fields.
@@ -48,6 +52,8 @@ type Actions struct {
 	Save *Saved
 	// Commit is the new head. It ends this peer's offer, counted or not.
 	Commit *Manifest
+	// Dropped is the old head, if the new one's history does not lead through it.
+	Dropped *Manifest
 	// Announce replaces the status that rides on this peer's announcement.
 	Announce *Status
 	Send     []Envelope
@@ -83,7 +89,9 @@ type Machine struct {
 	out    Actions
 
 	me       Status // Seq lags until Advance publishes it
-	head     *Manifest
+	lineage  lineage
+	head     *Manifest // of lineage
+	lost     bool
 	accepted *Manifest // me.Vote.Value
 	method   Method
 	forgot   int
@@ -151,22 +159,23 @@ func (s *since) track(holds bool, now time.Duration) time.Duration {
 	return now - s.from
 }
 
-// New returns a machine that only serves and carries, until Join. head and
-// accepted are the manifests that saved names, whose models must be stored.
+// New returns a machine that only serves and carries, until Join. The head of
+// history and accepted are the manifests that saved names, whose models must be stored.
 // boot should exceed that of any earlier process, even one whose state is lost.
-func New(self peer.ID, job string, timing Timing, boot uint64, saved Saved, head, accepted *Manifest) *Machine {
+func New(self peer.ID, job string, timing Timing, boot uint64, saved Saved, history History, accepted *Manifest) *Machine {
 	m := &Machine{
-		job: job, timing: timing, head: head, accepted: accepted, forgot: saved.Forgot,
+		job: job, timing: timing, accepted: accepted, forgot: saved.Forgot, lost: saved.Lost,
 		me: Status{
 			Peer: self, Boot: max(boot, saved.Boot+1), Life: saved.Life,
-			Head: head.Ref(), Vote: saved.Vote, Policy: Policy{Last: saved.Last},
+			Vote: saved.Vote, Policy: Policy{Last: saved.Last},
 		},
 		links:    map[peer.ID][]peer.ID{self: nil},
 		statuses: map[peer.ID]*Status{},
 		absent:   map[peer.ID]bool{},
 		// No status may be sent under a boot number that a restart could fall below.
-		unsaved: head != nil || saved.Life != 0,
+		unsaved: history != nil || saved.Life != 0,
 	}
+	m.setLineage(lineage{slices.Clip(history), saved.Anchor})
 	if saved.Left {
 		m.me.Role, m.spent = Left, true
 	}
@@ -179,6 +188,9 @@ func New(self peer.ID, job string, timing Timing, boot uint64, saved Saved, head
 
 // Head is the newest committed manifest whose model this peer stores, or nil.
 func (m *Machine) Head() *Manifest { return m.head }
+
+// History is the rounds that lead to the head.
+func (m *Machine) History() History { return m.lineage.History }
 
 // Accepted is the manifest that this peer has acknowledged since, or nil.
 func (m *Machine) Accepted() *Manifest { return m.accepted }
@@ -232,9 +244,10 @@ func (m *Machine) Halt() {
 
 // Revert goes back to what was last saved, so that no peer counts on a vote or a
 // head that a restart would not find.
-func (m *Machine) Revert(vote Vote, head, accepted *Manifest) {
-	m.head, m.accepted, m.slot, m.witnessed = head, accepted, slot{}, false
-	m.me.Head, m.me.Vote, m.me.Decided = head.Ref(), vote, Hash{}
+func (m *Machine) Revert(saved Saved, history History, accepted *Manifest) {
+	m.setLineage(lineage{slices.Clip(history), saved.Anchor})
+	m.accepted, m.slot, m.witnessed = accepted, slot{}, false
+	m.me.Vote, m.me.Decided, m.me.DecidedByFew = saved.Vote, Hash{}, false
 }
 
 // Shun ignores the peers of another job that has this one's name and a longer
@@ -349,6 +362,7 @@ func (m *Machine) Advance(now time.Duration) Actions {
 		m.suspects.expire(now)
 		m.prune()
 	}
+	m.updateAnchor()
 	if m.me.Role == Trainer {
 		m.learn()
 		m.fetchNewer()

@@ -91,6 +91,12 @@ type Status struct {
 	// Holding says that an asynchronous trainer has an update that is yet to count,
 	// and offers it as soon as it has carried it over to the head's model.
 	Holding bool `cbor:"15,keyasint,omitempty"`
+	// Unconfirmed says that no majority is known to stand behind Head. Confirmed is
+	// then the last round before it that has one, if any has.
+	Unconfirmed bool `cbor:"16,keyasint,omitempty"`
+	Confirmed   Ref  `cbor:"17,keyasint,omitzero"`
+	// DecidedByFew says that the quorum of Decided was less than a majority.
+	DecidedByFew bool `cbor:"18,keyasint,omitempty"`
 }
 
 func (s *Status) newer(o *Status) bool {
@@ -232,7 +238,7 @@ func (m *Message) Check() error {
 
 // Check refuses a status whose numbers are out of range.
 func (s *Status) Check() error {
-	if s.Peer == "" || s.Head.Round < 0 || s.Vote.Promised.Attempt == math.MaxUint32 {
+	if s.Peer == "" || s.Head.Round < 0 || s.Confirmed.Round < 0 || s.Confirmed.Round > s.Head.Round || s.Vote.Promised.Attempt == math.MaxUint32 {
 		return errors.New("malformed status")
 	}
 	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil || len(o.Bases) > MaxBases || slices.ContainsFunc(o.Bases, Base.malformed)) {

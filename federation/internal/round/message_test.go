@@ -61,7 +61,7 @@ func FuzzMessage(f *testing.F) {
 		if codec.Unmarshal(data, &msg) != nil || msg.Check() != nil {
 			return
 		}
-		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, start, nil)
+		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, History{start}, nil)
 		m.SetLinks(map[peer.ID][]peer.ID{a: {b}, b: {a}})
 		m.Join(Policy{Peers: 2, Wait: time.Second}, Founder{}, Method{Runs: sumPlan().Runs})
 		m.Offer(Offer{ID: 1, Samples: 5})
@@ -79,7 +79,7 @@ func FuzzMessage(f *testing.F) {
 
 func TestAPlanMustWeighAnOfferAsItsTrainerDid(t *testing.T) {
 	for samples, follows := range map[int64]bool{5: true, 4: false, 0: false} {
-		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, start, nil)
+		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, History{start}, nil)
 		m.Join(Policy{Peers: 2}, Founder{}, Method{})
 		m.Offer(Offer{ID: 1, Samples: samples})
 		p := sumPlan()

@@ -31,7 +31,8 @@ type Outlook struct {
 // Outlook describes the job.
 func (m *Machine) Outlook() Outlook {
 	var o Outlook
-	o.Newest, o.Freshest = m.newest()
+	o.Newest = m.best().Head
+	o.Freshest = m.holdersOf(o.Newest)
 	o.Busy = m.work != nil && !m.work.over && !m.work.report.Failed
 	training := false
 	for _, p := range m.peers {
@@ -42,7 +43,7 @@ func (m *Machine) Outlook() Outlook {
 		if !s.Head.IsZero() {
 			o.Holders = append(o.Holders, p)
 		}
-		if s.Role == Trainer && m.me.Head.Beats(s.Head) {
+		if s.Role == Trainer && s.Head != m.me.Head && m.me.Standing().Beats(s.Standing()) {
 			o.Needy = append(o.Needy, p)
 		}
 		if s.Role == Trainer {
@@ -81,7 +82,7 @@ func (m *Machine) diverged() []peer.ID {
 }
 
 func (m *Machine) explain(o *Outlook) {
-	if o.Newest.Beats(m.me.Head) && !o.Busy {
+	if m.Behind() && !o.Busy {
 		o.Blocked, o.Waiting = true, fmt.Sprintf("the model of round %d, from %s", o.Newest.Round, Names(o.Freshest))
 		return
 	}

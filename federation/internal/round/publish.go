@@ -59,6 +59,7 @@ func (m *Machine) saved() *Saved {
 	s := &Saved{
 		Head: m.head.ID(), Vote: m.me.Vote, Life: m.me.Life, Left: m.spent,
 		Boot: m.me.Boot, Forgot: m.forgot, Goodbyes: m.goodbyes(), Last: m.me.Policy.Last,
+		Anchor: m.lineage.anchor, Lost: m.lost,
 	}
 	if m.head != nil {
 		s.Parent = m.head.Parent

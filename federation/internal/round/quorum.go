@@ -91,13 +91,24 @@ func (m *Machine) count(votes, excused func(*Status) bool) tally {
 		}
 	}
 	all.need = r.MinPeers
-	switch {
-	case !r.majority && r.MinPeers > 0 || !all.ok():
+	if !r.majority && r.MinPeers > 0 || !all.ok() {
 		return all
-	case m.head == nil:
-		return tally{all.have, majority(max(r.Peers, len(m.trainers())))}
 	}
-	return m.countSeats(votes, excused)
+	return m.countMajority(votes, excused)
+}
+
+// countMajority is count for the default quorum.
+func (m *Machine) countMajority(votes, excused func(*Status) bool) tally {
+	if m.head != nil {
+		return m.countSeats(votes, excused)
+	}
+	t := tally{need: majority(max(m.rule().Peers, len(m.trainers())))}
+	for _, s := range m.statuses {
+		if s.Role == Trainer && votes(s) {
+			t.have++
+		}
+	}
+	return t
 }
 
 func majority(of int) int { return of/2 + 1 }
@@ -114,7 +125,7 @@ func (m *Machine) countSeats(votes, excused func(*Status) bool) tally {
 		switch {
 		case s == nil:
 		case m.vacated(s):
-			if !s.Amnesia && !s.Head.Beats(m.me.Head) && (!m.current(s) || excused(s)) {
+			if !s.Amnesia && !s.Head.Beats(m.me.Head) && !m.isAhead(s) && (!m.current(s) || excused(s)) {
 				left++
 			}
 			if s.Role == Trainer && votes(s) {
@@ -164,13 +175,15 @@ func (m *Machine) learn() {
 		}
 	}
 	if m.accepted != nil && m.chosen(m.accepted.ID()) {
-		m.commit(m.accepted)
+		m.commit(m.lineage.extend(m.accepted, m.chosenByMajority(m.accepted.ID())))
 	}
 }
 
 func (m *Machine) decide(b Ballot, value Hash) {
 	acknowledged := func(s *Status) bool { return m.current(s) && s.Vote.Accepted == b && s.Vote.Value == value }
-	if m.me.Decided.IsZero() && m.count(acknowledged, func(s *Status) bool { return !b.Less(s.Vote.Promised) }).ok() {
+	excused := func(s *Status) bool { return !b.Less(s.Vote.Promised) }
+	if m.me.Decided.IsZero() && m.count(acknowledged, excused).ok() {
+		m.me.DecidedByFew = !m.countMajority(acknowledged, excused).ok()
 		// A peer that only overheard the acknowledgements leaves it to the proposer.
 		m.me.Decided, m.loud = value, m.loud || m.proposer() == m.me.Peer
 	}
@@ -186,14 +199,28 @@ func (m *Machine) chosen(id Hash) bool {
 	return false
 }
 
-func (m *Machine) commit(manifest *Manifest) {
+func (m *Machine) chosenByMajority(id Hash) bool {
+	for _, s := range m.statuses {
+		if s.Head.ID == id && !s.Unconfirmed || s.Decided == id && !s.DecidedByFew {
+			return true
+		}
+	}
+	return false
+}
+
+// commit makes l this peer's history.
+func (m *Machine) commit(l lineage) {
 	if w := m.work; w != nil && w.Receives {
 		m.stop(w)
 	}
-	first := m.head == nil
-	m.head, m.accepted, m.slot, m.witnessed = manifest, nil, slot{}, true
+	first, manifest := m.head == nil, l.Head()
+	if l.Drops(m.head) {
+		m.lost, m.out.Dropped = true, m.head
+	}
+	m.setLineage(l)
+	m.accepted, m.slot, m.witnessed = nil, slot{}, true
 	s := &m.me
-	s.Head, s.Vote, s.Offer, s.Founder, s.Decided, s.Cleared = manifest.Ref(), Vote{}, nil, nil, Hash{}, Hash{}
+	s.Vote, s.Offer, s.Founder, s.Decided, s.DecidedByFew, s.Cleared = Vote{}, nil, nil, Hash{}, false, Hash{}
 	if _, counted := manifest.Contribution(s.Peer); counted {
 		s.Holding = false
 	}
@@ -205,26 +232,31 @@ func (m *Machine) commit(manifest *Manifest) {
 	}
 }
 
-// newest is the best head among the members, and who stores it.
-func (m *Machine) newest() (Ref, []peer.ID) {
-	var best Ref
-	var holders []peer.ID
+// best is the standing of the winning history among the members.
+func (m *Machine) best() Standing {
+	var best Standing
 	for _, p := range m.peers {
-		switch s := m.statuses[p]; {
-		case !m.live(p) || s.Head.IsZero():
-		case s.Head.Beats(best):
-			best, holders = s.Head, []peer.ID{p}
-		case s.Head == best:
+		if s := m.statuses[p].Standing(); s.Beats(best) && m.live(p) {
+			best = s
+		}
+	}
+	return best
+}
+
+// holdersOf lists the members whose head is r.
+func (m *Machine) holdersOf(r Ref) (holders []peer.ID) {
+	for _, p := range m.peers {
+		if !r.IsZero() && m.statuses[p].Head == r && m.live(p) {
 			holders = append(holders, p)
 		}
 	}
-	return best, holders
+	return holders
 }
 
 // Behind reports whether a member stores a better head than this peer.
 func (m *Machine) Behind() bool {
-	best, _ := m.newest()
-	return best.Beats(m.me.Head)
+	best := m.best()
+	return best.Beats(m.me.Standing()) && !m.lineage.leadsThrough(best.Head)
 }
 
 // promise joins the highest ballot that any peer has joined in this round.

@@ -12,7 +12,7 @@ func TestARoundWaitsAWhileForASeatThatItHasNotHeardFrom(t *testing.T) {
 	const c = peer.ID("\x00\x01c")
 	head := Manifest{Version: manifestVersion, Job: "j", Spec: Hash{1}, Roster: []Seat{{a, 1}, {b, 1}, {c, 1}}}.Seal(Hash{2})
 	timing, policy := Timing{time.Second, 10 * time.Second}, Policy{Peers: 3, Wait: time.Hour}
-	m := New(a, "j", timing, 1, Saved{Life: 1}, head, nil)
+	m := New(a, "j", timing, 1, Saved{Life: 1}, History{head}, nil)
 	m.SetLinks(map[peer.ID][]peer.ID{a: {b}, b: {a, c}, c: {b}})
 	m.Join(policy, Founder{}, Method{})
 	m.Offer(Offer{ID: 1, Samples: 1})

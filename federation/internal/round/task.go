@@ -39,8 +39,9 @@ func (m *Machine) Progress(t *Task, moved int64, waits []Wait) {
 	t.report.Moved, t.report.Waits = moved, waits
 }
 
-// Done ends a task. If it Receives, manifest and its model are now stored.
-func (m *Machine) Done(t *Task, manifest *Manifest) {
+// Done ends a task. If it Receives, the head of result is now stored with its
+// model. Only a task with no Plan brings more than that one round.
+func (m *Machine) Done(t *Task, result History) {
 	if t.over {
 		return
 	}
@@ -50,13 +51,13 @@ func (m *Machine) Done(t *Task, manifest *Manifest) {
 	case !t.Receives:
 	case t.Plan == nil:
 		m.catchUp = nil
-		if manifest.Ref().Beats(m.me.Head) {
-			m.commit(manifest)
+		if l := m.fetched(result); !m.lineage.Has(l.Head().Ref()) && l.standing().Beats(m.me.Standing()) {
+			m.commit(l)
 		} else {
 			m.retryFetch = m.now + m.timing.Beat/4
 		}
 	case t.Plan.Ballot == m.me.Vote.Promised:
-		m.accept(t.Plan.Ballot, manifest)
+		m.accept(t.Plan.Ballot, result.Head())
 	}
 }
 
@@ -144,7 +145,7 @@ func (m *Machine) follow(p *Plan) {
 		m.Failed(t, "")
 		t.over = true
 	case voting && !p.Adopt.IsZero() && p.Adopt == m.accepted.ID():
-		m.Done(t, m.accepted)
+		m.Done(t, History{m.accepted})
 	default:
 		m.out.Start = append(m.out.Start, t)
 	}
@@ -171,14 +172,15 @@ func (m *Machine) stall(b Ballot) time.Duration {
 // fetchNewer starts to catch up with a member whose head is better. A download
 // is never dropped for a newer round, or short rounds could starve it.
 func (m *Machine) fetchNewer() {
-	best, holders := m.newest()
-	if m.catchUp != nil && !best.Beats(m.me.Head) {
+	behind := m.Behind()
+	if m.catchUp != nil && !behind {
 		m.stop(m.catchUp)
 		m.catchUp = nil
 	}
-	if m.catchUp != nil || !best.Beats(m.me.Head) || m.now < m.retryFetch {
+	if m.catchUp != nil || !behind || m.now < m.retryFetch {
 		return
 	}
+	best := m.best().Head
 	if w := m.work; w != nil && w.Receives && !w.over {
 		// A quorum commits while the slowest peers are still being sent the model.
 		if !w.report.Failed && best.Round == m.round() && m.now-w.progress < 3*m.timing.Beat {
@@ -186,9 +188,10 @@ func (m *Machine) fetchNewer() {
 		}
 		m.stop(w)
 	}
+	holders := m.holdersOf(best)
 	// Any member that is ahead will do, since each serves the newest that it has.
 	for _, p := range m.peers {
-		if s := m.statuses[p]; m.live(p) && s.Head.Beats(m.me.Head) && s.Head != best {
+		if s := m.statuses[p]; m.live(p) && m.isAhead(s) && s.Head != best {
 			holders = append(holders, p)
 		}
 	}

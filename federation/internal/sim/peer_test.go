@@ -75,7 +75,7 @@ func (p *simPeer) boot() {
 	}
 	p.trace("%s boots", p)
 	// The clock gives nothing but a boot number, so it may be anything.
-	p.machine = round.New(p.id, "job", timing, 1+p.rng.Uint64N(1000), p.saved, p.head, p.accepted)
+	p.machine = round.New(p.id, "job", timing, 1+p.rng.Uint64N(1000), p.saved, p.historyOf(p.head), p.accepted)
 	var tick func()
 	tick = func() {
 		for _, s := range p.sums {
@@ -203,6 +203,14 @@ func (p *simPeer) step() {
 	}
 }
 
+func (w *world) historyOf(m *round.Manifest) (h round.History) {
+	for ; m != nil; m = w.manifests[m.Parent] {
+		h = append(h, m)
+	}
+	slices.Reverse(h)
+	return h
+}
+
 func names(ids []peer.ID) (all string) {
 	for _, id := range ids {
 		all += string(id)
@@ -219,15 +227,15 @@ func (p *simPeer) fetch(t *round.Task) {
 			}
 			switch {
 			case t.Plan == nil && holder.head != nil:
-				p.machine.Done(t, holder.head)
+				p.machine.Done(t, p.historyOf(holder.head))
 			case t.Plan == nil:
 				continue
 			case t.Plan.Draft != nil:
-				p.machine.Done(t, t.Plan.Draft)
+				p.machine.Done(t, round.History{t.Plan.Draft})
 			case t.Plan.Adopt == holder.accepted.ID():
-				p.machine.Done(t, holder.accepted)
+				p.machine.Done(t, round.History{holder.accepted})
 			case t.Plan.Adopt == holder.head.ID():
-				p.machine.Done(t, holder.head)
+				p.machine.Done(t, p.historyOf(holder.head))
 			default:
 				continue
 			}
@@ -288,6 +296,6 @@ func (p *simPeer) damage() bool {
 	}
 	p.trace("%s loses round %d", p, p.head.Round)
 	p.saved.Forgot, p.saved.Vote = p.head.Round+3, round.Vote{}
-	p.head, p.accepted = parent, nil
+	p.head, p.accepted, p.saved.Anchor = parent, nil, nil
 	return true
 }

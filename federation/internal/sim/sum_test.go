@@ -184,5 +184,5 @@ func (s *sum) advance() {
 	if s.task.Receives {
 		manifest = s.seal(*s.task.Plan.Draft, values)
 	}
-	s.machine.Done(s.task, manifest)
+	s.machine.Done(s.task, round.History{manifest})
 }

@@ -232,7 +232,7 @@ func (s *Store) advance(head, accepted *round.Manifest) {
 	case last >= 0 && history[last].ID() == head.Parent:
 		history = append(history, head)
 	default:
-		history = s.ancestry(head)
+		history = s.Ancestry(head)
 	}
 	size := 0
 	for i, m := range slices.Backward(history) {
@@ -255,8 +255,8 @@ func (s *Store) advance(head, accepted *round.Manifest) {
 	s.history, s.current = history, current
 }
 
-// ancestry follows parents as far as they are stored.
-func (s *Store) ancestry(head *round.Manifest) []*round.Manifest {
+// Ancestry follows parents as far as they are stored.
+func (s *Store) Ancestry(head *round.Manifest) []*round.Manifest {
 	known := map[codec.Hash]*round.Manifest{}
 	for _, m := range s.History() {
 		known[m.ID()] = m
