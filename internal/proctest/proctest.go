@@ -173,11 +173,18 @@ type Peer struct {
 // returns once its API answers.
 func Start(t testing.TB, args ...string) *Peer {
 	t.Helper()
+	return StartProgram(t, Binary(t), args...)
+}
+
+// StartProgram is Start with another build of p2pnode.
+func StartProgram(t testing.TB, program string, args ...string) *Peer {
+	t.Helper()
 	if !slices.Contains(args, "--dir") {
 		args = append([]string{"--dir", t.TempDir()}, args...)
 	}
 	dir := args[slices.Index(args, "--dir")+1]
 	cmd := Command(t, append([]string{"--stop-with-stdin"}, args...)...)
+	cmd.Path = program
 	// The pipe closes even if this process is killed, and that stops the peer.
 	if _, err := cmd.StdinPipe(); err != nil {
 		t.Fatal(err)

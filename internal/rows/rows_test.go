@@ -16,7 +16,7 @@ var rows = [][]string{
 	2: {"node"},
 	3: {"federation", "cluster", "rpc"},
 	4: {"edge", "internal/api", "internal/dashboard", "internal/learner"},
-	5: {"cmd", "examples", "bench", "internal/testnet", "internal/nettest", "internal/nstest", "internal/proctest", "internal/protogen", "internal/rows"},
+	5: {"cmd", "examples", "bench", "internal/testnet", "internal/nettest", "internal/nstest", "internal/proctest", "internal/protogen", "internal/rows", "internal/compat"},
 }
 
 func rowOf(path string) int {
