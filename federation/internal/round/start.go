@@ -7,7 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
 // field is the trainers that the next plan can draw on, and whether it is time.

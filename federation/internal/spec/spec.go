@@ -14,8 +14,8 @@ import (
 
 	"lukechampine.com/blake3"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/layout"
 	"github.com/p2pnode/p2pnode/internal/mean"
 	"github.com/p2pnode/p2pnode/weights"

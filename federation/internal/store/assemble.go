@@ -7,7 +7,7 @@ import (
 
 	"lukechampine.com/blake3/guts"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
 // Assembly stores a model while its parts arrive, in any order, so that little is

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
 func newLease(t *testing.T, folder Folder) *Lease {

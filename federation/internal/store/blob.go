@@ -9,7 +9,7 @@ import (
 
 	"lukechampine.com/blake3"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/disk"
 )
 

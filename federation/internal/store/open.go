@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
 const maxState = 16 << 20

@@ -14,9 +14,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
+	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/codec"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
+	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/weights"
 )
 

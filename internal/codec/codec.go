@@ -1,4 +1,4 @@
-// Package codec encodes the federation's messages and records as CBOR with
+// Package codec encodes the messages and records of jobs and sums as CBOR with
 // integer keys. Equal values give equal bytes, so that they can be hashed, and
 // unknown keys are skipped, so that later versions can add some.
 package codec
