@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p2pnode/p2pnode/federation/internal/pack"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/internal/mean"
+	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )

@@ -19,10 +19,10 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
-	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -60,7 +60,7 @@ type service struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	started time.Time
-	hub     *reduce.Hub
+	hub     *treesum.Hub
 	server  *fetch.Server
 	outbox  chan round.Envelope
 	running sync.WaitGroup
@@ -112,7 +112,7 @@ func attach(n *node.Node, env environment) (*service, error) {
 func start(n *node.Node, env environment) (*service, error) {
 	s := &service{environment: env, node: n, started: time.Now(), outbox: make(chan round.Envelope, maxQueued), engines: map[string]*engine{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.hub = reduce.NewHub(n.ID(), s.opener(sumStream), 3*env.timing.Stall)
+	s.hub = treesum.NewHub(n.ID(), s.opener(sumStream), 3*env.timing.Stall)
 	s.server = &fetch.Server{Open: s.opener(fetchStream), Store: s.storeOf, Idle: 3 * env.timing.Stall}
 	s.view.Store(&view{})
 	s.running.Go(s.sendAll)

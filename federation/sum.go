@@ -9,12 +9,12 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/pack"
-	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/heap"
+	"github.com/p2pnode/p2pnode/internal/treesum"
+	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 	"github.com/p2pnode/p2pnode/strategy"
 )
 
@@ -33,7 +33,7 @@ type summing struct {
 	owner *trainer
 	offer *offer
 	spec  *spec.Spec
-	local reduce.Local
+	local treesum.Local
 	model *store.Assembly // the result's file
 	// summed is set once the result is whole. Until then, writing it is no sign of
 	// progress: a slow disk's backlog would hide a sum that has stalled.
@@ -44,7 +44,7 @@ type summing struct {
 func (s *summing) run(ctx context.Context) (*round.Manifest, error) {
 	err := s.prepare()
 	if err == nil {
-		sum := s.hub.NewSum(s.name, s.task.Plan, s.local)
+		sum := s.hub.NewSum(s.task.Plan.Sum(s.name), s.local)
 		s.total.Store(int64(s.task.Plan.Size()))
 		s.sum.Store(sum)
 		err = sum.Run(ctx, s.broke)
@@ -99,7 +99,7 @@ func (s *summing) prepare() (err error) {
 	if kept := s.owner.residual.Swap(nil); kept != nil {
 		s.local.Residual = *kept
 	} else {
-		s.local.Residual = make([]float32, reduce.Elements(plan.Runs))
+		s.local.Residual = make([]float32, treesum.Elements(plan.Runs))
 	}
 	if err := s.readData(s.spec, s.head.Model, s.local.Result, s.advance); err != nil {
 		return unfit{err}
@@ -127,7 +127,7 @@ func (s *summing) broke(neighbor peer.ID, err error) {
 	s.log.Debug().Err(err).Stringer("neighbor", neighbor).Msg("a stream of the sum failed")
 	s.lock.Lock()
 	defer s.lock.Unlock()
-	if errors.Is(err, reduce.ErrNaN) {
+	if errors.Is(err, treesum.ErrNaN) {
 		s.halt(fmt.Errorf("strategy %q %w", s.owner.strategy.Name(), spec.ErrNaN))
 		return
 	}

@@ -16,10 +16,10 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
-	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -68,7 +68,7 @@ type trainer struct {
 // offer is an update that waits for its round.
 type offer struct {
 	round.Offer
-	update *reduce.Update
+	update *treesum.Update
 	// room is for the round's model. It is found before the weights flow, whose
 	// buffers would take part of an old model's place, and so leave it too small.
 	room []byte

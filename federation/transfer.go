@@ -5,9 +5,9 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -15,7 +15,7 @@ import (
 type transfer struct {
 	cancel context.CancelFunc
 	lease  *store.Lease
-	sum    atomic.Pointer[reduce.Sum]
+	sum    atomic.Pointer[treesum.Sum]
 	// fetched and stored count bytes, and total those of the model.
 	fetched, stored, total atomic.Int64
 }
@@ -77,7 +77,7 @@ func (e *engine) startTransfer(task *round.Task) {
 		o = owner.offer
 		o.readers.Add(1)
 	}
-	var local reduce.Local
+	var local treesum.Local
 	if w := owner.waiting(); w != nil && task.Receives {
 		local.Result, w.room = w.room, nil
 	}

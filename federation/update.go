@@ -12,11 +12,11 @@ import (
 
 	"lukechampine.com/blake3"
 
-	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/heap"
+	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -160,7 +160,7 @@ func (c *contribution) offerOn(e *engine, head *round.Manifest) (*offer, error) 
 	case len(parts) == 0:
 		return o, nil
 	case len(parts) == 1 && parts[0].Round == head.Round:
-		o.update = reduce.NewUpdate(parts[0].update)
+		o.update = treesum.NewUpdate(parts[0].update)
 		return o, nil
 	}
 
@@ -186,6 +186,6 @@ func (c *contribution) offerOn(e *engine, head *round.Manifest) (*offer, error) 
 		rebased = append(rebased, part)
 	}
 	c.spec.Rebase(data, rebased)
-	o.update = reduce.NewUpdate([][]byte{data})
+	o.update = treesum.NewUpdate([][]byte{data})
 	return o, nil
 }

@@ -31,6 +31,9 @@ func Marshal(v any) []byte {
 // Unmarshal decodes b into v.
 func Unmarshal(b []byte, v any) error { return decoder.Unmarshal(b, v) }
 
+// Raw is a value that is encoded already. It passes through both ways unchanged.
+type Raw = cbor.RawMessage
+
 // Frame encodes v after its length, for a stream.
 func Frame(v any) []byte {
 	b := Marshal(v)

@@ -5,7 +5,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/tree"
+	"github.com/p2pnode/p2pnode/internal/treesum/tree"
 )
 
 // graph is a connected set of peers, each with its neighbors in the set.

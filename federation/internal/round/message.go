@@ -11,10 +11,10 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/pack"
-	"github.com/p2pnode/p2pnode/federation/internal/tree"
 	"github.com/p2pnode/p2pnode/internal/layout"
-	"github.com/p2pnode/p2pnode/internal/mean"
+	"github.com/p2pnode/p2pnode/internal/treesum"
+	"github.com/p2pnode/p2pnode/internal/treesum/pack"
+	"github.com/p2pnode/p2pnode/internal/treesum/tree"
 )
 
 // Limits on what a message holds.
@@ -168,11 +168,7 @@ type Plan struct {
 
 // Run is a stretch of a model's data that has one kind. The runs are all that a
 // peer needs to know of a model to sum it.
-type Run struct {
-	Kind  mean.Kind `cbor:"1,keyasint"`
-	Size  int       `cbor:"2,keyasint"`
-	Plain bool      `cbor:"3,keyasint,omitempty"`
-}
+type Run = treesum.Run
 
 // Key names an attempt.
 type Key struct {
@@ -207,11 +203,7 @@ type Report struct {
 
 // Wait says whom one direction of one shard's tree is blocked on. A root that is
 // blocked in the other direction names itself.
-type Wait struct {
-	Shard int     `cbor:"1,keyasint"`
-	Down  bool    `cbor:"2,keyasint,omitempty"`
-	On    peer.ID `cbor:"3,keyasint"`
-}
+type Wait = treesum.Wait
 
 // Notice tells trainers why the proposer makes no plan.
 type Notice struct {

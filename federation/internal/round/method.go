@@ -8,7 +8,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/pack"
+	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 )
 
 // Method is what a job's spec says about its rounds.

@@ -147,7 +147,7 @@ func TestASeedReplaysExactly(t *testing.T) {
 // Each case builds the simulation against a copy of one file with one rule broken.
 func TestTheSimulationCatchesBrokenRules(t *testing.T) {
 	for _, c := range []struct{ name, file, right, wrong, caught string }{
-		{"overlap check", "../reduce/part.go", "if merged[i] == merged[i-1] {", "if false {", "is not exact"},
+		{"overlap check", "../../../internal/treesum/part.go", "if merged[i] == merged[i-1] {", "if false {", "is not exact"},
 		{"quorum rule", "../round/quorum.go", "return of/2 + 1", "return (of + 1) / 2", "handed different models"},
 		{"selection", "../round/method.go", "f.offers = f.offers[:min(k, len(f.offers))]", "f.offers = filter(trainers, m.offered)", "the job selects"},
 		{"adopting a finished model", "../round/lead.go", "case !best.Value.IsZero():", "case false:", "handed different models"},

@@ -5,8 +5,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/reduce"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/strategy"
 )
 
@@ -18,7 +18,7 @@ type piece struct {
 	shard int
 	from  peer.ID
 	down  bool
-	share reduce.Share
+	share treesum.Share
 	value float64
 	// each has the contributors' values apart, for a job that gathers them.
 	each []float64
@@ -32,8 +32,8 @@ type sum struct {
 }
 
 type flow struct {
-	reduce.Part
-	merged   reduce.Share
+	treesum.Part
+	merged   treesum.Share
 	weighted float64
 	each     []float64
 	heard    []peer.ID
@@ -43,7 +43,8 @@ type flow struct {
 
 func (p *simPeer) startSum(t *round.Task) {
 	s := &sum{simPeer: p, task: t}
-	for _, part := range reduce.Parts(t.Plan, p.id) {
+	for _, shard := range treesum.Flows(t.Plan.Sum(t.Plan.Draft.Job), p.id, treesum.Local{}) {
+		part := shard.Part
 		f := &flow{Part: part, merged: part.Own}
 		if own := p.update - p.origin(t.Plan.Draft); part.Own.Samples > 0 {
 			f.weighted, f.each = own*float64(part.Own.Samples), []float64{p.travel(own)}
@@ -94,7 +95,7 @@ func (p *simPeer) breakStreams() {
 
 func (s *sum) needs(q peer.ID) bool {
 	return slices.ContainsFunc(s.flows, func(f *flow) bool {
-		return f.result == nil && (f.Parent == q || slices.ContainsFunc(f.Children, func(c reduce.Child) bool { return c.Peer == q }))
+		return f.result == nil && (f.Parent == q || slices.ContainsFunc(f.Children, func(c treesum.Child) bool { return c.Peer == q }))
 	})
 }
 
@@ -109,7 +110,7 @@ func (s *sum) waits() []round.Wait {
 			down.On = s.id
 		}
 		waits = append(waits, down)
-		if i := slices.IndexFunc(f.Children, func(c reduce.Child) bool { return c.Share.Samples > 0 && !slices.Contains(f.heard, c.Peer) }); i >= 0 {
+		if i := slices.IndexFunc(f.Children, func(c treesum.Child) bool { return c.Share.Samples > 0 && !slices.Contains(f.heard, c.Peer) }); i >= 0 {
 			waits = append(waits, round.Wait{Shard: f.Shard, On: f.Children[i].Peer})
 		}
 	}

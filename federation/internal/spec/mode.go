@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/p2pnode/p2pnode/federation/internal/pack"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 	"github.com/p2pnode/p2pnode/strategy"
 )
 

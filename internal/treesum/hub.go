@@ -1,42 +1,49 @@
-package reduce
+package treesum
 
 import (
 	"context"
+	"io"
 	"sync"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/codec"
-	"github.com/p2pnode/p2pnode/node"
 )
 
 const (
 	maxHello = 32 << 10
-	// maxEarly bounds the streams that wait for their plan to arrive.
+	// maxEarly bounds the streams that wait for their sum to start.
 	maxEarly = 4096
 )
 
-// hello opens the stream of one edge of one tree. The child's partial mean
-// follows it, and the result comes back the other way. Both are bare elements,
-// whose number and kinds follow from the plan.
+// Stream carries bytes between two neighbors, with flow control of its own.
+type Stream interface {
+	io.ReadWriteCloser
+	// Reset gives both ends an error, and drops what has not been read.
+	Reset() error
+	SetDeadline(time.Time) error
+}
+
+// hello opens the stream of one edge of one tree. The child's parts
+// follow it, and the result comes back the other way. Both are bare elements,
+// whose number and kinds follow from the description.
 type hello struct {
-	Job   string    `cbor:"1,keyasint"`
-	Key   round.Key `cbor:"2,keyasint"`
+	Name  string    `cbor:"1,keyasint"`
+	Key   codec.Raw `cbor:"2,keyasint"`
 	Shard int       `cbor:"3,keyasint"`
 	Share Share     `cbor:"4,keyasint"`
 }
 
 type edge struct {
-	job   string
-	key   round.Key
+	name  string
+	key   string
 	shard int
 	child peer.ID
 }
 
 type arrival struct {
-	stream node.Stream
+	stream Stream
 	share  Share
 }
 
@@ -45,12 +52,15 @@ type arrival struct {
 // blocked tree never blocks another.
 type Hub struct {
 	self     peer.ID
-	open     func(context.Context, peer.ID) (node.Stream, error)
+	open     func(context.Context, peer.ID) (Stream, error)
 	patience time.Duration
 
-	mu       sync.Mutex
+	// early has a token for each stream that no sum has taken yet.
+	early chan struct{}
+
+	mu sync.Mutex
+	// meetings has an entry only while someone waits at it.
 	meetings map[edge]*meeting
-	early    chan struct{}
 }
 
 // meeting is where a stream and its sum wait for each other.
@@ -59,13 +69,19 @@ type meeting struct {
 	waiting  int
 }
 
-// NewHub returns a hub in which a stream waits for its plan for patience.
-func NewHub(self peer.ID, open func(context.Context, peer.ID) (node.Stream, error), patience time.Duration) *Hub {
-	return &Hub{self: self, open: open, patience: patience, meetings: map[edge]*meeting{}, early: make(chan struct{}, maxEarly)}
+// NewHub returns a hub in which a stream waits for its sum for patience.
+func NewHub[S Stream](self peer.ID, open func(context.Context, peer.ID) (S, error), patience time.Duration) *Hub {
+	return &Hub{
+		self:     self,
+		open:     func(ctx context.Context, to peer.ID) (Stream, error) { return open(ctx, to) },
+		patience: patience,
+		meetings: map[edge]*meeting{},
+		early:    make(chan struct{}, maxEarly),
+	}
 }
 
 // Accept takes over a stream that a neighbor has opened.
-func (h *Hub) Accept(ctx context.Context, from peer.ID, s node.Stream) {
+func (h *Hub) Accept(ctx context.Context, from peer.ID, s Stream) {
 	select {
 	case h.early <- struct{}{}:
 		defer func() { <-h.early }()
@@ -81,7 +97,7 @@ func (h *Hub) Accept(ctx context.Context, from peer.ID, s node.Stream) {
 		_ = s.Reset()
 		return
 	}
-	arrivals, leave := h.meet(edge{hi.Job, hi.Key, hi.Shard, from})
+	arrivals, leave := h.meet(edge{hi.Name, string(hi.Key), hi.Shard, from})
 	defer leave()
 	select {
 	case arrivals <- arrival{s, hi.Share}:

@@ -1,6 +1,6 @@
 // Package pack compresses a stretch of floats, with loss. Unpacking is exact
 // arithmetic, so every peer gets the same bits from the same bytes. What is
-// packed, and what becomes of the error, is left to package reduce.
+// packed, and what becomes of the error, is left to package treesum.
 package pack
 
 import (

@@ -1,0 +1,59 @@
+package treesum
+
+import "sort"
+
+// Local is what a peer brings to a sum. One that only carries brings nothing.
+type Local struct {
+	// Update is set if the peer is a contributor, and has the sum's size.
+	Update *Update
+	// Result is set if the peer receives the result, and has the sum's size. In a
+	// sum that packs, it starts as the base that changes are taken from, which must
+	// be the same on all peers.
+	Result []byte
+	// Residual has, for each element, what the peer's earlier packing has lost. A
+	// sum that packs sends that too, and leaves its own loss here. It may be nil.
+	Residual []float32
+	// Filled, if not nil, is told of each part of Result once that is final. The
+	// flows of a [Sum] call it concurrently.
+	Filled func(at, size int)
+	// Combiner is set if the peer receives the result of a sum that gathers.
+	Combiner Combiner
+}
+
+// Combiner takes the place of the mean in a sum that gathers.
+type Combiner interface {
+	// Combine returns one element, given its value in each contributor's update.
+	// It may reorder the values.
+	Combine(values []float64) float64
+}
+
+// Update is a contributor's tensors, read in place as if they were one slice.
+type Update struct {
+	tensors [][]byte
+	ends    []int
+}
+
+// NewUpdate takes the data of each tensor, in the order of the runs.
+func NewUpdate(tensors [][]byte) *Update {
+	u := &Update{tensors: tensors, ends: make([]int, len(tensors))}
+	end := 0
+	for i, t := range tensors {
+		end += len(t)
+		u.ends[i] = end
+	}
+	return u
+}
+
+// read returns c, copying it into s only if it spans tensors.
+func (u *Update) read(c chunk, s *scratch) []byte {
+	i := sort.SearchInts(u.ends, c.at+1)
+	first := u.tensors[i][len(u.tensors[i])-(u.ends[i]-c.at):]
+	if len(first) >= c.size {
+		return first[:c.size]
+	}
+	buf := s.bytes(c.size)
+	for n := copy(buf, first); n < c.size; n += copy(buf[n:], u.tensors[i]) {
+		i++
+	}
+	return buf
+}
