@@ -26,7 +26,7 @@ const (
 
 // Run joins the job and trains it with the devices until its last round, whose
 // result it returns. It then leaves the job, but serves the last model until
-// Close. It can be called once.
+// Close. It can be called once. The result is Forked if any round's was.
 //
 // initial is as for [federation.Join]. If it is nil, Run waits until others have
 // started the job, and takes the layout from their model.
@@ -105,11 +105,14 @@ func (r *runner) run(ctx context.Context, initial *weights.Model) (federation.Re
 	for _, n := range notesOf(r.node.Members(), r.key, r.own.id) {
 		r.own.Arrival = max(r.own.Arrival, n.Arrival+1)
 	}
+	forked := false
 	for !r.advance(result) {
 		if result, err = r.next(ctx); err != nil {
 			return result, err
 		}
+		forked = forked || result.Forked
 	}
+	result.Forked = forked // the caller sees no other result
 	return result, nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/heap"
+	"github.com/p2pnode/p2pnode/internal/receipt"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -25,7 +26,7 @@ import (
 // After an error, unless it is [ErrClosed] or the disk failed, Average can be
 // called again with the same update, which is still counted at most once.
 func (j *Job) Average(ctx context.Context, update *weights.Model, samples int64, opts ...Option) (Result, error) {
-	return j.call(ctx, func(ctx context.Context) (Result, error) {
+	return j.tell(ctx, func(ctx context.Context) (Result, error) {
 		return j.average(ctx, []Update{{Model: update, Samples: samples, Round: j.Round()}}, opts)
 	})
 }
@@ -36,24 +37,41 @@ func (j *Job) Average(ctx context.Context, update *weights.Model, samples int64,
 // that are not of the newest round. The [Manifest.Bases] of the round that counts
 // them says which those were. The result is the newest round, which may be later.
 func (j *Job) AverageAll(ctx context.Context, updates []Update, opts ...Option) (Result, error) {
-	return j.tell(j.call(ctx, func(ctx context.Context) (Result, error) { return j.average(ctx, updates, opts) }))
+	return j.tell(ctx, func(ctx context.Context) (Result, error) { return j.average(ctx, updates, opts) })
 }
 
-// tell adds to a result that rounds have been lost since the last one.
-func (j *Job) tell(r Result, err error) (Result, error) {
-	if e := j.engine; err == nil {
+// tell is call, and adds to the result that rounds have been lost since the last
+// one that arrived.
+func (j *Job) tell(ctx context.Context, do func(context.Context) (Result, error)) (Result, error) {
+	r, err := j.call(ctx, do)
+	if err != nil {
+		return r, err
+	}
+	e := j.engine
+	e.lock.Lock()
+	lost := e.machine.Lost()
+	e.lock.Unlock()
+	if !lost {
+		return r, nil
+	}
+	told := func() {
 		e.lock.Lock()
 		defer e.lock.Unlock()
-		r.Forked = r.Forked || e.machine.Lost()
 		e.machine.Told()
 	}
-	return r, err
+	if asked := receipt.Asked(ctx); asked != nil {
+		asked.OnConfirm(told)
+	} else {
+		told()
+	}
+	r.Forked = true
+	return r, nil
 }
 
 // Follow offers nothing, and returns the newest model once that is newer than
 // [Job.Round]. A synchronous round still waits for this trainer's offer.
 func (j *Job) Follow(ctx context.Context) (Result, error) {
-	return j.tell(j.call(ctx, func(ctx context.Context) (Result, error) { return j.follow(ctx, func() bool { return false }) }))
+	return j.tell(ctx, func(ctx context.Context) (Result, error) { return j.follow(ctx, func() bool { return false }) })
 }
 
 // Turn says whether to train from [Job.Model]. Unless the job selects trainers,

@@ -88,7 +88,7 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 		note("%s is written, but the peer could not be told, so it may take the next update for a repeat or for stale: %v", f.output, err)
 	}
 	if report.Forked {
-		note("the network had split, and this peer has taken on the other side's history")
+		note("the network had split, and the rounds of this peer's side are lost; the model is the other side's")
 	}
 	switch {
 	case report.Included || offer.Samples == 0:

@@ -105,7 +105,7 @@ func (f *gatewayFlags) prepare(cmd *cobra.Command, job *jobFlags, train *trainFl
 			err = out.write(func(w io.Writer) error { _, err := result.Model.WriteTo(w); return err })
 		}
 		if err == nil {
-			err = printLastRound(cmd, result.Manifest)
+			err = printLastRound(cmd, result)
 		}
 		if err != nil {
 			return err
@@ -125,11 +125,17 @@ func (f *gatewayFlags) prepare(cmd *cobra.Command, job *jobFlags, train *trainFl
 	}, nil
 }
 
-func printLastRound(cmd *cobra.Command, m federation.Manifest) error {
+func printLastRound(cmd *cobra.Command, m federation.Result) error {
 	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON {
-		return printJSONLine(cmd.OutOrStdout(), m)
+		return printJSONLine(cmd.OutOrStdout(), struct {
+			federation.Manifest
+			Forked bool `json:"forked"`
+		}{m.Manifest, m.Forked})
 	}
 	out := newColumns(cmd.OutOrStdout())
 	out.row(fmt.Sprintf("Job %s ended at round %d with model %s.", m.Job, m.Round, shortHash(m.Hash)))
+	if m.Forked {
+		out.row(forkedSummary)
+	}
 	return out.flush()
 }

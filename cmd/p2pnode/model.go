@@ -55,6 +55,9 @@ func printReport(v *verb, r api.Report, path string) error {
 	if len(m.Metrics) > 0 {
 		line += ", " + metricsText(m.Metrics)
 	}
+	if r.Outcome != nil && r.Forked {
+		line += ", forked"
+	}
 	_, err := fmt.Fprintln(v.out, printable(line))
 	return err
 }

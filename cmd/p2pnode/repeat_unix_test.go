@@ -48,11 +48,6 @@ func interruptedAverage(t *testing.T, p *proctest.Peer, in string, flags ...stri
 	}
 }
 
-type outcomeJSON struct {
-	Round                   int
-	Included, Stale, Forked bool
-}
-
 func wantOutcome(t *testing.T, run averaging, want outcomeJSON, value float32) {
 	t.Helper()
 	got := decoded[outcomeJSON](t, run.Output())

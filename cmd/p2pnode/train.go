@@ -188,9 +188,14 @@ func (f *trainFlags) greet(n *node.Node, logger zerolog.Logger) {
 	log.Msg("this peer is new to the job, and will start it or catch up with it")
 }
 
+const forkedSummary = "The network split on the way, and the rounds of this peer's side were lost."
+
 func printSummary(w io.Writer, s *learner.Summary, self peer.ID, output string) error {
 	out := newColumns(w)
 	out.row(fmt.Sprintf("Job %s ended at round %d with model %s.", s.Job, s.Round, shortHash(s.Hash)))
+	if s.Forked {
+		out.row(forkedSummary)
+	}
 	if s.HeldOut.Rows > 0 {
 		out.row(fmt.Sprintf("It has %v that this site held out.", s.HeldOut))
 	}

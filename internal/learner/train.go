@@ -46,6 +46,7 @@ type Hooks struct {
 type Summary struct {
 	federation.Manifest
 	Resumed     bool              `json:"resumed"`
+	Forked      bool              `json:"forked"`      // this site lost rounds to another side of a partition
 	Contributed federation.Counts `json:"contributed"` // rounds, by trainer
 	HeldOut     schema.Score      `json:"held_out"`    // of the last model, at this site
 	BytesSent   uint64            `json:"bytes_sent"`  // by this peer at the transport, since it started
@@ -78,11 +79,11 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 		log.Info().Msgf("the job has run before; its newest model is that of round %d", job.Round())
 	}
 
-	data, err := s.rounds(ctx, n, job, cfg.Rounds, log)
+	data, forked, err := s.rounds(ctx, n, job, cfg.Rounds, log)
 	if err != nil {
 		return nil, err
 	}
-	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Contributed: job.Status().Contributed, Model: job.Model()}
+	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Model: job.Model()}
 	last, err := Open(summary.Model)
 	if err != nil {
 		return nil, err
@@ -91,8 +92,7 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	return summary, nil
 }
 
-func (s *Site) rounds(ctx context.Context, n *node.Node, job *federation.Job, last int, log zerolog.Logger) (*share, error) {
-	var data *share
+func (s *Site) rounds(ctx context.Context, n *node.Node, job *federation.Job, last int, log zerolog.Logger) (data *share, forked bool, err error) {
 	var encoded string
 	for {
 		model := job.Model()
@@ -101,38 +101,40 @@ func (s *Site) rounds(ctx context.Context, n *node.Node, job *federation.Job, la
 		if text := model.Metadata[schema.MetadataKey]; data == nil || text != encoded {
 			agreed, err := schema.FromMetadata(model.Metadata)
 			if err != nil {
-				return nil, err
+				return nil, false, err
 			}
 			if data, err = s.share(agreed); err != nil {
-				return nil, err
+				return nil, false, err
 			}
 			encoded = text
 			s.logShare(log, data)
 		}
 		if s.Hooks.Handed != nil {
 			if err := s.Hooks.Handed(job.Round(), model); err != nil {
-				return nil, err
+				return nil, false, err
 			}
 		}
 		if job.Round() >= last {
-			return data, nil
+			return data, forked, nil
 		}
 		began, from := time.Now(), job.Round()
-		if err := s.advance(ctx, job, data); errors.Is(err, federation.ErrFinished) {
-			return data, nil
+		result, err := s.advance(ctx, job, data)
+		if errors.Is(err, federation.ErrFinished) {
+			return data, forked, nil
 		} else if err != nil {
-			return nil, err
+			return nil, false, err
 		}
+		forked = forked || result.Forked
 		m := job.Manifest()
 		logRound(log, m, sentBetween(federation.Costs(n, m.Job), from, m.Round), time.Since(began))
 	}
 }
 
 // advance returns with a newer model in the job. The site trains for it unless
-// others were selected.
-func (s *Site) advance(ctx context.Context, job *federation.Job, data *share) error {
+// others were selected, and then the result is empty.
+func (s *Site) advance(ctx context.Context, job *federation.Job, data *share) (federation.Result, error) {
 	if selected, err := job.Turn(ctx); !selected {
-		return err
+		return federation.Result{}, err
 	}
 	model := job.Model()
 	var metrics map[string]float64
@@ -146,10 +148,10 @@ func (s *Site) advance(ctx context.Context, job *federation.Job, data *share) er
 	} else {
 		err = train()
 	}
-	if err == nil {
-		_, err = job.Average(ctx, model, int64(data.train.Len()), federation.Metrics(metrics))
+	if err != nil {
+		return federation.Result{}, err
 	}
-	return err
+	return job.Average(ctx, model, int64(data.train.Len()), federation.Metrics(metrics))
 }
 
 // sentBetween includes the rounds that a site summed for others while it trained.
