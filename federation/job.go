@@ -185,3 +185,17 @@ func (j *Job) Leave() error {
 	j.engine.linger()
 	return nil
 }
+
+// Abandon stops training with no goodbye, as a crash would. The trainer keeps its
+// seat, which still counts toward the quorum, and takes it up again with [Join].
+// It does nothing after Leave.
+func (j *Job) Abandon() {
+	e := j.engine
+	e.lock.Lock()
+	defer e.lock.Unlock()
+	if e.trainer == j.trainer {
+		e.dismiss(ErrClosed)
+		e.machine.Halt()
+		e.step()
+	}
+}

@@ -19,6 +19,8 @@ import (
 	"github.com/p2pnode/p2pnode/node"
 )
 
+var errStdinClosed = errors.New("standard input closed")
+
 // peerFlags are the flags of the peer itself.
 type peerFlags struct {
 	node          node.Config
@@ -74,7 +76,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	if f.stopWithStdin {
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin)
-			stop(errors.New("standard input closed"))
+			stop(errStdinClosed)
 		}()
 	}
 
@@ -115,7 +117,15 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, server.Close()) }()
+	defer func() {
+		// A parent that is killed closes standard input and its session's connection
+		// in no fixed order, and neither may pass for a goodbye.
+		if errors.Is(context.Cause(ctx), errStdinClosed) {
+			err = errors.Join(err, server.Abandon())
+		} else {
+			err = errors.Join(err, server.Close())
+		}
+	}()
 	if metrics != nil {
 		server.ServeMetrics(metrics)
 	}

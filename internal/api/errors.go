@@ -37,9 +37,11 @@ func badRequest(format string, a ...any) *Error {
 	return errorf(http.StatusBadRequest, "bad_request", format, a...)
 }
 
-func errStopping() *Error {
-	return errorf(http.StatusServiceUnavailable, "closed", "the peer is stopping")
-}
+// The causes with which a server stops. Only the first has its sessions say goodbye.
+var (
+	errStopping = errorf(http.StatusServiceUnavailable, "closed", "the peer is stopping")
+	errOrphaned = errorf(http.StatusServiceUnavailable, "closed", "the peer is stopping, since the program that started it has ended")
+)
 
 // asError gives an error of the layers below its code and HTTP status.
 func asError(err error) *Error {

@@ -49,9 +49,9 @@ func (s *Server) metrics() http.Handler {
 func (s *Server) getHealth(w http.ResponseWriter, _ *http.Request) error {
 	select {
 	case <-s.node.Done():
-		return errStopping()
+		return errStopping
 	case <-s.ctx.Done():
-		return errStopping()
+		return errStopping
 	default:
 		return writeJSON(w, map[string]string{"status": "ok"})
 	}

@@ -113,11 +113,21 @@ func (s *Server) serve(l net.Listener, h http.Handler) {
 	})
 }
 
-// Close ends all waits and sessions, and removes the tokens. Call it before the
-// node's Close.
+// Abandon is Close for a peer that has lost the program which started it. That may
+// have crashed, so its sessions say no goodbye.
+func (s *Server) Abandon() error {
+	s.stop(errOrphaned)
+	err := s.Close()
+	// Closing the node would say goodbye for a session that is still in its job.
+	s.sessions.awaitAll()
+	return err
+}
+
+// Close ends all waits, has the sessions say goodbye, and removes the tokens. Call
+// it before the node's Close.
 func (s *Server) Close() error {
 	err := s.endpoint.remove(s.dir)
-	s.stop(errStopping())
+	s.stop(errStopping)
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()
 	for _, server := range s.servers {

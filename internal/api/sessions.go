@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,7 +27,8 @@ type sessionRequest struct {
 
 // A session makes the peer a trainer of a job for as long as the request that
 // opened it lasts. The kernel closes that connection when the training process
-// dies, so the job waits for no time-out.
+// dies, so the job waits for no time-out. To the job that is a crash: a goodbye
+// lowers the quorum, and so must be said on purpose.
 type session struct {
 	id  string
 	cfg federation.Config
@@ -104,6 +107,19 @@ func (all *sessions) remove(s *session) {
 	delete(all.open, s.id)
 }
 
+// awaitAll waits until the sessions that are open have ended.
+func (all *sessions) awaitAll() {
+	all.mu.Lock()
+	open := slices.Collect(maps.Values(all.open))
+	all.mu.Unlock()
+	for _, s := range open {
+		<-s.left
+	}
+}
+
+// errDeleted is the cause with which a client ends its session on purpose.
+var errDeleted = errSessionEnded()
+
 func errSessionEnded() *Error {
 	return errorf(http.StatusNotFound, "unknown_session", "no such session: it lasts only while the reply that opened it is kept open")
 }
@@ -132,8 +148,12 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request) error {
 
 	<-ses.ctx.Done()
 	ses.turn <- struct{}{} // never given back: nothing may use the job from now on
-	if ses.job != nil {
+	switch cause := context.Cause(ses.ctx); {
+	case ses.job == nil:
+	case errors.Is(cause, errDeleted), errors.Is(cause, errStopping):
 		ses.leaveErr = ses.job.Leave()
+	default:
+		ses.job.Abandon()
 	}
 	s.sessions.remove(ses)
 	close(ses.left)
@@ -145,7 +165,7 @@ func (s *Server) closeSession(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	ses.end(nil)
+	ses.end(errDeleted)
 	select {
 	case <-ses.left:
 	case <-r.Context().Done():

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import json
+import logging
 import operator
-import os
 import sys
-import weakref
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from http import HTTPStatus
 from types import TracebackType
 from typing import Any, SupportsFloat, SupportsIndex
 from urllib.parse import quote, urlencode
 
-from ._client import Client
 from ._errors import Error, MismatchError, PeerError
 from ._progress import Progress
 from ._safetensors import Upload, load
+from ._session import Session
 from ._tensors import Model, Slot, distinct, slots
+
+_log = logging.getLogger("p2pnode")
 
 
 @dataclass(frozen=True)
@@ -71,22 +72,19 @@ class Job:
     def __init__(
         self,
         name: str,
-        client: Client,
-        session: str,
+        session: Session,
         sharing: Sharing,
-        resources: ExitStack,
         progress: bool,
         after_scale: Callable[[Job], object] | None,
+        warn_alone: bool,
     ) -> None:
-        self._name, self._client, self._sharing = name, client, sharing
-        self._path = f"/v1/sessions/{session}"
+        self._name, self._session, self._sharing = name, session, sharing
         self._show_progress, self._after_scale = progress, after_scale
         self._report: dict[str, Any] = {}
         self._resumed = self._selects = False
         self._model: Model = {}
         self._offers = self._until = 0
-        self._pid = os.getpid()
-        self._release = weakref.finalize(self, _release, resources, self._pid)
+        self._warn_alone, self._alone = warn_alone, False
 
     @property
     def name(self) -> str:
@@ -166,7 +164,7 @@ class Job:
         self._exchange("average", Upload(tensors), tensors, query)
         self._model = model
         manifest = self._report["manifest"]
-        return Result(
+        result = Result(
             round=manifest["round"],
             hash=manifest["hash"],
             samples=manifest["samples"],
@@ -177,20 +175,16 @@ class Job:
             forked=self._report["forked"],
             manifest=manifest,
         )
+        self._warn_of(result)
+        return result
 
     def close(self) -> None:
-        """Leave the job once no neighbor needs the model from here, and stop a started peer."""
-        if not self._release.alive or os.getpid() != self._pid:
-            return
+        """Say goodbye once no neighbor needs the model from here, and stop a started peer."""
         progress = self._progress()
         try:
-            with self._client.request("DELETE", self._path, tick=progress.tick):
-                pass
-        except PeerError:
-            pass  # a peer that has stopped has left the job
+            self._session.leave(progress.tick)
         finally:
             progress.clear()
-            self._release()
 
     def __enter__(self) -> Job:
         return self
@@ -201,19 +195,35 @@ class Job:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if error is None:
+        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
             self.close()
         else:
-            self._release()
+            self._session.abandon()
 
     def _start(self, model: Model, tensors: Mapping[str, Slot], selects: bool) -> None:
         self._model, self._selects = model, selects
         try:
             self._exchange("join", Upload(tensors), tensors, {})
         except BaseException:
-            self._release()
+            self._session.abandon()
             raise
         self._resumed = self._report["resumed"]
+
+    def _warn_of(self, result: Result) -> None:
+        was_alone, self._alone = self._alone, len(result.contributors) == 1
+        if self._warn_alone and self._alone and not was_alone:
+            _log.warning(
+                "round %d of job %r has one contributor, so its model is that trainer's own",
+                result.round,
+                self._name,
+            )
+        if result.forked:
+            warnings.warn(
+                f"job {self._name!r}: the network had split, and the rounds of this side are "
+                f"lost; the model is now that of the other side's round {result.round}",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _await_turn(self) -> bool:
         """True once this trainer is to train, or False once a newer model has been loaded."""
@@ -224,13 +234,13 @@ class Job:
         self, step: str, body: Upload | None, into: Mapping[str, Slot], query: dict[str, str]
     ) -> bool:
         """Take a step of the session, and say whether it loaded a model."""
-        path = f"{self._path}/{step}?{urlencode({**query, 'report': 'true'})}"
+        path = f"{self._session.path}/{step}?{urlencode({**query, 'report': 'true'})}"
         # The peer learns from this whether its last reply was loaded, or cut short.
         held = self._report.get("manifest")
         headers = {"P2pnode-Holds": f"{held['round']}:{held['hash']}"} if held else {}
-        progress = self._progress()
+        client, progress = self._session.client, self._progress()
         try:
-            with self._client.request("POST", path, body, progress.tick, headers=headers) as reply:
+            with client.request("POST", path, body, progress.tick, headers=headers) as reply:
                 if reply.status == HTTPStatus.NO_CONTENT:
                     return False
                 report = json.loads(reply.readline())
@@ -243,7 +253,7 @@ class Job:
         return True
 
     def _status(self) -> Mapping[str, Any]:
-        return dict(self._client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))
+        return dict(self._session.client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))
 
     def _progress(self) -> Progress:
         def status() -> Mapping[str, Any] | None:
@@ -255,10 +265,5 @@ class Job:
         return Progress(status)
 
     def _check_open(self) -> None:
-        if not self._release.alive:
+        if not self._session.open:
             raise PeerError(f"this process has left job {self._name!r}: join it again")
-
-
-def _release(resources: ExitStack, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child inherits the finalizer, but not the job
-        resources.close()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +16,7 @@ from ._job import Job, Sharing
 from ._peer import Flag, Peer, StrPath, find_binary
 from ._progress import say
 from ._safetensors import load
+from ._session import Session
 from ._tensors import Model, Slot, distinct, matching, module_buffers, slots
 
 Names: TypeAlias = str | Iterable[str]
@@ -147,10 +147,9 @@ def join(
                     say(f'others join with bootstrap="{addr}"')
         else:
             _adopt(client, addrs, flags)
-        # The peer keeps this trainer in the job for as long as this reply stays open.
-        lifeline = client.request("POST", "/v1/sessions", settings, lifeline=True)
-        session = json.loads(resources.enter_context(lifeline).readline())["session"]
-        job = Job(name, client, session, sharing, resources.pop_all(), progress, after_scale)
+        session = Session(client, settings, resources)
+    warn_alone = peers != 1 and not buffer and not select  # or else it is as intended
+    job = Job(name, session, sharing, progress, after_scale, warn_alone)
     job._start(model, tensors, selects=bool(select))
     if progress and job.resumed:
         say(f"{name}: resumed after round {job.round}; a new name would start afresh")

@@ -113,6 +113,8 @@ class Peer:
                 level, text = _parse_log(line)
                 if level == logging.ERROR:
                     self._last_error = text
+                elif level == logging.WARNING and "one contributor" in text:
+                    level = logging.INFO  # Job warns of that, whoever started the peer
                 _log.log(level, "%s", text)
 
 
