@@ -22,12 +22,13 @@ func (f *chaosFlags) add(fs *pflag.FlagSet) {
 	fs.BoolVar(&f.on, "chaos", false, "kill, freeze and restart the peers, and check every model that they commit")
 	fs.DurationVar(&f.cfg.Duration, "duration", time.Minute, "with --chaos, go on for `D`")
 	fs.DurationVar(&f.cfg.Gap, "fault-every", 5*time.Second, "with --chaos, the mean time `D` between faults")
+	fs.DurationVar(&f.cfg.MaxPause, "max-pause", 0, "with --chaos, also freeze all peers at once, and then one, for `D` (default: no fault lasts over 2.5 times --fault-every)")
 	fs.Float64Var(&f.cfg.Megabytes, "model-mb", 4, "with --chaos, the model's size in `MB`")
 }
 
 // refuseStrays refuses a flag that the chosen kind of run would not heed.
 func (f *chaosFlags) refuseStrays(fs *pflag.FlagSet) (err error) {
-	chaosOnly := []string{"duration", "fault-every", "model-mb"}
+	chaosOnly := []string{"duration", "fault-every", "max-pause", "model-mb"}
 	both := []string{"chaos", "peers", "topology", "seed", "job", "wait", "json"}
 	fs.Visit(func(flag *pflag.Flag) {
 		switch {
@@ -52,6 +53,9 @@ func (f *chaosFlags) run(ctx context.Context, s *testnetScreen) error {
 	}
 	s.say("Chaos with seed %d: %s, topology %s, a model of %v MB, a fault every %v for %v.",
 		cfg.Seed, counted(cfg.Peers, "peer"), cfg.Topology, cfg.Megabytes, cfg.Gap, cfg.Duration)
+	if cfg.MaxPause > 0 {
+		s.say("All peers at once and a single one are frozen for %v, by turns.", cfg.MaxPause)
+	}
 	r, err := testnet.Chaos(ctx, cfg, func(step testnet.Step, round int) {
 		s.say("%7.1f s  round %-5d  %s peer %d", step.At.Seconds(), round, step.Action, step.Peer+1)
 	})

@@ -21,6 +21,7 @@ type ChaosConfig struct {
 	Network
 	Gap       time.Duration // between faults, on average
 	Duration  time.Duration // of the faults
+	MaxPause  time.Duration // if set, of the long pauses, and of any other fault
 	Megabytes float64       // of the model
 	// Verb returns the arguments that make Binary run [ChaosPeer].
 	Verb func(values int, dir string) []string
@@ -35,6 +36,10 @@ func (c ChaosConfig) Check() error {
 		return fmt.Errorf("--fault-every is %v; give 100ms or more", c.Gap)
 	case c.Duration <= 0 || c.Duration > 24*time.Hour:
 		return fmt.Errorf("--duration is %v; give a time up to 24h", c.Duration)
+	case c.MaxPause != 0 && c.MaxPause < time.Second:
+		return fmt.Errorf("--max-pause is %v; give 1s or more", c.MaxPause)
+	case c.MaxPause > c.Duration/pausesForBoth:
+		return fmt.Errorf("--max-pause is %v, and --duration %v; to pause all peers and then one, the run must be %d times as long as a pause", c.MaxPause, c.Duration, pausesForBoth)
 	case !(c.Megabytes >= 0.001 && c.Megabytes <= 1000):
 		return fmt.Errorf("--model-mb is %v; give 0.001 to 1000", c.Megabytes)
 	}
@@ -82,14 +87,14 @@ func Chaos(ctx context.Context, cfg ChaosConfig, stepped func(s Step, round int)
 	run := &chaos{
 		net: net, checker: newChecker(dir), hashes: map[int]map[int]string{},
 		result: &ChaosResult{Seed: cfg.Seed, Peers: cfg.Peers, IDs: make([]peer.ID, cfg.Peers)},
-		newest: make([]int, cfg.Peers),
+		newest: make([]int, cfg.Peers), states: make([]string, cfg.Peers),
 	}
 	if err := run.settle(ctx, "the job did not start"); err != nil {
 		return nil, err
 	}
 
 	began := time.Now()
-	for _, step := range schedule(cfg.Seed, cfg.Peers, cfg.Gap, cfg.Duration) {
+	for _, step := range schedule(cfg.Seed, cfg.Peers, cfg.Gap, cfg.Duration, cfg.MaxPause) {
 		if _, err := run.watch(ctx, began.Add(step.At), nil); err != nil {
 			return nil, err
 		}
@@ -121,6 +126,7 @@ type chaos struct {
 	checker   *checker
 	result    *ChaosResult
 	newest    []int                  // round, by peer
+	states    []string               // the path of the job's state file, by peer, once it has been seen
 	hashes    map[int]map[int]string // by round and peer, while settling
 	lastRound time.Time
 }
@@ -192,6 +198,9 @@ func (c *chaos) take(e event) (*receipt, error) {
 		return nil, fmt.Errorf("peer %d was %s, and came back as %s", i+1, was, r.Peer)
 	}
 	c.result.IDs[i], c.newest[i] = r.Peer, r.Manifest.Round
+	if err := c.checkFiles(i); err != nil {
+		return nil, err
+	}
 	before := c.checker.checked
 	err := c.checker.add(r)
 	if c.checker.checked > before {
@@ -203,7 +212,27 @@ func (c *chaos) take(e event) (*receipt, error) {
 	return &r, err
 }
 
+// checkFiles fails if a peer that has been handed a model has no state file, which
+// is only ever replaced.
+func (c *chaos) checkFiles(i int) error {
+	if c.states[i] == "" {
+		jobs := filepath.Join(c.net.peerDir(i), "jobs")
+		folders, err := os.ReadDir(jobs)
+		if err != nil || len(folders) != 1 {
+			return errors.Join(fmt.Errorf("peer %d has %d job folders, and not one", i+1, len(folders)), err)
+		}
+		c.states[i] = filepath.Join(jobs, folders[0].Name(), "state")
+	}
+	if _, err := os.Stat(c.states[i]); err != nil {
+		return fmt.Errorf("peer %d has lost its job's files after round %d: %w", i+1, c.newest[i], err)
+	}
+	return nil
+}
+
 func (c *chaos) do(s Step) (err error) {
+	if err := c.checkFiles(s.Peer); err != nil {
+		return err
+	}
 	p := c.net.peers[s.Peer]
 	switch s.Action {
 	case Kill:

@@ -24,6 +24,9 @@ type receipt struct {
 	Peer     peer.ID             `json:"peer"`
 	Manifest federation.Manifest `json:"manifest"`
 	Digest   string              `json:"digest"` // of the bytes in its hands
+	// Found is in the first receipt of a process: the hash of the model that it found
+	// in its folder, or "" for none.
+	Found *string `json:"found,omitempty"`
 }
 
 // A recipe makes one trainer's update for one round. It depends on nothing
@@ -50,13 +53,21 @@ func (r recipe) value(i int, base float32) float32 {
 // in dir and writes a receipt, before it offers an update to that model.
 func ChaosPeer(ctx context.Context, n *node.Node, cfg federation.Config, values int, dir string, receipts io.Writer) error {
 	cfg.Rounds = 0
+	// Joining would fetch the model from others, and so hide that it was lost here.
+	found := new("")
+	for _, status := range federation.Jobs(n) {
+		if status.Job == cfg.Name {
+			*found = status.Hash
+		}
+	}
 	job, err := federation.Join(ctx, n, cfg, &weights.Model{Tensors: map[string]weights.Tensor{chaosTensor: weights.Of(make([]float32, values))}})
 	if err != nil {
 		return err
 	}
 	model, manifest := job.Model(), job.Manifest()
 	for {
-		r := receipt{Peer: n.ID(), Manifest: manifest, Digest: model.Hash()}
+		r := receipt{Peer: n.ID(), Manifest: manifest, Digest: model.Hash(), Found: found}
+		found = nil
 		if err := leaveCopy(model, filepath.Join(dir, r.Digest), n.ID()); err != nil {
 			return err
 		}

@@ -26,14 +26,45 @@ type checker struct {
 	checked     int             // rounds below this are known to be exact
 	base        []float32       // the model of round checked-1
 	contributed map[peer.ID]int
+	jobID       string          // of the first receipt
+	newest      map[peer.ID]int // the round of each peer's last receipt
 }
 
 func newChecker(dir string) *checker {
-	return &checker{dir: dir, rounds: map[int]receipt{}, contributed: map[peer.ID]int{}}
+	return &checker{dir: dir, rounds: map[int]receipt{}, contributed: map[peer.ID]int{}, newest: map[peer.ID]int{}}
 }
 
-// add takes receipts in any order. Each round is checked once its parent has been.
+// checkNothingLost holds a receipt against the earlier ones of its peer.
+func (c *checker) checkNothingLost(r receipt) error {
+	m, had := r.Manifest, c.newest[r.Peer]
+	if len(c.newest) == 0 {
+		c.jobID = m.JobID
+	}
+	c.newest[r.Peer] = m.Round
+	switch {
+	case m.JobID != c.jobID:
+		return fmt.Errorf("%s has changed its job ID from %s to %s, at round %d", r.Peer, c.jobID, m.JobID, m.Round)
+	case m.Round < had:
+		return fmt.Errorf("%s has gone back from round %d to round %d", r.Peer, had, m.Round)
+	case r.Found == nil:
+		return nil
+	case *r.Found == "" && had > 0:
+		return fmt.Errorf("%s had round %d, and found no model in its folder when it started again", r.Peer, had)
+	}
+	for round, earlier := range c.rounds {
+		if round < had && earlier.Manifest.Hash == *r.Found {
+			return fmt.Errorf("%s had round %d, and found only round %d in its folder when it started again", r.Peer, had, round)
+		}
+	}
+	return nil
+}
+
+// add takes each peer's receipts in order, and those of different peers in any.
+// Each round is checked once its parent has been.
 func (c *checker) add(r receipt) error {
+	if err := c.checkNothingLost(r); err != nil {
+		return err
+	}
 	m := r.Manifest
 	first, ok := c.rounds[m.Round]
 	if !ok {

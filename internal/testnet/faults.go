@@ -26,13 +26,44 @@ type Step struct {
 	Action Action
 }
 
+// An outage is a fault with the step that undoes it.
+type outage struct {
+	peer        int
+	from, until time.Duration
+	fault, cure Action
+}
+
+func (o outage) overlaps(other outage) bool {
+	return o.peer == other.peer && o.from <= other.until && other.from <= o.until
+}
+
+// pausesForBoth is how many pauses long a run must be to have one of each kind.
+const pausesForBoth = 3
+
+// longPauses freezes all peers at once and then a single one, by turns, with half a
+// pause before each. Chance would seldom stop all for long, as a host that sleeps does.
+func longPauses(seed uint64, peers int, duration, pause time.Duration) (outages []outage) {
+	rng := rand.New(rand.NewPCG(seed, pauseStream))
+	for at, all := pause/2, true; pause > 0 && at+pause <= duration; at, all = at+pause+pause/2, !all {
+		frozen := rng.Perm(peers)
+		if !all {
+			frozen = frozen[:1]
+		}
+		for _, peer := range frozen {
+			outages = append(outages, outage{peer, at, at + pause, Freeze, Thaw})
+		}
+	}
+	return outages
+}
+
 // schedule draws the faults of a run, each with the step that undoes it. They
 // come at random, so some overlap and now and then cost the quorum. At the end
-// of the run all peers are up.
-func schedule(seed uint64, peers int, gap, duration time.Duration) []Step {
+// of the run all peers are up. maxPause may be 0, for no long pauses.
+func schedule(seed uint64, peers int, gap, duration, maxPause time.Duration) []Step {
+	outages := longPauses(seed, peers, duration, maxPause)
+	long := slices.Clip(outages)
 	rng := rand.New(rand.NewPCG(seed, faultStream))
 	back := make([]time.Duration, peers)
-	var steps []Step
 	for at := time.Duration(0); ; {
 		if at += time.Duration(rng.ExpFloat64() * float64(gap)); at >= duration {
 			break
@@ -48,8 +79,17 @@ func schedule(seed uint64, peers int, gap, duration time.Duration) []Step {
 			cure = Thaw
 		}
 		// Some are back before anyone has noticed, and some long after.
-		back[peer] = min(at+time.Duration(rng.Float64()*2.5*float64(gap)), duration)
-		steps = append(steps, Step{at, peer, fault}, Step{back[peer], peer, cure})
+		length := time.Duration(rng.Float64() * 2.5 * float64(gap))
+		if maxPause > 0 {
+			length = min(length, maxPause)
+		}
+		if o := (outage{peer, at, min(at+length, duration), fault, cure}); !slices.ContainsFunc(long, o.overlaps) {
+			outages, back[peer] = append(outages, o), o.until
+		}
+	}
+	var steps []Step
+	for _, o := range outages {
+		steps = append(steps, Step{o.from, o.peer, o.fault}, Step{o.until, o.peer, o.cure})
 	}
 	slices.SortStableFunc(steps, func(a, b Step) int { return cmp.Compare(a.At, b.At) })
 	return steps

@@ -26,6 +26,7 @@ const (
 	topologyStream = iota + 1
 	splitStream
 	faultStream
+	pauseStream
 )
 
 // Network says which peers to run and how they are linked.

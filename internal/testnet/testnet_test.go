@@ -1,8 +1,11 @@
 package testnet
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -85,13 +88,40 @@ func TestSplitsDealEachRowOnceAndAreAsSkewedAsAsked(t *testing.T) {
 }
 
 func TestAScheduleFollowsItsSeedAndUndoesEveryFault(t *testing.T) {
-	steps := schedule(7, 4, time.Second, 10*time.Minute)
-	if !slices.Equal(steps, schedule(7, 4, time.Second, 10*time.Minute)) || slices.Equal(steps, schedule(8, 4, time.Second, 10*time.Minute)) {
+	steps := schedule(7, 4, time.Second, 10*time.Minute, 0)
+	if !slices.Equal(steps, schedule(7, 4, time.Second, 10*time.Minute, 0)) || slices.Equal(steps, schedule(8, 4, time.Second, 10*time.Minute, 0)) {
 		t.Error("the schedule does not follow the seed")
 	}
 	if faults := len(steps) / 2; faults < 500 || faults > 700 {
 		t.Errorf("%d faults in 600 s", faults)
 	}
+	wantEveryFaultUndone(t, steps)
+}
+
+func TestLongPausesStopAllPeersAndOneByTurns(t *testing.T) {
+	const pause = 70 * time.Second
+	steps := schedule(7, 4, 5*time.Second, 10*time.Minute, pause)
+	wantEveryFaultUndone(t, steps)
+	since, paused, kills := map[int]time.Duration{}, map[time.Duration]int{}, 0
+	for _, s := range steps {
+		switch length := s.At - since[s.Peer]; {
+		case s.Action == Kill:
+			kills++
+		case s.Action != Thaw && s.Action != Restart:
+		case length > pause:
+			t.Errorf("%+v comes after %v", s, length)
+		case length == pause:
+			paused[since[s.Peer]/time.Second]++
+		}
+		since[s.Peer] = s.At
+	}
+	if want := map[time.Duration]int{35: 4, 140: 1, 245: 4, 350: 1, 455: 4}; !maps.Equal(paused, want) || kills < 10 {
+		t.Errorf("%d kills, and these peers paused by second: %d, want %d", kills, paused, want)
+	}
+}
+
+func wantEveryFaultUndone(t *testing.T, steps []Step) {
+	t.Helper()
 	cures := map[Action]Action{Kill: Restart, Stop: Restart, Freeze: Thaw}
 	due := map[int]Action{}
 	for _, s := range steps {
@@ -140,6 +170,11 @@ func (h history) first(parent receipt, base []float32, listed, summed string) re
 	return h.receipt(m, mean)
 }
 
+func restarted(r receipt, found string) receipt {
+	r.Found = &found
+	return r
+}
+
 func TestTheCheckerCatchesEachBrokenPromise(t *testing.T) {
 	base := []float32{1, -2, 0.5}
 	for _, c := range []struct {
@@ -147,7 +182,29 @@ func TestTheCheckerCatchesEachBrokenPromise(t *testing.T) {
 		receipts   func(h history, start receipt) []receipt
 	}{
 		{"honest, out of order", "", func(h history, start receipt) []receipt {
-			return []receipt{h.first(start, base, "abc", "abc"), start, h.first(start, base, "abc", "abc")}
+			early := h.first(start, base, "abc", "abc")
+			early.Peer = "b"
+			return []receipt{early, start, h.first(start, base, "abc", "abc")}
+		}},
+		{"honest, with a restart", "", func(h history, start receipt) []receipt {
+			first := h.first(start, base, "ab", "ab")
+			return []receipt{restarted(start, ""), first, restarted(first, first.Digest)}
+		}},
+		{"an earlier round", "gone back from round 1 to round 0", func(h history, start receipt) []receipt {
+			return []receipt{start, h.first(start, base, "ab", "ab"), start}
+		}},
+		{"another job", "changed its job ID", func(h history, start receipt) []receipt {
+			first := h.first(start, base, "ab", "ab")
+			first.Manifest.JobID = "new"
+			return []receipt{start, first}
+		}},
+		{"a restart with no files", "found no model", func(h history, start receipt) []receipt {
+			first := h.first(start, base, "ab", "ab")
+			return []receipt{start, first, restarted(first, "")}
+		}},
+		{"a restart with old files", "found only round 0", func(h history, start receipt) []receipt {
+			first := h.first(start, base, "ab", "ab")
+			return []receipt{start, first, restarted(first, start.Digest)}
 		}},
 		{"one left out of the sum", "the mean of its 3 contributors", func(h history, start receipt) []receipt {
 			return []receipt{start, h.first(start, base, "abc", "ab")}
@@ -179,5 +236,16 @@ func TestTheCheckerCatchesEachBrokenPromise(t *testing.T) {
 		if c.want == "" && (err != nil || checker.checked != 2) || c.want != "" && (err == nil || !strings.Contains(err.Error(), c.want)) {
 			t.Errorf("%s: got %v after %d rounds, want %q", c.name, err, checker.checked, c.want)
 		}
+	}
+}
+
+func TestAChaosRunNoticesThatAJobsFilesAreGone(t *testing.T) {
+	run := &chaos{net: &network{dir: t.TempDir()}, newest: []int{5}, states: []string{""}}
+	folder := filepath.Join(run.net.peerDir(0), "jobs", "one")
+	if err := errors.Join(os.MkdirAll(folder, 0o700), os.WriteFile(filepath.Join(folder, "state"), nil, 0o600), run.checkFiles(0), os.RemoveAll(folder)); err != nil {
+		t.Fatal(err)
+	}
+	if err := run.checkFiles(0); err == nil || !strings.Contains(err.Error(), "peer 1 has lost its job's files after round 5") {
+		t.Errorf("got %v", err)
 	}
 }
