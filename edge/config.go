@@ -63,21 +63,21 @@ func (c Config) complete() (Config, error) {
 	c.Versions = cmp.Or(c.Versions, 16)
 	switch {
 	case c.Job.Name == "":
-		return c, invalid("a gateway needs a job; name one with --job")
+		return c, invalid("a gateway needs a job; name one in `job`")
 	case c.Job.Select != 0:
-		return c, invalid("--select draws peers, and could draw only gateways that have no devices; use --devices")
+		return c, invalid("`select` draws peers, and could draw only gateways that have no devices; use `devices`")
 	case c.TLS != nil && c.SelfSigned:
-		return c, invalid("give either --gateway-tls or a certificate of your own, not both")
+		return c, invalid("give either `self-signed` or a certificate of your own, not both")
 	case c.Devices < 0 || c.Devices > 1<<30 || c.MinDevices < 0:
-		return c, invalid("--devices (%d) and --min-devices (%d) must be between 0 and 2^30", c.Devices, c.MinDevices)
+		return c, invalid("`devices` (%d) and `min-devices` (%d) must be between 0 and 2^30", c.Devices, c.MinDevices)
 	case c.Wait < 0:
-		return c, invalid("--device-wait is %v; give a time above zero, such as 10m", c.Wait)
+		return c, invalid("`device-wait` is %v; give a time above zero, such as 10m", c.Wait)
 	case c.Liveness < 100*time.Millisecond:
-		return c, invalid("--device-liveness is %v; give 100ms or more", c.Liveness)
+		return c, invalid("`device-liveness` is %v; give 100ms or more", c.Liveness)
 	case c.MaxSamples < 0 || c.MaxSamples > maxSamples:
-		return c, invalid("--device-samples is %d; give 1 to 2^32", c.MaxSamples)
+		return c, invalid("`max-samples` is %d; give 1 to 2^32", c.MaxSamples)
 	case c.Versions < 0 || c.Versions > maxVersions:
-		return c, invalid("--gateway-versions is %d; give 1 to %d", c.Versions, maxVersions)
+		return c, invalid("`gateway-versions` is %d; give 1 to %d", c.Versions, maxVersions)
 	}
 	return c, nil
 }
@@ -101,7 +101,7 @@ func (c Config) address() (*net.TCPAddr, error) {
 		return nil, invalid("the gateway's address must be HOST:PORT, such as 127.0.0.1:8443: %v", err)
 	}
 	if !addr.IP.IsLoopback() && c.TLS == nil && !c.SelfSigned {
-		return nil, invalid("%q can be reached beyond this machine, so it needs TLS; add --gateway-tls, which needs no certificate authority, or give --gateway-cert and --gateway-key", c.Listen)
+		return nil, invalid("%q can be reached beyond this machine, so it needs TLS; add `self-signed`, which needs no certificate authority, or give `tls`", c.Listen)
 	}
 	return addr, nil
 }

@@ -116,7 +116,7 @@ func Listen(n *node.Node, cfg Config) (*Gateway, error) {
 	}
 	socket, err := net.ListenTCP("tcp", addr)
 	if err != nil {
-		return nil, fmt.Errorf("cannot serve devices on %s; give --gateway another address: %w", cfg.Listen, err)
+		return nil, fmt.Errorf("cannot serve devices on %s; choose another `gateway-address`: %w", cfg.Listen, err)
 	}
 	listener := netutil.LimitListener(socket, maxConnections)
 	g.url = "http://" + socket.Addr().String()

@@ -70,7 +70,7 @@ func OpenKeyring(dir string) (*Keyring, error) {
 	}
 	k := &Keyring{dir: dir}
 	if _, err := k.current(); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("no gateway has run in %s; start it once with --gateway, or name its folder with --dir", dir)
+		return nil, fmt.Errorf("no gateway has run in %s; start it once with `gateway-address`, or name its folder with `dir`", dir)
 	} else if err != nil {
 		return nil, err
 	}

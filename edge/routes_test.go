@@ -242,16 +242,16 @@ func TestTheGatewaysOwnCertificateIsTheOneInItsCredentials(t *testing.T) {
 func TestABadConfigNamesTheRemedy(t *testing.T) {
 	job := federation.Config{Name: "fleet"}
 	for want, cfg := range map[string]Config{
-		"--job":              {},
-		"use --devices":      {Job: federation.Config{Name: "fleet", Select: 2}},
-		"add --gateway-tls":  {Job: job, Listen: "0.0.0.0:0"},
+		"`job`":              {},
+		"use `devices`":      {Job: federation.Config{Name: "fleet", Select: 2}},
+		"add `self-signed`":  {Job: job, Listen: "0.0.0.0:0"},
 		"needs TLS":          {Job: job, Listen: ":0"},
 		"HOST:PORT":          {Job: job, Listen: "8443"},
 		"not both":           {Job: job, SelfSigned: true, TLS: &tls.Config{}},
-		"--devices (-1)":     {Job: job, Devices: -1},
-		"--device-samples":   {Job: job, MaxSamples: 1 << 40},
-		"--device-liveness":  {Job: job, Liveness: time.Millisecond},
-		"--gateway-versions": {Job: job, Versions: 65},
+		"`devices` (-1)":     {Job: job, Devices: -1},
+		"`max-samples`":      {Job: job, MaxSamples: 1 << 40},
+		"`device-liveness`":  {Job: job, Liveness: time.Millisecond},
+		"`gateway-versions`": {Job: job, Versions: 65},
 	} {
 		// With no node, a Config that got through could not go on to listen.
 		if _, err := Listen(nil, cfg); !errors.Is(err, node.ErrInvalid) || !strings.Contains(err.Error(), want) {

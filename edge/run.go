@@ -122,7 +122,7 @@ func (g *Gateway) join(ctx context.Context, initial *weights.Model) (*federation
 		if initial = model; err == nil {
 			break
 		}
-		const waiting = "waiting for others to start the job; to help start it, give this gateway the model with --init"
+		const waiting = "waiting for others to start the job; to help start it, give this gateway the model with `init`"
 		switch limit := g.cfg.Job.Timeout; {
 		case !errors.Is(err, federation.ErrUnknownJob):
 			return nil, err

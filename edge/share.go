@@ -84,7 +84,7 @@ func agree(own note, others []note) error {
 		}
 		return strconv.Itoa(devices)
 	}
-	return fmt.Errorf("%w: --devices is %s here but %s on the gateway %s; give all of a job's gateways the same",
+	return fmt.Errorf("%w: `devices` is %s here but %s on the gateway %s; give all of a job's gateways the same",
 		federation.ErrMismatch, spell(own.Devices), spell(winner.Devices), winner.id)
 }
 

@@ -119,7 +119,7 @@ func (j *Job) call(ctx context.Context, do func(context.Context) (Result, error)
 }
 
 func (j *Job) errFinished() error {
-	return fmt.Errorf("%w: %q is at round %d, and its last is %d; raise --rounds to go on", ErrFinished, j.cfg.Name, j.base.Round, j.cfg.Rounds)
+	return fmt.Errorf("%w: %q is at round %d, and its last is %d; raise `rounds` to go on", ErrFinished, j.cfg.Name, j.base.Round, j.cfg.Rounds)
 }
 
 func (j *Job) finishedAt(m *round.Manifest) bool { return j.cfg.Rounds > 0 && m.Round >= j.cfg.Rounds }

@@ -70,7 +70,7 @@ func TestTheAllowListIsReloaded(t *testing.T) {
 	cfg := through(hub)
 	cfg.Logger = log.logger()
 	n := nettest.Start(t, cfg)
-	log.await(t, "waiting for the bootstrap peer", "--allow")
+	log.await(t, "waiting for the bootstrap peer", "`allow`")
 
 	write(n.ID().String() + "  # site A\r\n")
 	nettest.Converge(t, []*node.Node{hub, n}, 1)
@@ -81,7 +81,7 @@ func TestTheAllowListIsReloaded(t *testing.T) {
 	}
 	events := record(n)
 	write("")
-	if e := events.await(t, node.NeighborDown, hub.ID()); !strings.Contains(e.Reason, "--allow") {
+	if e := events.await(t, node.NeighborDown, hub.ID()); !strings.Contains(e.Reason, "`allow`") {
 		t.Errorf("the peer was told %q", e.Reason)
 	}
 }
@@ -106,7 +106,7 @@ func TestAPeerThatTheHubRemovesLosesItsOtherLinks(t *testing.T) {
 
 	allow(stays)
 	nettest.Converge(t, []*node.Node{hub, stays}, 1)
-	wantError(t, goes.Connect(nettest.Context(t), stays.Addrs()[0]), "--allow file of "+hub.ID().String())
+	wantError(t, goes.Connect(nettest.Context(t), stays.Addrs()[0]), "`allow` file of "+hub.ID().String())
 	allow(stays, goes)
 	nettest.Converge(t, []*node.Node{hub, stays, goes}, 3)
 }
@@ -132,9 +132,9 @@ func TestABadConfigNamesTheRemedy(t *testing.T) {
 		{node.Config{Listen: []string{":4001"}}, "/ip4/127.0.0.1/tcp/4001"},
 		{node.Config{Listen: []string{"/ip6/::/udp/0/quic-v1"}}, "p2pnode keygen"},
 		{node.Config{Listen: []string{"/ip4/127.0.0.1/udp/0"}}, "/udp/4001/quic-v1"},
-		{node.Config{Listen: []string{"/dns4/localhost/tcp/4001"}}, "--announce"},
+		{node.Config{Listen: []string{"/dns4/localhost/tcp/4001"}}, "`announce`"},
 		{node.Config{Announce: []string{"/ip4/0.0.0.0/tcp/4001"}}, "nobody can dial"},
-		{node.Config{MapPorts: true}, "--listen"},
+		{node.Config{MapPorts: true}, "`listen`"},
 		{node.Config{Bootstrap: []string{"localhost"}}, "hub.example:4001"},
 		{node.Config{Bootstrap: []string{"http://localhost:4001"}}, "/dns/hub.example/tcp/4001"},
 		{node.Config{Bootstrap: []string{"localhost:0"}}, "port 0"},

@@ -92,7 +92,7 @@ func (c Config) check() (settings, error) {
 	case c.Outbound < 0 || c.Outbound > wire.MaxSlots:
 		return s, fmt.Errorf("an outbound pool of %d is out of range; give 1 to %d", c.Outbound, wire.MaxSlots)
 	case c.Open && (c.NetworkKey != "" || c.Allow != ""):
-		return s, errors.New("--open admits anyone, which contradicts --network-key and --allow; leave one side out")
+		return s, errors.New("`open` admits anyone, which contradicts `network-key` and `allow`; leave one side out")
 	}
 	if err := wire.CheckName(c.Network); err != nil {
 		return s, fmt.Errorf("network: %w", err)
@@ -116,14 +116,14 @@ func (c Config) check() (settings, error) {
 	}
 	for _, addr := range s.listen {
 		if _, err := manet.ToIP(addr); err != nil {
-			return s, fmt.Errorf("listen: %s has a name where an IP address belongs; listen on /ip4/0.0.0.0%s, and give the name to --announce", addr, addr[1:])
+			return s, fmt.Errorf("listen: %s has a name where an IP address belongs; listen on /ip4/0.0.0.0%s, and give the name to `announce`", addr, addr[1:])
 		}
 		if !manet.IsIPLoopback(addr) && !c.guarded() {
-			return s, fmt.Errorf("listening on %s would let anyone join; run `p2pnode keygen FILE` and start every peer with --network-key FILE, or list peers with --allow FILE, or pass --open", addr)
+			return s, fmt.Errorf("listening on %s would let anyone join; run `p2pnode keygen FILE` and start every peer with `network-key` FILE, or list peers with `allow` FILE, or pass `open`", addr)
 		}
 	}
 	if c.MapPorts && !s.exposed() {
-		return s, errors.New("--map-ports needs a port that other machines can reach; add --listen /ip4/0.0.0.0/tcp/4001")
+		return s, errors.New("`map-ports` needs a port that other machines can reach; add `listen` /ip4/0.0.0.0/tcp/4001")
 	}
 	return s, nil
 }

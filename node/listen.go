@@ -65,9 +65,9 @@ func (n *Node) listenOn(addr multiaddr.Multiaddr) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("listen on %s: port %d: %w; stop what holds it, or give --listen another port", addr, transport.Port(addr), syscall.EADDRINUSE)
+		return fmt.Errorf("listen on %s: port %d: %w; stop what holds it, or give `listen` another port", addr, transport.Port(addr), syscall.EADDRINUSE)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return fmt.Errorf("listen on %s: this machine has no such address; listen on /ip4/0.0.0.0%s, and give a public address to --announce", addr, addr[1:])
+		return fmt.Errorf("listen on %s: this machine has no such address; listen on /ip4/0.0.0.0%s, and give a public address to `announce`", addr, addr[1:])
 	}
 	return fmt.Errorf("listen on %s: %w", addr, err)
 }

@@ -199,7 +199,7 @@ func (n *Node) Close() error {
 	n.mapper.wait()
 	n.events.close()
 	if n.yielded.Load() {
-		err = errors.Join(fmt.Errorf("%w, as happens when a folder is copied; start this one with a new --dir", ErrIdentityInUse), err)
+		err = errors.Join(fmt.Errorf("%w, as happens when a folder is copied; start this one with a new `dir`", ErrIdentityInUse), err)
 	}
 	n.closeErr = errors.Join(err, n.dir.Close())
 	close(n.done)

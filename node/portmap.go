@@ -53,7 +53,7 @@ func (n *Node) mapPorts(listeners, others []multiaddr.Multiaddr) {
 				n.log.Info().Stringer("addr", addr).Msg("the router forwards a port")
 			}
 			if len(granted) < len(listeners) && n.ctx.Err() == nil {
-				n.log.Warn().Msg("the router has not granted every port; forward them by hand, and use --announce")
+				n.log.Warn().Msg("the router has not granted every port; forward them by hand, and use `announce`")
 			}
 		}
 		if !n.pause(mappingPoll) {
@@ -72,7 +72,7 @@ func (n *Node) findRouter() *nat.NAT {
 			return router
 		}
 		if first && n.ctx.Err() == nil {
-			n.log.Warn().Msg("no router answers UPnP or NAT-PMP, and the search goes on; switch one on there, or forward the port by hand and use --announce")
+			n.log.Warn().Msg("no router answers UPnP or NAT-PMP, and the search goes on; switch one on there, or forward the port by hand and use `announce`")
 		}
 		if !n.pause(routerPause) {
 			return nil

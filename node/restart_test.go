@@ -124,10 +124,10 @@ func TestOfTwoPeersWithOneIdentityTheSecondStops(t *testing.T) {
 			defer second.Close()
 
 			receive(t, "the second to stop", second.Done())
-			if wantError(t, second.Close(), "--dir"); !errors.Is(second.Close(), node.ErrIdentityInUse) {
+			if wantError(t, second.Close(), "`dir`"); !errors.Is(second.Close(), node.ErrIdentityInUse) {
 				t.Errorf("got %v, want ErrIdentityInUse", second.Close())
 			}
-			log.await(t, `"level":"error"`, "identity", "--dir")
+			log.await(t, `"level":"error"`, "identity", "`dir`")
 			nettest.Eventually(t, "the first to be reachable", func() bool {
 				_, err := hubs[1].Call(nettest.Context(t), first.ID(), ping)
 				return err == nil

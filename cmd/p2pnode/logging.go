@@ -54,11 +54,11 @@ func adoptLibp2pLog(ctx context.Context, logger zerolog.Logger) {
 }
 
 func jsonLogger(out io.Writer) zerolog.Logger {
-	return zerolog.New(printableJSONWriter{out}).With().Timestamp().Logger()
+	return zerolog.New(flagWriter{printableJSONWriter{out}}).With().Timestamp().Logger()
 }
 
 func textLogger(out io.Writer, color bool) zerolog.Logger {
-	return zerolog.New(zerolog.ConsoleWriter{
+	return zerolog.New(flagWriter{zerolog.ConsoleWriter{
 		Out:        out,
 		NoColor:    !color,
 		TimeFormat: time.TimeOnly,
@@ -72,7 +72,7 @@ func textLogger(out io.Writer, color bool) zerolog.Logger {
 			}
 			return nil
 		},
-	}).With().Timestamp().Logger()
+	}}).With().Timestamp().Logger()
 }
 
 func printableValue(value any) any {

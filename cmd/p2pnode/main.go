@@ -37,7 +37,7 @@ func main() {
 	if _, failed := errors.AsType[failure](err); failed {
 		status = exitFailed
 	}
-	message := withOrigins(err.Error(), cmd.Flags())
+	message := withOrigins(withFlags(err.Error()), cmd.Flags())
 	if format := cmd.Flags().Lookup("log-format"); format != nil && format.Value.String() == "json" {
 		logger := jsonLogger(os.Stderr)
 		logger.Error().Msg(message)

@@ -179,7 +179,7 @@ func activity(job federation.Status) string {
 		parts = append(parts, fmt.Sprintf("%s of %s moved", byteCount(job.Moved), byteCount(job.Total)))
 	}
 	if job.Waiting != "" {
-		parts = append(parts, "waiting for "+job.Waiting)
+		parts = append(parts, "waiting for "+withFlags(job.Waiting))
 	}
 	return strings.Join(parts, "; ")
 }

@@ -19,10 +19,13 @@ var eachRound = []string{
 }
 
 func printDryRun(w io.Writer, site *learner.Site, asJSON bool) error {
-	t := site.Table
+	t, findings := site.Table, slices.Clone(site.Findings)
+	for i := range findings {
+		findings[i].Detail = withFlags(findings[i].Detail)
+	}
 	if asJSON {
 		return printJSON(w, map[string]any{
-			"format": t.Format, "rows": t.Rows, "skipped": append([]string{}, t.Skipped...), "columns": site.Findings,
+			"format": t.Format, "rows": t.Rows, "skipped": append([]string{}, t.Skipped...), "columns": findings,
 			"shared": map[string]any{"profile": site.Profile, "settings": site.Settings(), "each_round": eachRound},
 		})
 	}
@@ -33,7 +36,7 @@ func printDryRun(w io.Writer, site *learner.Site, asJSON bool) error {
 	}
 	out.row()
 	out.row("COLUMN", "READ AS", "NOTES")
-	for _, f := range site.Findings {
+	for _, f := range findings {
 		out.row(f.Column, f.Role, orDash(findingNotes(f)))
 	}
 

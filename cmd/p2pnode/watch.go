@@ -53,7 +53,7 @@ func eventText(e node.Event) string {
 		words = append(words, e.Peer.String())
 	}
 	if e.Reason != "" {
-		words = append(words, "("+e.Reason+")")
+		words = append(words, "("+withFlags(e.Reason)+")")
 	}
 	if len(e.Payload) > 0 {
 		words = append(words, fmt.Sprintf("%.200q", e.Payload))

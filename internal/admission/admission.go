@@ -179,7 +179,7 @@ func Check(got, want []byte) error {
 	case hmac.Equal(got, want):
 		return nil
 	case len(got) == 0 || len(want) == 0:
-		return errors.New("only one of the two peers has a network key; start both with the same --network-key FILE")
+		return errors.New("only one of the two peers has a network key; start both with the same `network-key` FILE")
 	}
-	return errors.New("the two peers have different network keys; start both with the same --network-key FILE")
+	return errors.New("the two peers have different network keys; start both with the same `network-key` FILE")
 }

@@ -17,11 +17,11 @@ const maxScrapes = 4
 func ListenMetrics(addr string) (net.Listener, error) {
 	_, port, _ := net.SplitHostPort(addr)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return nil, badRequest("--metrics is %q; give a HOST:PORT, such as 127.0.0.1:9464", addr)
+		return nil, badRequest("`metrics` is %q; give a HOST:PORT, such as 127.0.0.1:9464", addr)
 	}
 	l, err := net.Listen("tcp", addr)
 	if err != nil {
-		return nil, fmt.Errorf("cannot serve metrics: %w; give --metrics another address", err)
+		return nil, fmt.Errorf("cannot serve metrics: %w; give `metrics` another address", err)
 	}
 	return l, nil
 }

@@ -192,7 +192,7 @@ func (j *joiner) gather(ctx context.Context) (sites roll, err error) {
 			err = j.own.post(j.node)
 		}
 		if j.cfg.Timeout > 0 && time.Since(progress) >= j.cfg.Timeout {
-			err = fmt.Errorf("%w after %v, waiting for %s; start the others with --job %q, or lower --peers", federation.ErrTimeout, j.cfg.Timeout, waiting, j.cfg.Name)
+			err = fmt.Errorf("%w after %v, waiting for %s; start the others with `job` %q, or lower `peers`", federation.ErrTimeout, j.cfg.Timeout, waiting, j.cfg.Name)
 		}
 		return err != nil
 	})

@@ -47,7 +47,7 @@ func (m *Model) Predict(t *table.Table) (*Predictions, error) {
 	values := m.net.Predict(data)
 	for _, v := range values {
 		if v := float64(v); math.IsNaN(v) || math.IsInf(v, 0) {
-			return nil, errors.New("the model's weights give no finite prediction; train it again with a smaller --lr")
+			return nil, errors.New("the model's weights give no finite prediction; train it again with a smaller `lr`")
 		}
 	}
 	return &Predictions{Score: data.Score(values), Counts: counts, schema: m.Schema, values: values}, nil

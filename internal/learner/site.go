@@ -54,22 +54,22 @@ func Defaults() Config {
 func (c Config) Check() error {
 	switch task := c.Columns.Task; {
 	case !(c.Holdout >= 0 && c.Holdout < 1):
-		return fmt.Errorf("--holdout is %v; give a share from 0 to below 1, such as 0.1", c.Holdout)
+		return fmt.Errorf("`holdout` is %v; give a share from 0 to below 1, such as 0.1", c.Holdout)
 	case len(c.Hidden) > maxLayers || slices.ContainsFunc(c.Hidden, func(w int) bool { return w < 1 || w > maxWidth }):
-		return fmt.Errorf("--hidden is %v; give up to %d widths from 1 to %d, or 0 alone for a linear model", c.Hidden, maxLayers, maxWidth)
+		return fmt.Errorf("`hidden` is %v; give up to %d widths from 1 to %d, or 0 alone for a linear model", c.Hidden, maxLayers, maxWidth)
 	case !(c.Rate > 0) || math.IsInf(c.Rate, 0):
-		return fmt.Errorf("--lr is %v; give a rate above 0, such as 0.1", c.Rate)
+		return fmt.Errorf("`lr` is %v; give a rate above 0, such as 0.1", c.Rate)
 	case !(c.Prox >= 0 && c.Prox*c.Rate <= 1):
 		// A stronger pull would step past the weights that it pulls towards.
-		return fmt.Errorf("--prox is %v; with --lr %v give 0 to %.4g, such as 0.01", c.Prox, c.Rate, 1/c.Rate)
+		return fmt.Errorf("`prox` is %v; with `lr` %v give 0 to %.4g, such as 0.01", c.Prox, c.Rate, 1/c.Rate)
 	case c.Epochs < 0:
-		return fmt.Errorf("--epochs is %d; give 1 or more, or leave it out", c.Epochs)
+		return fmt.Errorf("`epochs` is %d; give 1 or more, or leave it out", c.Epochs)
 	case c.Batch < 1:
-		return fmt.Errorf("--batch is %d; give 1 or more", c.Batch)
+		return fmt.Errorf("`batch` is %d; give 1 or more", c.Batch)
 	case c.Columns.MinCount < 1:
-		return fmt.Errorf("--min-count is %d; give 1 or more", c.Columns.MinCount)
+		return fmt.Errorf("`min-count` is %d; give 1 or more", c.Columns.MinCount)
 	case task != "" && task != schema.Classification && task != schema.Regression:
-		return fmt.Errorf("--task is %s or %s, not %q", schema.Classification, schema.Regression, task)
+		return fmt.Errorf("`task` is %s or %s, not %q", schema.Classification, schema.Regression, task)
 	}
 	return c.Read.Check()
 }
@@ -126,7 +126,7 @@ func (s *Site) start(agreed *schema.Schema, given *weights.Model) (*weights.Mode
 		widths := slices.Concat([]int{agreed.Inputs()}, s.cfg.Hidden, []int{agreed.Outputs()})
 		for i := range len(widths) - 1 {
 			if widths[i]*widths[i+1] > maxWeights {
-				return nil, fmt.Errorf("layers of %v are too large to train; lower --hidden, or leave columns out with --ignore", widths)
+				return nil, fmt.Errorf("layers of %v are too large to train; lower `hidden`, or leave columns out with `ignore`", widths)
 			}
 		}
 		given = mlp.New(widths, s.cfg.Seed)
@@ -134,7 +134,7 @@ func (s *Site) start(agreed *schema.Schema, given *weights.Model) (*weights.Mode
 	m := &weights.Model{Tensors: given.Tensors, Metadata: map[string]string{schema.MetadataKey: agreed.String()}}
 	maps.Copy(m.Metadata, given.Metadata)
 	if _, err := Open(m); err != nil {
-		return nil, fmt.Errorf("the weights in --init do not fit: %w", err)
+		return nil, fmt.Errorf("the weights in `init` do not fit: %w", err)
 	}
 	return m, nil
 }
@@ -150,11 +150,11 @@ type share struct {
 
 func (s *Site) share(agreed *schema.Schema) (*share, error) {
 	if label := s.Profile.Label.Name; agreed.Label.Name != label {
-		return nil, fmt.Errorf("the model predicts %q, not %q; change --label, or start another --job", agreed.Label.Name, label)
+		return nil, fmt.Errorf("the model predicts %q, not %q; change `label`, or start another `job`", agreed.Label.Name, label)
 	}
 	for _, name := range s.cfg.Columns.Ignore {
 		if agreed.Has(name) {
-			return nil, fmt.Errorf("--ignore names %q, which the model already takes; empty the column, or start another --job", name)
+			return nil, fmt.Errorf("`ignore` names %q, which the model already takes; empty the column, or start another `job`", name)
 		}
 	}
 	all, counts, err := agreed.Encode(s.Table)

@@ -141,7 +141,7 @@ func callRoll(n *node.Node, own notice) roll {
 	r.difference = fmt.Sprintf("%v have settings that this peer does not know", holders)
 	for _, name := range slices.Sorted(maps.Keys(own.Settings)) {
 		if theirs := largest[0].Settings[name]; theirs != own.Settings[name] {
-			r.difference = fmt.Sprintf("--%s is %q here and %.60q at %v", name, own.Settings[name], theirs, holders)
+			r.difference = fmt.Sprintf("`%s` is %q here and %.60q at %v", name, own.Settings[name], theirs, holders)
 			break
 		}
 	}

@@ -216,7 +216,7 @@ func TestALatecomerTakesTheSchemaFromTheModel(t *testing.T) {
 
 	without := kinds
 	without.Columns.Ignore = []string{"cost", "big"}
-	if _, err := sites[2].train(t, clinic(t, 3, "east", 0, 1), without, job, nil)(); err == nil || !strings.Contains(err.Error(), `--ignore names "big"`) {
+	if _, err := sites[2].train(t, clinic(t, 3, "east", 0, 1), without, job, nil)(); err == nil || !strings.Contains(err.Error(), "`ignore` names \"big\"") {
 		t.Errorf("a site that withholds a column of the model: %v", err)
 	}
 }
@@ -254,7 +254,7 @@ func TestASiteWithOtherSettingsIsToldAndHarmsNobody(t *testing.T) {
 	odd := kinds
 	odd.Rate = 0.5
 	_, err := sites[2].train(t, data, odd, job, nil)()
-	if !errors.Is(err, federation.ErrMismatch) || !strings.Contains(err.Error(), `--lr is "0.5" here and "0.1" at`) || !strings.Contains(err.Error(), sites[0].ID().String()) {
+	if !errors.Is(err, federation.ErrMismatch) || !strings.Contains(err.Error(), "`lr` is \"0.5\" here and \"0.1\" at") || !strings.Contains(err.Error(), sites[0].ID().String()) {
 		t.Errorf("got %v", err)
 	}
 	oneModel(t, first, second, sites[2].train(t, data, kinds, job, nil))

@@ -35,7 +35,7 @@ type Config struct {
 }
 
 // TwinWarning is for the log of a peer that shares its identity, and goes on.
-const TwinWarning = "another peer has used this peer's identity, and if both are running one will stop; give each its own --dir, and do not copy one"
+const TwinWarning = "another peer has used this peer's identity, and if both are running one will stop; give each its own `dir`, and do not copy one"
 
 // Counters counts messages, as node.Stats describes.
 type Counters struct{ Sent, Received, Duplicates, Dropped atomic.Uint64 }

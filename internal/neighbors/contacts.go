@@ -197,7 +197,7 @@ func (m *Manager) saveLoop() {
 			continue
 		}
 		if err := m.cfg.Dir.SetPeers(known); err != nil {
-			m.noisy.Warn().Err(err).Msg("cannot save the known peers, so a restart will need --bootstrap")
+			m.noisy.Warn().Err(err).Msg("cannot save the known peers, so a restart will need `bootstrap`")
 			continue
 		}
 		saved = known

@@ -17,7 +17,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
-const ownAddress = "that is this peer's own identity; name another peer, and give each peer its own --dir"
+const ownAddress = "that is this peer's own identity; name another peer, and give each peer its own `dir`"
 
 // Connect returns once there is a link to p, and keeps it from then on.
 func (m *Manager) Connect(ctx context.Context, p peer.AddrInfo) error {

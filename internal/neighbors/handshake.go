@@ -48,7 +48,7 @@ func causeOf(err error) wire.Goodbye_Cause {
 }
 
 func notListed(p, by peer.ID) string {
-	return fmt.Sprintf("%s is not in the --allow file of %s; add it there", p, by)
+	return fmt.Sprintf("%s is not in the `allow` file of %s; add it there", p, by)
 }
 
 // handshake is one attempt to make a link of a stream.
@@ -203,7 +203,7 @@ func (h *handshake) checkHello(f *wire.Frame) error {
 	case len(t.Nonce) != nonceSize:
 		return fmt.Errorf("%w: a nonce of %d bytes", wire.ErrMalformed, len(t.Nonce))
 	case t.Network != h.cfg.Network:
-		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s is in another network than %q; give both peers the same --network", h.self, wire.Text(t.Network))
+		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s is in another network than %q; give both peers the same `network`", h.self, wire.Text(t.Network))
 	case barredBy != "":
 		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%s", notListed(h.peer, barredBy))
 	}

@@ -31,17 +31,17 @@ type ChaosConfig struct {
 func (c ChaosConfig) Check() error {
 	switch {
 	case !canFreeze:
-		return errors.New("--chaos freezes processes with signals that Windows lacks; run it on Linux or macOS")
+		return errors.New("`chaos` freezes processes with signals that Windows lacks; run it on Linux or macOS")
 	case c.Gap < 100*time.Millisecond:
-		return fmt.Errorf("--fault-every is %v; give 100ms or more", c.Gap)
+		return fmt.Errorf("`fault-every` is %v; give 100ms or more", c.Gap)
 	case c.Duration <= 0 || c.Duration > 24*time.Hour:
-		return fmt.Errorf("--duration is %v; give a time up to 24h", c.Duration)
+		return fmt.Errorf("`duration` is %v; give a time up to 24h", c.Duration)
 	case c.MaxPause != 0 && c.MaxPause < time.Second:
-		return fmt.Errorf("--max-pause is %v; give 1s or more", c.MaxPause)
+		return fmt.Errorf("`max-pause` is %v; give 1s or more", c.MaxPause)
 	case c.MaxPause > c.Duration/pausesForBoth:
-		return fmt.Errorf("--max-pause is %v, and --duration %v; to pause all peers and then one, the run must be %d times as long as a pause", c.MaxPause, c.Duration, pausesForBoth)
+		return fmt.Errorf("`max-pause` is %v, and `duration` %v; to pause all peers and then one, the run must be %d times as long as a pause", c.MaxPause, c.Duration, pausesForBoth)
 	case !(c.Megabytes >= 0.001 && c.Megabytes <= 1000):
-		return fmt.Errorf("--model-mb is %v; give 0.001 to 1000", c.Megabytes)
+		return fmt.Errorf("`model-mb` is %v; give 0.001 to 1000", c.Megabytes)
 	}
 	return c.Network.Check()
 }
@@ -73,7 +73,7 @@ func Chaos(ctx context.Context, cfg ChaosConfig, stepped func(s Step, round int)
 	}
 	defer func() {
 		if err != nil && ctx.Err() == nil {
-			err = fmt.Errorf("chaos with --seed %d: %w", cfg.Seed, err)
+			err = fmt.Errorf("chaos with `seed` %d: %w", cfg.Seed, err)
 		}
 		err = net.close(ctx, err)
 	}()

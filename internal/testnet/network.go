@@ -42,7 +42,7 @@ type Network struct {
 // Check names the first flag whose value is out of range.
 func (c Network) Check() error {
 	if c.Peers < 1 || c.Peers > MaxPeers {
-		return fmt.Errorf("--peers is %d; a testnet has 1 to %d", c.Peers, MaxPeers)
+		return fmt.Errorf("`peers` is %d; a testnet has 1 to %d", c.Peers, MaxPeers)
 	}
 	_, err := dials(c.Topology, c.Peers, c.Seed)
 	return err

@@ -35,13 +35,13 @@ func parseSplit(text string) (s split, err error) {
 			return s, nil
 		}
 	}
-	return s, fmt.Errorf("--split is iid, dirichlet:A or labels:K, with A and K above 0, not %q", text)
+	return s, fmt.Errorf("`split` is iid, dirichlet:A or labels:K, with A and K above 0, not %q", text)
 }
 
 // deal gives each row to one peer. The rows come grouped by class.
 func (s split) deal(classes [][]int, peers int, rng *rand.Rand) ([][]int, error) {
 	if n := len(classes); s.labels > n || s.labels > 0 && s.labels*peers < n {
-		return nil, fmt.Errorf("%d peers cannot hold %d classes with %d each; use a --split from labels:%d to labels:%d", peers, n, s.labels, (n+peers-1)/peers, n)
+		return nil, fmt.Errorf("%d peers cannot hold %d classes with %d each; use a `split` from labels:%d to labels:%d", peers, n, s.labels, (n+peers-1)/peers, n)
 	}
 	shares := make([][]int, peers)
 	total := 0
@@ -56,7 +56,7 @@ func (s split) deal(classes [][]int, peers int, rng *rand.Rand) ([][]int, error)
 		}
 	}
 	if total < minShare*peers {
-		return nil, fmt.Errorf("%d training rows are too few for %d peers, which need %d each; lower --peers", total, peers, minShare)
+		return nil, fmt.Errorf("%d training rows are too few for %d peers, which need %d each; lower `peers`", total, peers, minShare)
 	}
 	for i := range shares {
 		for len(shares[i]) < minShare {

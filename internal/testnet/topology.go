@@ -22,7 +22,7 @@ func dials(topology string, peers int, seed uint64) ([][]int, error) {
 		"random": func(i int) []int { return rng.Perm(i)[:min(i, 2)] },
 	}[topology]
 	if !ok {
-		return nil, fmt.Errorf("--topology is full, ring, line, star or random, not %q", topology)
+		return nil, fmt.Errorf("`topology` is full, ring, line, star or random, not %q", topology)
 	}
 	all := make([][]int, peers)
 	for i := 1; i < peers; i++ {

@@ -41,7 +41,7 @@ func (c Config) Check() error {
 		return err
 	}
 	if c.Rounds < 1 {
-		return fmt.Errorf("--rounds is %d; give 1 or more", c.Rounds)
+		return fmt.Errorf("`rounds` is %d; give 1 or more", c.Rounds)
 	}
 	if err := c.Network.Check(); err != nil {
 		return err
@@ -98,7 +98,7 @@ func Train(ctx context.Context, cfg Config, w Watcher) (err error) {
 		return err
 	}
 	if cfg.Trial.Target > 0 && data.cfg.Columns.Task != schema.Classification {
-		return errors.New("--target is an accuracy, and the label is a quantity; leave the flag out")
+		return errors.New("`target` is an accuracy, and the label is a quantity; leave it out")
 	}
 	w.Dealt(data.name, data.sizes)
 

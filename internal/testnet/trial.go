@@ -40,15 +40,15 @@ type Trial struct {
 func (t Trial) check(peers int) error {
 	switch {
 	case t.Slow < 0 || t.Slow >= peers:
-		return fmt.Errorf("--slow is %d; with --peers %d give 0 to %d", t.Slow, peers, peers-1)
+		return fmt.Errorf("`slow` is %d; with `peers` %d give 0 to %d", t.Slow, peers, peers-1)
 	case t.Poisoned < 0 || t.Poisoned >= peers:
-		return fmt.Errorf("--poisoned is %d; with --peers %d give 0 to %d", t.Poisoned, peers, peers-1)
+		return fmt.Errorf("`poisoned` is %d; with `peers` %d give 0 to %d", t.Poisoned, peers, peers-1)
 	case t.Slow > 0 && !(t.Slowdown >= 1 && t.Slowdown <= maxSlowdown):
-		return fmt.Errorf("--slowdown is %v; give a factor from 1 to %d", t.Slowdown, maxSlowdown)
+		return fmt.Errorf("`slowdown` is %v; give a factor from 1 to %d", t.Slowdown, maxSlowdown)
 	case t.Pace < 0 || t.Pace > maxPace:
-		return fmt.Errorf("--pace is %v; give a time up to %v, such as 100ms", t.Pace, maxPace)
+		return fmt.Errorf("`pace` is %v; give a time up to %v, such as 100ms", t.Pace, maxPace)
 	case !(t.Target >= 0 && t.Target <= 1):
-		return fmt.Errorf("--target is %v; give an accuracy from 0 to 1, such as 0.93", t.Target)
+		return fmt.Errorf("`target` is %v; give an accuracy from 0 to 1, such as 0.93", t.Target)
 	}
 	return nil
 }

@@ -149,7 +149,7 @@ func (m *Machine) explainQuorum(f field) string {
 	if len(away) > 0 {
 		text += ", without " + Names(away)
 	}
-	return text + " (a lower --min-peers goes on, at the risk of a fork)"
+	return text + " (a lower `min-peers` goes on, at the risk of a fork)"
 }
 
 // unsettled lists the peers whose goodbye shows a model that this peer lacks.

@@ -9,8 +9,11 @@ export const shortID = (id) => id.slice(-6);
 
 export const peerName = (id) => html("code", { title: id }, shortID(id));
 
-// withPeerNames shortens the IDs in a sentence.
-export const withPeerNames = (text) => text.split(/\b(12D3Koo\w{45})\b/).map((part, i) => (i % 2 ? peerName(part) : part));
+// The peer's sentences name a setting in backticks.
+const withSettings = (text) => text.split(/\B`([a-z][a-z0-9-]*)`\B/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
+
+// withPeerNames shortens the IDs in a sentence, and sets off its settings.
+export const withPeerNames = (text) => text.split(/\b(12D3Koo\w{45})\b/).flatMap((part, i) => (i % 2 ? peerName(part) : withSettings(part)));
 
 export const whole = (n) => n.toLocaleString("en");
 

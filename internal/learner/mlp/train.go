@@ -13,7 +13,7 @@ import (
 const maxGradient = 5
 
 // ErrDiverged means that the loss is no longer a number.
-var ErrDiverged = errors.New("training diverged; use a smaller --lr")
+var ErrDiverged = errors.New("training diverged; use a smaller `lr`")
 
 // SGD are the settings of stochastic gradient descent.
 type SGD struct {

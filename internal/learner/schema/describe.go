@@ -60,17 +60,17 @@ func Describe(t *table.Table, opts Options) (*Profile, []Finding, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if d.ignore, err = findAll(t, "--ignore", opts.Ignore); err != nil {
+	if d.ignore, err = findAll(t, "`ignore`", opts.Ignore); err != nil {
 		return nil, nil, err
 	}
-	if d.use, err = findAll(t, "--use", opts.Use); err != nil {
+	if d.use, err = findAll(t, "`use`", opts.Use); err != nil {
 		return nil, nil, err
 	}
-	if d.categories, err = findAll(t, "--categories", opts.Categories); err != nil {
+	if d.categories, err = findAll(t, "`categories`", opts.Categories); err != nil {
 		return nil, nil, err
 	}
 	if d.ignore[label] {
-		return nil, nil, fmt.Errorf("%s is the label, so --ignore cannot name it", label)
+		return nil, nil, fmt.Errorf("%s is the label, so `ignore` cannot name it", label)
 	}
 
 	p := &Profile{Version: profileVersion}
@@ -95,11 +95,11 @@ func Describe(t *table.Table, opts Options) (*Profile, []Finding, error) {
 		}
 	}
 	if len(p.Columns) == 0 {
-		return nil, nil, fmt.Errorf("%s has no column to learn from, since all but the label are left out; name some in --use. Its columns are %s", t.Name, t.Names())
+		return nil, nil, fmt.Errorf("%s has no column to learn from, since all but the label are left out; name some in `use`. Its columns are %s", t.Name, t.Names())
 	}
 	slices.SortFunc(p.Columns, func(a, b Summary) int { return compareNames(a.Name, b.Name) })
 	if _, err := ParseProfile(p.Bytes()); err != nil {
-		return nil, nil, fmt.Errorf("%s: %w; shorten long names, or leave columns out with --ignore", t.Name, err)
+		return nil, nil, fmt.Errorf("%s: %w; shorten long names, or leave columns out with `ignore`", t.Name, err)
 	}
 	return p, findings, nil
 }
@@ -110,13 +110,13 @@ func FindLabel(t *table.Table, name string) (*table.Column, error) {
 	case c != nil:
 		return c, nil
 	case t.Images() && name != "":
-		return nil, fmt.Errorf("%s holds images, whose labels are in a file of their own; leave out --label", t.Name)
+		return nil, fmt.Errorf("%s holds images, whose labels are in a file of their own; leave out `label`", t.Name)
 	case t.Images():
 		return nil, fmt.Errorf(`%s has no labels; put them beside it, with "labels" for "images" and "idx1" for "idx3" in the name`, t.Name)
 	case name == "":
-		return nil, fmt.Errorf("name the column to predict with --label; %s has %s", t.Name, t.Names())
+		return nil, fmt.Errorf("name the column to predict with `label`; %s has %s", t.Name, t.Names())
 	}
-	return nil, noColumn(t, "--label", name)
+	return nil, noColumn(t, "`label`", name)
 }
 
 func findAll(t *table.Table, flag string, names []string) (map[*table.Column]bool, error) {
@@ -170,14 +170,14 @@ func (d *describer) label(c *table.Column) (Summary, Finding, error) {
 		}
 		tally := d.tally(values, codes)
 		if len(tally.common) > maxClasses || len(tally.common) == 0 && tally.rare > maxNumberedClasses {
-			return s, f, fmt.Errorf("%s: the label, %s, has %d classes that %d or more rows share, and needs 1 to %d; check --label and --min-count",
+			return s, f, fmt.Errorf("%s: the label, %s, has %d classes that %d or more rows share, and needs 1 to %d; check `label` and `min-count`",
 				d.table.Name, c, len(tally.common), d.minCount, maxClasses)
 		}
 		s.Categories, f.Rare = tally.common, tally.rare
 		details = append([]string{count(len(tally.common), "class", "classes")}, details...)
 	}
 	if len(d.rows) < d.minCount {
-		return s, f, fmt.Errorf("%s: %s has a value in %s; nothing is shared that rests on fewer than %d (--min-count)",
+		return s, f, fmt.Errorf("%s: %s has a value in %s; nothing is shared that rests on fewer than %d (`min-count`)",
 			d.table.Name, c, count(len(d.rows), "row", "rows"), d.minCount)
 	}
 	f.Missing = d.table.Rows - len(d.rows)
@@ -191,11 +191,11 @@ func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
 	leaveOut := func(why string) (Summary, Finding, error) {
 		return Summary{}, Finding{Column: f.Column, Role: LeftOut, Detail: why}, nil
 	}
-	const remedy = "; --use keeps it"
+	const remedy = "; `use` keeps it"
 	wanted := d.use[c] || d.categories[c] || d.table.Images()
 	switch {
 	case d.ignore[c]:
-		return leaveOut("named in --ignore")
+		return leaveOut("named in `ignore`")
 	case c.Name == "":
 		return leaveOut("it has no name")
 	case !wanted && identifyingName(c.Name) && !yesOrNo(c, d.table.Rows):
@@ -213,7 +213,7 @@ func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
 			return leaveOut("so many of its values differ that they may identify people" + remedy)
 		}
 		if len(tally.common) > maxCategories {
-			return s, f, fmt.Errorf("%s: %s has %d categories, and the most is %d; group them, or raise --min-count", d.table.Name, c, len(tally.common), maxCategories)
+			return s, f, fmt.Errorf("%s: %s has %d categories, and the most is %d; group them, or raise `min-count`", d.table.Name, c, len(tally.common), maxCategories)
 		}
 		s.Categories = tally.common
 		for i, word := range s.Categories {

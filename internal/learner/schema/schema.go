@@ -24,7 +24,7 @@ const (
 )
 
 // ErrNoSchema means that a model did not come from the built-in learner.
-var ErrNoSchema = errors.New("the model does not say which columns it takes, as those trained by p2pnode --data do")
+var ErrNoSchema = errors.New("the model does not say which columns it takes, as those that p2pnode has trained on `data` do")
 
 // A Schema says how a row becomes a model's inputs, and what its outputs mean.
 type Schema struct {
@@ -129,7 +129,7 @@ func Merge(profiles ...*Profile) (*Schema, error) {
 		switch {
 		case numbers && len(words) > 0:
 			return nil, fmt.Errorf("column %q holds numbers at one site and categories at another, such as %s; "+
-				"correct it, or name it in --categories or --ignore at every site", name, table.List(words, 3))
+				"correct it, or name it in `categories` or `ignore` at every site", name, table.List(words, 3))
 		case numbers:
 			s.Features = append(s.Features, scaleOf(all))
 		case len(words) > 0:
@@ -137,10 +137,10 @@ func Merge(profiles ...*Profile) (*Schema, error) {
 		}
 	}
 	if len(s.Features) == 0 {
-		return nil, errors.New("the sites have no usable column in common but the label; compare what --dry-run prints at each")
+		return nil, errors.New("the sites have no usable column in common but the label; compare what `dry-run` prints at each")
 	}
 	if size := len(s.String()); s.Inputs() > maxInputs || s.Outputs() > maxInputs || size > maxSchemaBytes {
-		return nil, fmt.Errorf("the sites' columns make %d inputs and take %d bytes to describe, and the most is %d and %d; leave some out with --ignore",
+		return nil, fmt.Errorf("the sites' columns make %d inputs and take %d bytes to describe, and the most is %d and %d; leave some out with `ignore`",
 			s.Inputs(), size, maxInputs, maxSchemaBytes)
 	}
 	return s, nil
@@ -151,7 +151,7 @@ func mergeLabel(all []Summary) (Column, error) {
 	classes, numbers := true, true
 	for _, l := range all {
 		if l.Name != name {
-			return Column{}, fmt.Errorf("one site predicts %q and another %q; give all the same --label", name, l.Name)
+			return Column{}, fmt.Errorf("one site predicts %q and another %q; give all the same `label`", name, l.Name)
 		}
 		classes, numbers = classes && l.Categories != nil, numbers && l.Numbers != nil
 	}
@@ -160,11 +160,11 @@ func mergeLabel(all []Summary) (Column, error) {
 		return Column{Name: name, Categories: found}, nil
 	case classes:
 		return Column{}, fmt.Errorf("the label %q needs two classes, and all sites together share only [%s]; "+
-			"add a site with another, or pass --task regression if it is a quantity", name, table.List(found, 1))
+			"add a site with another, or pass `task` regression if it is a quantity", name, table.List(found, 1))
 	case numbers:
 		return scaleOf(all), nil
 	}
-	return Column{}, fmt.Errorf("the label %q is a quantity at one site and a class at another; correct it, or give all the same --task", name)
+	return Column{}, fmt.Errorf("the label %q is a quantity at one site and a class at another; correct it, or give all the same `task`", name)
 }
 
 func scaleOf(all []Summary) Column {

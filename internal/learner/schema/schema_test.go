@@ -114,7 +114,7 @@ func TestClassesAreTheUnionOverSites(t *testing.T) {
 	_, err := merge(t, site("flu"), site("flu"))
 	wantError(t, err, "two classes")
 	_, err = merge(t, site("flu", "cold"), site("2.5", "1.5"))
-	wantError(t, err, "--task")
+	wantError(t, err, "`task`")
 }
 
 func TestFeaturesAreScaledOverAllSites(t *testing.T) {
@@ -222,9 +222,9 @@ func TestIdentifyingNames(t *testing.T) {
 func TestAFlagThatNamesNoColumnListsThem(t *testing.T) {
 	site := read(t, "Age,Outcome\n1,a\n2,a\n3,a\n")
 	for flag, opts := range map[string]Options{
-		`--label "diagnosis"`: {Label: "diagnosis"},
-		"with --label":        {},
-		`--ignore "agee"`:     {Label: "outcome", Ignore: []string{"agee"}},
+		"`label` \"diagnosis\"": {Label: "diagnosis"},
+		"with `label`":          {},
+		"`ignore` \"agee\"":     {Label: "outcome", Ignore: []string{"agee"}},
 	} {
 		_, _, err := Describe(site, opts)
 		wantError(t, err, flag, `"Age", "Outcome"`)
@@ -236,7 +236,7 @@ func TestSitesThatDisagreeAreToldOnWhat(t *testing.T) {
 		return csv(header, 6, func(i int) string { return pick(i, cells...) + "," + pick(i, "x", "y") })
 	}
 	_, err := merge(t, site("stage,label", "1", "2"), site("stage,label", "I", "II"))
-	wantError(t, err, `"stage"`, "--categories")
+	wantError(t, err, `"stage"`, "`categories`")
 	_, err = merge(t, site("a,label", "1"), site("b,label", "1"))
 	wantError(t, err, "in common")
 	_, _, err = must(merge(t, site("a,label", "1"))).Encode(read(t, site("b,label", "1")))

@@ -101,7 +101,7 @@ func (c *Column) Numbers() ([]float64, error) {
 		return s.values, nil
 	}
 	if s.word >= 0 {
-		return nil, c.errorf(s.word, "%s is not a number; correct or empty the cell, or name the column in --categories or --ignore", quote(c.Cell(s.word)))
+		return nil, c.errorf(s.word, "%s is not a number; correct or empty the cell, or name the column in `categories` or `ignore`", quote(c.Cell(s.word)))
 	}
 	mark, err := c.mark()
 	if err != nil {
@@ -114,7 +114,7 @@ func (c *Column) Numbers() ([]float64, error) {
 		case n.marks == 0:
 			values[row] = math.NaN()
 		case n.marks&mark == 0:
-			return nil, c.errorf(row, "%s does not have the decimal mark that --decimal names; correct one of them", quote(c.Cell(row)))
+			return nil, c.errorf(row, "%s does not have the decimal mark that `decimal` names; correct one of them", quote(c.Cell(row)))
 		case math.Abs(values[row]) > maxMagnitude:
 			return nil, c.errorf(row, "%s is beyond ±%g; correct or empty the cell", quote(c.Cell(row)), maxMagnitude)
 		}
@@ -149,7 +149,7 @@ func (c *Column) mark() (marks, error) {
 		return point, nil
 	}
 	n := parseNumber(cell)
-	return 0, c.errorf(s.ambiguous, "%s is ambiguous; pass --decimal point to read it as %s, or --decimal comma to read it as %s",
+	return 0, c.errorf(s.ambiguous, "%s is ambiguous; pass `decimal` point to read it as %s, or `decimal` comma to read it as %s",
 		quote(cell), FormatNumber(n.point), FormatNumber(n.comma))
 }
 

@@ -20,7 +20,7 @@ import (
 // Check reports whether the options have known values.
 func (o Options) Check() error {
 	if _, ok := decimalNames[o.Decimal]; !ok {
-		return fmt.Errorf("--decimal is point or comma, not %q", o.Decimal)
+		return fmt.Errorf("`decimal` is point or comma, not %q", o.Decimal)
 	}
 	_, err := o.decoder()
 	return err
@@ -32,7 +32,7 @@ func (o Options) decoder() (transform.Transformer, error) {
 	}
 	encoding, err := htmlindex.Get(o.Encoding)
 	if err != nil {
-		return nil, fmt.Errorf("--encoding %q is not known; names look like windows-1252, shift_jis or utf-16le", o.Encoding)
+		return nil, fmt.Errorf("`encoding` %q is not known; names look like windows-1252, shift_jis or utf-16le", o.Encoding)
 	}
 	return unicode.BOMOverride(encoding.NewDecoder()), nil
 }
@@ -49,7 +49,7 @@ func readCSV(file io.Reader, opts Options) (*Table, error) {
 		return nil, fmt.Errorf("the file is damaged: %w", err)
 	}
 	if bytes.Count(sample, []byte{0}) > len(sample)/4 {
-		return nil, errors.New("it is not text, or is UTF-16 with no byte-order mark; if so, pass --encoding utf-16le")
+		return nil, errors.New("it is not text, or is UTF-16 with no byte-order mark; if so, pass `encoding` utf-16le")
 	}
 	var text io.Reader = buffered
 	if !bytes.Contains(sample, []byte{'\n'}) { // Excel for Mac ends lines with CR alone
@@ -176,7 +176,7 @@ func (t *Table) addRow(cells []string, line int) error {
 }
 
 func notUTF8(line int, column, cell string) error {
-	return fmt.Errorf(`row %d, %s: %s is not UTF-8; save the file as "CSV UTF-8", or name its encoding, as in --encoding windows-1252`,
+	return fmt.Errorf("row %d, %s: %s is not UTF-8; save the file as \"CSV UTF-8\", or name its encoding, as in `encoding` windows-1252",
 		line, column, quote(cell))
 }
 

@@ -135,24 +135,24 @@ func TestADoubtfulFileIsRefusedWithRowColumnAndCause(t *testing.T) {
 		file string
 		want []string
 	}{
-		"thousands or decimals":  {"a;dose\n1;7\n2;1.234\n", []string{`row 3, column "dose"`, "--decimal point to read it as 1.234", "comma to read it as 1234"}},
+		"thousands or decimals":  {"a;dose\n1;7\n2;1.234\n", []string{`row 3, column "dose"`, "`decimal` point to read it as 1.234", "comma to read it as 1234"}},
 		"the same, with commas":  {"a,dose\n1,\"1,234\"\n", []string{`row 2, column "dose"`, "ambiguous"}},
 		"the file has both":      {"a;b;dose\n1.5;2,5;1,234\n", []string{`row 2, column "dose"`, "ambiguous"}},
 		"two marks in a column":  {"a;dose\n1;2,5\n\n2;3.5\n", []string{`row 4, column "dose"`, `"2,5" in row 2`}},
-		"a word among numbers":   {"a,dose\n1,2\n2,<0.5\n3,4\n", []string{`row 3, column "dose"`, `"<0.5" is not a number`, "--ignore"}},
+		"a word among numbers":   {"a,dose\n1,2\n2,<0.5\n3,4\n", []string{`row 3, column "dose"`, `"<0.5" is not a number`, "`ignore`"}},
 		"a row of units":         {"a,dose\n,mg\n1,2\n2,3\n", []string{`row 2, column "dose"`, `"mg"`}},
 		"infinity":               {"a,dose\n1,2\n2,inf\n3,4\n", []string{`row 3, column "dose"`, `"inf"`}},
 		"too large":              {"a,dose\n1,1e999\n", []string{`row 2, column "dose"`, "beyond"}},
 		"unquoted decimal comma": {"a,dose\n1,2\n2,3,5\n3,4\n", []string{"row 3, column 3", "in quotes"}},
 		"cut short":              {"a,b,dose\n1,2,3\n4,5", []string{`row 3, column "dose"`, "ends before"}},
 		"unclosed quote":         {"a,b\n1,\"x\n2,y\n", []string{"row 2, column 2", "quotation mark"}},
-		"unknown encoding":       {"a,town\n1,K\xf6ln\n", []string{`row 2, column "town"`, "--encoding"}},
+		"unknown encoding":       {"a,town\n1,K\xf6ln\n", []string{`row 2, column "town"`, "`encoding`"}},
 		"two of one name":        {"Age,b,age\n1,2,3\n", []string{"row 1", "columns 1 and 3"}},
 		"no header":              {"5.1,3.5,setosa\n4.9,3.0,setosa\n", []string{"row 1", "column names"}},
 		"no rows":                {"a,b\n", []string{"no rows"}},
 		"empty":                  {"", []string{"empty"}},
 		"a workbook":             {"PK\x03\x04rest", []string{"CSV UTF-8"}},
-		"bare UTF-16":            {"a\x00,\x00b\x00\n\x00", []string{"--encoding utf-16le"}},
+		"bare UTF-16":            {"a\x00,\x00b\x00\n\x00", []string{"`encoding` utf-16le"}},
 		"gzip cut short":         {string(pack([]byte(clean))[:40]), []string{"damaged"}},
 		"terminal codes":         {"a,b\n1,2\n2,\x1b[2J\n3,4\n", []string{`"\x1b[2J"`}},
 	} {
@@ -180,11 +180,11 @@ func TestTheDecimalMarkIsSettledByOptionColumnOrFile(t *testing.T) {
 		{"a,b\n0.5,\"1,234\"\n", "", "a=0.5\nb=1234"},
 	} {
 		if got, err := meaningOf(t, c.file, Options{Decimal: c.decimal}); err != nil || got != c.want {
-			t.Errorf("%q with --decimal %q: got %q, %v; want %q", c.file, c.decimal, got, err, c.want)
+			t.Errorf("%q with `decimal` %q: got %q, %v; want %q", c.file, c.decimal, got, err, c.want)
 		}
 	}
-	if _, err := meaningOf(t, "a;b\n1;2.5\n", Options{Decimal: "comma"}); err == nil || !strings.Contains(err.Error(), "--decimal") {
-		t.Errorf("2.5 under --decimal comma: %v", err)
+	if _, err := meaningOf(t, "a;b\n1;2.5\n", Options{Decimal: "comma"}); err == nil || !strings.Contains(err.Error(), "`decimal`") {
+		t.Errorf("2.5 under `decimal` comma: %v", err)
 	}
 }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ._keywords import with_keywords
+
 
 class Error(Exception):
     """The peer refused or failed. ``str(error)`` is its reason, and ``code`` the API's code."""
@@ -42,7 +44,7 @@ class WaitTimeoutError(Error, TimeoutError):
 def from_reply(code: str, reason: str) -> Error:
     kinds = (PeerError, MismatchError, BadUpdateError, FinishedError, WaitTimeoutError)
     kind = next((kind for kind in kinds if kind.code == code), Error)
-    error = kind(printable(reason))
+    error = kind(printable(with_keywords(reason)))
     error.code = code
     return error
 

@@ -14,6 +14,7 @@ from typing import IO, TypeAlias
 
 from ._client import Client, close_in_children
 from ._errors import PeerError, printable
+from ._keywords import with_keywords
 
 StrPath: TypeAlias = "str | os.PathLike[str]"
 Flag: TypeAlias = "StrPath | Iterable[str] | bool | None"
@@ -138,5 +139,7 @@ def _parse_log(line: bytes) -> tuple[int, str]:
         return logging.ERROR, printable(line.decode(errors="replace").strip())
     level = _LEVELS.get(fields.pop("level", ""), logging.ERROR)
     fields.pop("time", None)
+    for sentence in fields.keys() & {"message", "error", "reason"}:
+        fields[sentence] = with_keywords(str(fields[sentence]))
     words = [str(fields.pop("message", "")), *(f"{k}={v}" for k, v in fields.items())]
     return level, printable(" ".join(words))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ._errors import printable
+from ._keywords import with_keywords
 
 _QUIET = 2.0  # seconds that a wait lasts before it is worth a word
 _REPEAT = 5.0  # seconds between lines in a log; a terminal has one line, redrawn
@@ -53,5 +54,5 @@ def _describe(status: Mapping[str, Any]) -> str:
     if total := status.get("total"):
         parts.append(f"{status.get('moved', 0) / 1e6:.1f} of {total / 1e6:.1f} MB moved")
     if waiting := status.get("waiting"):
-        parts.append(f"waiting for {waiting}")
+        parts.append(f"waiting for {with_keywords(waiting)}")
     return f"{status['job']}: {'; '.join(parts)}" if parts else ""

@@ -1,0 +1,26 @@
+"""The peer's names for settings, spelled as the keywords of ``join``."""
+
+from __future__ import annotations
+
+import re
+
+_NAMED = re.compile(
+    r"""
+      "(?:[^"\\]|\\.)*"             # a user's text, which stays as it is
+    | \bp2pnode(?:\ [a-z]+)*\ --.*  # and so does a command line to paste
+    | \B(?:`(?P<setting>[a-z][a-z0-9-]*)`\B | --(?P<flag>[a-z][a-z0-9-]*))
+      (?:\ (?=[A-Z]{2,}\b|/))?  # before an example of its value
+    """,
+    re.VERBOSE,
+)
+
+
+def with_keywords(text: str) -> str:
+    """The API names a setting in backticks. The program's log, and older peers, name its flag."""
+    from ._join import join  # which imports this module
+
+    def spell(match: re.Match[str]) -> str:
+        keyword = (match["setting"] or match["flag"] or "").replace("-", "_")
+        return f"{keyword}=" if keyword in (join.__kwdefaults__ or ()) else match[0]
+
+    return _NAMED.sub(spell, text)
