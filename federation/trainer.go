@@ -33,19 +33,6 @@ func checkName(name string) error {
 	return nil
 }
 
-func (c Config) policy() (round.Policy, error) {
-	switch {
-	case c.Peers < 0 || c.Peers > round.MaxPeers || c.MinPeers < 0 || c.MinPeers > round.MaxPeers:
-		return round.Policy{}, fmt.Errorf("%w: peers (%d) and min-peers (%d) must be between 1 and %d", ErrInvalid, c.Peers, c.MinPeers, round.MaxPeers)
-	case c.Wait < 0 || c.Timeout < 0 || c.Rounds < 0:
-		return round.Policy{}, fmt.Errorf("%w: wait (%v), timeout (%v) and rounds (%d) cannot be negative", ErrInvalid, c.Wait, c.Timeout, c.Rounds)
-	}
-	return round.Policy{
-		Peers: max(cmp.Or(c.Peers, 2), c.MinPeers), MinPeers: c.MinPeers, Wait: cmp.Or(c.Wait, time.Hour),
-		Last: c.Rounds, Barrier: c.BeforeScale != nil,
-	}, checkName(c.Name)
-}
-
 // trainer is this peer's place in a job. The engine's lock guards it.
 type trainer struct {
 	policy   round.Policy

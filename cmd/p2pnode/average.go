@@ -38,8 +38,7 @@ the next average here, unless the peer is stopped or has forgotten the job.`,
 	fs.StringArrayVar(&f.metrics, "metric", nil, "report `NAME=VALUE`, and get its sample-weighted mean; repeatable")
 	f.job.add(fs)
 	// The script that repeats this verb decides how often.
-	f.job.cfg.Rounds, fs.Lookup("rounds").DefValue = 0, "0"
-	fs.Lookup("rounds").Usage += " (default: none)"
+	redefine(fs, "rounds", "0", fs.Lookup("rounds").Usage+" (default: none)")
 	require(cmd, "job", "samples", "output")
 	return cmd
 }

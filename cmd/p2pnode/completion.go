@@ -11,16 +11,15 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/p2pnode/p2pnode/internal/api"
-	"github.com/p2pnode/p2pnode/strategy"
+	"github.com/p2pnode/p2pnode/internal/settings"
 )
 
 // completionTimeout keeps a frozen peer from freezing the shell.
 const completionTimeout = 2 * time.Second
 
-// flagWords are the values of the flags that take one of a few.
+// flagWords are the values of the flags that take one of a few. Those of a
+// job's settings are in their table.
 var flagWords = map[string][]string{
-	"strategy":   strategy.Names(),
-	"compress":   {"none", "bf16", "int8"},
 	"log-format": {"text", "json"},
 	"log-level":  {"debug", "info", "warn", "error"},
 	"task":       {"classification", "regression"},
@@ -37,6 +36,10 @@ func addCompletions(root *cobra.Command) {
 	flagSources := map[string]source{"job": jobNames, "role": roleNames}
 	argSources := map[string]source{"forget": first(jobNames), "disconnect": first(neighborIDs), "send": first(commandNames), "call": callWords}
 	takeFiles := []string{"average", "keygen", "predict"}
+	words := maps.Clone(flagWords)
+	for _, s := range settings.Job {
+		words[s.Name] = s.Words
+	}
 
 	eachCommand(root, func(cmd *cobra.Command) {
 		if ask := argSources[cmd.Name()]; ask != nil {
@@ -45,7 +48,7 @@ func addCompletions(root *cobra.Command) {
 			cmd.ValidArgsFunction = cobra.NoFileCompletions
 		}
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
-			complete := cobra.FixedCompletions(flagWords[f.Name], cobra.ShellCompDirectiveNoFileComp)
+			complete := cobra.FixedCompletions(words[f.Name], cobra.ShellCompDirectiveNoFileComp)
 			switch file, folder := takesPath(f); {
 			case file:
 				return

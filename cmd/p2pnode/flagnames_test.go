@@ -26,12 +26,13 @@ import (
 func eachLibraryString(t *testing.T, visit func(pkg, text string, at token.Position)) {
 	t.Helper()
 	const root = "../.."
+	skipped := []string{"testdata", "bench", "compat"}
 	files, packages := token.NewFileSet(), map[string][]*ast.File{}
 	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
 		}
-		if entry.IsDir() && path != root && (entry.Name()[0] == '.' || entry.Name() == "testdata" || entry.Name() == "bench") {
+		if entry.IsDir() && path != root && (entry.Name()[0] == '.' || slices.Contains(skipped, entry.Name())) {
 			return filepath.SkipDir
 		}
 		if !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {

@@ -3,87 +3,93 @@ package main
 import (
 	"path"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/p2pnode/p2pnode/federation"
-	"github.com/p2pnode/p2pnode/strategy"
+	"github.com/p2pnode/p2pnode/internal/settings"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
-// jobFlags say when a job's rounds start and end, and what they compute.
+// jobFlags name a job, and give it a flag for each entry of settings.Job.
 type jobFlags struct {
-	cfg          federation.Config
-	initFile     string
-	strategy     string
-	maxStaleness int
-	set          *pflag.FlagSet
+	name, initFile string
+	set            *pflag.FlagSet
 }
 
 func (f *jobFlags) add(fs *pflag.FlagSet) {
-	c := &f.cfg
 	f.set = fs
-	fs.StringVar(&c.Name, "job", "", "the job's `NAME`; a name that has run before is resumed")
-	fs.IntVar(&c.Peers, "peers", 2, "a new job waits for `N` trainers")
-	fs.DurationVar(&c.Wait, "wait", time.Hour, "wait at most `D` for slow trainers once a quorum has offered")
-	fs.IntVar(&c.MinPeers, "min-peers", 0, "the quorum `M`; a new job also starts with M after --wait (default: a majority of the roster)")
-	fs.IntVar(&c.Rounds, "rounds", 20, "the job's last round `R`, counted from its start")
-	fs.StringVar(&f.initFile, "init", "", "start from the weights in the safetensors `FILE`")
-	fs.DurationVar(&c.Timeout, "timeout", 0, "give up a wait after `D`, and say what was missing (default: never)")
-	fs.StringVar(&f.strategy, "strategy", "fedavg", "the `RULE` that makes a model of the updates: "+strings.Join(strategy.Names(), ", ")+"; it may have parameters, as in fedadam:lr=0.03")
-	fs.IntVar(&c.Buffer, "buffer", 0, "wait for no slow trainer, and make a new model of every `K` updates (default: synchronous rounds)")
-	fs.IntVar(&f.maxStaleness, "max-staleness", 0, "with --buffer, drop an update that is more than `V` rounds old (default: no limit)")
-	fs.IntVar(&c.Select, "select", 0, "have only `K` trainers, drawn anew, train in each round (default: all)")
-	fs.StringVar(&c.Compress, "compress", "none", "send each round's change in the `FORMAT` none, bf16 or int8")
-	fs.StringSliceVar(&c.Buffers, "buffers", nil, "plainly average the tensors that match `GLOB`, whatever the mode; repeatable (default: BatchNorm's statistics)")
+	fs.StringVar(&f.name, "job", "", "the job's `NAME`; a name that has run before is resumed")
+	for _, s := range settings.Job {
+		if s.Name != "rounds" {
+			addSetting(fs, s)
+			continue
+		}
+		s.Default = "20" // a peer that trains has no loop of the user's to end it
+		addSetting(fs, s)
+		fs.StringVar(&f.initFile, "init", "", "start from the weights in the safetensors `FILE`")
+	}
+}
+
+func addSetting(fs *pflag.FlagSet, s settings.Setting) {
+	help := spellFlags(s.Help, isJobSetting)
+	switch s.Kind {
+	case settings.Int:
+		fs.Int(s.Name, 0, help)
+	case settings.Float:
+		fs.Float64(s.Name, 0, help)
+	case settings.Bool:
+		fs.Bool(s.Name, false, help)
+	case settings.Duration:
+		fs.Duration(s.Name, 0, help)
+	case settings.List:
+		fs.StringSlice(s.Name, nil, help)
+	default:
+		fs.String(s.Name, "", help)
+	}
+	if s.Default != "" {
+		redefine(fs, s.Name, s.Default, help)
+	}
+}
+
+func isJobSetting(name string) bool {
+	return slices.ContainsFunc(settings.Job, func(s settings.Setting) bool { return s.Name == name })
+}
+
+// redefine gives a flag another default and another help.
+func redefine(fs *pflag.FlagSet, name, value, usage string) {
+	flag := fs.Lookup(name)
+	if err := flag.Value.Set(value); err != nil {
+		panic(err)
+	}
+	flag.DefValue, flag.Usage = flag.Value.String(), usage
 }
 
 // config leaves Name empty if --job was not given.
 func (f *jobFlags) config() (federation.Config, error) {
-	c := f.cfg
-	c.Init = f.initFile != ""
-	switch {
-	case c.Peers < 1:
-		return c, usagef("--peers is %d; a job needs at least 1 trainer", c.Peers)
-	case c.MinPeers < 0:
-		return c, usagef("--min-peers is %d; give 1 or more, or leave it out for a majority", c.MinPeers)
-	case c.Rounds < 0:
-		return c, usagef("--rounds is %d; give the number of the job's last round", c.Rounds)
-	case c.Wait <= 0:
-		return c, usagef("--wait is %v; give a time above zero, such as 10s", c.Wait)
-	case c.Timeout < 0:
-		return c, usagef("--timeout is %v; give a time such as 10m, or leave it out", c.Timeout)
+	c := federation.Config{Name: f.name, Init: f.initFile != ""}
+	for _, s := range settings.Job {
+		flag := f.set.Lookup(s.Name)
+		// The zero of a flag that was left out is not a value: --max-staleness 0 is.
+		if !flag.Changed && slices.Contains([]string{"0", "0s", "false", "", "[]"}, flag.DefValue) {
+			continue
+		}
+		texts := []string{flag.Value.String()}
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			texts = list.GetSlice()
+		}
+		if err := s.Set(&c, texts...); err != nil {
+			return c, usageError{err}
+		}
 	}
-	return f.withMode(c)
-}
-
-func (f *jobFlags) withMode(c federation.Config) (_ federation.Config, err error) {
-	if f.set.Changed("max-staleness") {
-		c.MaxStaleness = new(f.maxStaleness)
+	if err := settings.Job.Check(&c); err != nil {
+		return c, usageError{err}
 	}
-	switch {
-	case c.Buffer < 0:
-		return c, usagef("--buffer is %d; give the number of updates that make a model", c.Buffer)
-	case c.Select < 0:
-		return c, usagef("--select is %d; give the number of trainers that train in a round", c.Select)
-	case c.Buffer > 0 && c.Select > 0:
-		return c, usagef("--buffer and --select do not go together; with --buffer, whoever is ready trains")
-	case c.MaxStaleness != nil && c.Buffer == 0:
-		return c, usagef("--max-staleness needs --buffer K; in synchronous rounds no update is stale")
-	case f.maxStaleness < 0:
-		return c, usagef("--max-staleness is %d; give 0 or more, or leave it out", f.maxStaleness)
-	case !slices.Contains([]string{"none", "bf16", "int8"}, c.Compress):
-		return c, usagef("--compress is %.40q; give none, bf16 or int8", c.Compress)
-	}
+	// The federation can tell only once it has the model, and the sites have come.
 	for _, glob := range c.Buffers {
 		if _, err := path.Match(glob, ""); err != nil {
 			return c, usagef("--buffers is %q, which is no pattern; close each [ with a ]", glob)
 		}
-	}
-	if c.Strategy, err = strategy.Parse(f.strategy); err != nil {
-		return c, usagef("--strategy: %w", err)
 	}
 	return c, nil
 }

@@ -54,7 +54,7 @@ variable beats the file.`,
 				}
 			}
 			if work != nil && peer.log.format == "text" {
-				work = withRoundsBar(cmp.Or(job.cfg.Name, defaultJob), work)
+				work = withRoundsBar(cmp.Or(job.name, defaultJob), work)
 			}
 			return peer.run(cmd.Context(), work)
 		},

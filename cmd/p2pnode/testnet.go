@@ -63,14 +63,6 @@ that they commit is checked.`,
 	return cmd
 }
 
-func redefine(fs *pflag.FlagSet, name, value, usage string) {
-	flag := fs.Lookup(name)
-	flag.DefValue, flag.Usage = value, usage
-	if err := flag.Value.Set(value); err != nil {
-		panic(err)
-	}
-}
-
 func (f *testnetFlags) run(cmd *cobra.Command) error {
 	job, err := f.job.config()
 	if err != nil {

@@ -91,7 +91,7 @@ func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
 func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
 	initSize := q.int64("init_size")
-	settings := q.settings()
+	cfg := q.settings(r.PathValue("job"))
 	samples, metrics := q.offer()
 	withReport := q.bool("report")
 	ask := r.Header.Get(receiptHeader)
@@ -104,12 +104,9 @@ func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	if err := q.done(); err != nil {
 		return err
 	}
-	cfg, err := settings.config(r.PathValue("job"))
-	if err != nil {
-		return err
-	}
 
 	var initial *weights.Model
+	var err error
 	if cfg.Init = initSize > 0; cfg.Init {
 		if initial, err = readModel(r.Body, initSize, "the starting weights"); err != nil {
 			return err

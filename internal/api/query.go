@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 const metricPrefix = "metric."
@@ -59,14 +58,6 @@ func (q *query) bool(name string) bool { return take(q, name, "true or false", s
 
 func (q *query) int64(name string) int64 {
 	return take(q, name, "a whole number", func(s string) (int64, error) { return strconv.ParseInt(s, 10, 64) })
-}
-
-func (q *query) duration(name string) time.Duration {
-	return take(q, name, "a duration like 90s", func(s string) (time.Duration, error) {
-		var d Duration
-		err := d.UnmarshalText([]byte(s))
-		return time.Duration(d), err
-	})
 }
 
 // offer takes what comes with an update.

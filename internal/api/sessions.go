@@ -18,8 +18,8 @@ import (
 
 const maxSessions = 256
 
+// sessionRequest is what opens a session, besides the job's settings.
 type sessionRequest struct {
-	settings
 	Job    string   `json:"job"`
 	Init   bool     `json:"init"`
 	Frozen []string `json:"frozen"`
@@ -126,15 +126,12 @@ func errSessionEnded() *Error {
 
 func (s *Server) openSession(w http.ResponseWriter, r *http.Request) error {
 	var req sessionRequest
-	if err := readJSON(w, r, &req); err != nil {
-		return err
-	}
-	if req.Job == "" {
-		return badRequest("job is missing; name the job to train")
-	}
-	cfg, err := req.config(req.Job)
+	cfg, err := readSettings(w, r, &req)
 	if err != nil {
 		return err
+	}
+	if cfg.Name = req.Job; cfg.Name == "" {
+		return badRequest("job is missing; name the job to train")
 	}
 	ses := &session{id: rand.Text(), cfg: cfg, turn: make(chan struct{}, 1), left: make(chan struct{})}
 	ses.cfg.Init, ses.cfg.Frozen = req.Init, req.Frozen

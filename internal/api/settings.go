@@ -1,98 +1,111 @@
 package api
 
 import (
-	"fmt"
+	"bytes"
+	"encoding/json"
+	"net/http"
 	"net/url"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/p2pnode/p2pnode/federation"
-	"github.com/p2pnode/p2pnode/strategy"
+	"github.com/p2pnode/p2pnode/internal/settings"
 )
 
-// settings are the job flags. A session takes them as JSON, and a single round
-// as parameters of the same names.
-type settings struct {
-	Peers        int      `json:"peers"`
-	MinPeers     int      `json:"min_peers"`
-	Rounds       int      `json:"rounds"`
-	Wait         Duration `json:"wait"`
-	Timeout      Duration `json:"timeout"`
-	Strategy     string   `json:"strategy"`
-	Buffers      []string `json:"buffers"`
-	Compress     string   `json:"compress"`
-	Buffer       int      `json:"buffer"`
-	MaxStaleness *int     `json:"max_staleness"`
-	Select       int      `json:"select"`
+// readSettings reads a JSON body that has a job's settings beside the fields of rest.
+func readSettings(w http.ResponseWriter, r *http.Request, rest any) (federation.Config, error) {
+	var fields map[string]json.RawMessage
+	if err := readJSON(w, r, &fields); err != nil {
+		return federation.Config{}, err
+	}
+	given := url.Values{}
+	for key, raw := range fields {
+		// Case is ignored, as in the API's other fields.
+		at := slices.IndexFunc(settings.Job, func(s settings.Setting) bool { return strings.EqualFold(s.Key(), key) })
+		if at < 0 {
+			continue
+		}
+		delete(fields, key)
+		if s := settings.Job[at]; string(raw) != "null" {
+			var err error
+			if given[s.Key()], err = textsOf(s, raw); err != nil {
+				return federation.Config{}, err
+			}
+		}
+	}
+	others, err := json.Marshal(fields)
+	if err == nil {
+		err = decodeJSON(bytes.NewReader(others), rest)
+	}
+	if err != nil {
+		return federation.Config{}, err
+	}
+	return takeSettings(given)
 }
 
-func (s settings) config(job string) (cfg federation.Config, err error) {
-	cfg = federation.Config{
-		Name:         job,
-		Peers:        s.Peers,
-		MinPeers:     s.MinPeers,
-		Rounds:       s.Rounds,
-		Wait:         time.Duration(s.Wait),
-		Timeout:      time.Duration(s.Timeout),
-		Buffers:      s.Buffers,
-		Compress:     s.Compress,
-		Buffer:       s.Buffer,
-		MaxStaleness: s.MaxStaleness,
-		Select:       s.Select,
+// textsOf spells a JSON value as the setting's parser takes it.
+func textsOf(s settings.Setting, raw json.RawMessage) ([]string, error) {
+	texts := []string{string(raw)}
+	switch s.Kind {
+	case settings.Int, settings.Float, settings.Bool:
+	case settings.List:
+		if json.Unmarshal(raw, &texts) != nil {
+			return nil, badRequest("`%s` is %.80q; give a list of strings", s.Name, raw)
+		}
+	default:
+		if json.Unmarshal(raw, &texts[0]) != nil {
+			return nil, badRequest("`%s` is %.80q; give a string", s.Name, raw)
+		}
 	}
-	if s.Strategy == "" {
-		return cfg, nil
+	return texts, nil
+}
+
+// settings takes a job's settings from the parameters.
+func (q *query) settings(job string) federation.Config {
+	for _, s := range settings.Job {
+		// An empty value alone leaves an empty list, which is not the default.
+		if items, ok := q.left[s.Key()]; ok && s.Kind == settings.List {
+			q.left[s.Key()] = slices.DeleteFunc(items, func(item string) bool { return item == "" })
+		}
 	}
-	if cfg.Strategy, err = strategy.Parse(s.Strategy); err != nil {
+	cfg, err := takeSettings(q.left)
+	if err != nil {
+		q.fail("%v", err)
+	}
+	cfg.Name = job
+	return cfg
+}
+
+// takeSettings removes the settings from given. It checks them too, so that no
+// model is uploaded only to be refused.
+func takeSettings(given url.Values) (cfg federation.Config, err error) {
+	for _, s := range settings.Job {
+		texts, ok := given[s.Key()]
+		delete(given, s.Key())
+		blank := (s.Kind == settings.Text || s.Kind == settings.Strategy) && slices.Equal(texts, []string{""})
+		if !ok || blank {
+			continue
+		}
+		if err := s.Set(&cfg, texts...); err != nil {
+			return cfg, badRequest("%v", err)
+		}
+	}
+	if err := settings.Job.Complete(&cfg); err != nil {
 		return cfg, badRequest("%v", err)
 	}
 	return cfg, nil
 }
 
-func (q *query) settings() settings {
-	s := settings{
-		Peers:    q.int("peers"),
-		MinPeers: q.int("min_peers"),
-		Rounds:   q.int("rounds"),
-		Wait:     Duration(q.duration("wait")),
-		Timeout:  Duration(q.duration("timeout")),
-		Strategy: q.text("strategy"),
-		Compress: q.text("compress"),
-		Buffer:   q.int("buffer"),
-		Select:   q.int("select"),
-	}
-	if q.left.Has("max_staleness") {
-		s.MaxStaleness = new(q.int("max_staleness"))
-	}
-	// An empty value alone leaves an empty list, which is not the default's nil.
-	s.Buffers = slices.DeleteFunc(q.left["buffers"], func(glob string) bool { return glob == "" })
-	q.left.Del("buffers")
-	return s
-}
-
-// settingsQuery spells a Config as [query.settings] reads it.
+// settingsQuery spells a Config as [query.settings] reads it. It leaves defaults
+// out, so that an older peer refuses only a setting that is used.
 func settingsQuery(cfg federation.Config) url.Values {
 	q := url.Values{}
-	for name, value := range map[string]any{
-		"peers":     cfg.Peers,
-		"min_peers": cfg.MinPeers,
-		"rounds":    cfg.Rounds,
-		"wait":      cfg.Wait,
-		"timeout":   cfg.Timeout,
-		"compress":  cfg.Compress,
-		"buffer":    cfg.Buffer,
-		"select":    cfg.Select,
-	} {
-		q.Set(name, fmt.Sprint(value))
-	}
-	if cfg.Strategy != nil {
-		q.Set("strategy", cfg.Strategy.Name())
-	}
-	if cfg.MaxStaleness != nil {
-		q.Set("max_staleness", fmt.Sprint(*cfg.MaxStaleness))
-	}
-	if cfg.Buffers != nil {
-		q["buffers"] = append([]string{""}, cfg.Buffers...)
+	for _, s := range settings.Job {
+		if texts, set := s.Get(&cfg); set && len(texts) == 0 {
+			q.Set(s.Key(), "")
+		} else if set {
+			q[s.Key()] = texts
+		}
 	}
 	return q
 }

@@ -11,7 +11,7 @@ import (
 const module = "github.com/p2pnode/p2pnode/"
 
 var rows = [][]string{
-	0: {"commands", "weights", "strategy", "internal/wire", "internal/disk", "internal/heap", "internal/layout", "internal/mean", "internal/receipt"},
+	0: {"commands", "weights", "strategy", "internal/wire", "internal/disk", "internal/heap", "internal/layout", "internal/mean", "internal/receipt", "internal/settings"},
 	1: {"internal/neighbors", "internal/gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport"},
 	2: {"node"},
 	3: {"federation", "cluster", "rpc"},

@@ -1,14 +1,16 @@
 package spec
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/internal/settings"
 	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 	"github.com/p2pnode/p2pnode/strategy"
 )
@@ -26,6 +28,54 @@ type Mode struct {
 	// Buffers is the sorted names of the float tensors that are plainly averaged.
 	// It is empty unless the rest would treat them otherwise.
 	Buffers []string `cbor:"8,keyasint,omitempty"`
+	// Others holds, by name, the agreed settings that have no field above and are
+	// not at their defaults. It is nil if there are none.
+	Others map[string]string `cbor:"-"`
+}
+
+// othersPrefix marks Mode.Others among a record's Settings. They are stored there
+// because a peer skips a field that it does not know, but compares all Settings:
+// one that is too old for a setting is refused, and told which.
+const othersPrefix = "p2pnode/"
+
+// folded is r as it is encoded.
+func (r record) folded() record {
+	if r.Mode.Others != nil {
+		all := map[string]string{}
+		maps.Copy(all, r.Settings)
+		for name, value := range r.Mode.Others {
+			all[othersPrefix+name] = value
+		}
+		r.Settings, r.Mode.Others = all, nil
+	}
+	return r
+}
+
+// unfold is the inverse of folded.
+func (r *record) unfold() {
+	others := map[string]string{}
+	for key, value := range r.Settings {
+		if name, ok := strings.CutPrefix(key, othersPrefix); ok {
+			others[name] = value
+		}
+	}
+	r.Mode.SetOthers(others)
+	for name := range r.Mode.Others {
+		delete(r.Settings, othersPrefix+name)
+	}
+}
+
+// SetOthers takes from the agreed settings those that have no field in m.
+func (m *Mode) SetOthers(agreed map[string]string) {
+	fields := m.fields()
+	m.Others = maps.Clone(agreed)
+	maps.DeleteFunc(m.Others, func(name, _ string) bool {
+		_, hasField := fields[name]
+		return hasField
+	})
+	if len(m.Others) == 0 {
+		m.Others = nil
+	}
 }
 
 // Plain reports whether every tensor takes the weighted mean of the updates.
@@ -36,9 +86,13 @@ func (m Mode) Takes(staleness int) bool {
 	return staleness == 0 || staleness > 0 && m.Buffer > 0 && (m.MaxStaleness == nil || staleness <= *m.MaxStaleness)
 }
 
-// settings spells the mode as users set it.
-func (m Mode) settings() map[string]string {
-	set := map[string]string{"strategy": cmp.Or(m.Strategy, "fedavg"), "compress": m.Pack.String()}
+// fields spells the settings that have a field in Mode, with "" for a default.
+// The stored format fixes this list, and a new setting does not join it.
+func (m Mode) fields() map[string]string {
+	set := map[string]string{
+		"strategy": m.Strategy, "compress": m.Pack.String(), "buffer": "", "select": "", "max-staleness": "",
+		"buffers": "", // compared by the tensors that it matches
+	}
 	for name, v := range map[string]int{"buffer": m.Buffer, "select": m.Select} {
 		if v > 0 {
 			set[name] = strconv.Itoa(v)
@@ -46,6 +100,18 @@ func (m Mode) settings() map[string]string {
 	}
 	if m.MaxStaleness != nil {
 		set["max-staleness"] = strconv.Itoa(*m.MaxStaleness)
+	}
+	return set
+}
+
+// settings spells the mode as users set it.
+func (m Mode) settings() map[string]string {
+	set := settings.Job.AgreedDefaults()
+	maps.Copy(set, m.Others)
+	for name, value := range m.fields() {
+		if value != "" {
+			set[name] = value
+		}
 	}
 	return set
 }

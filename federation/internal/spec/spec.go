@@ -106,7 +106,7 @@ func New(trained, fixed *weights.Model, settings map[string]string, mode Mode) (
 		}
 		r.FrozenHeader, r.Frozen = l.Header(nil), codec.ParseHash(fixed.Hash())
 	}
-	return Decode(codec.Marshal(r))
+	return Decode(codec.Marshal(r.folded()))
 }
 
 func maskOf(e layout.Entry, data []byte) (codec.Hash, error) {
@@ -147,6 +147,7 @@ func Decode(b []byte) (*Spec, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the job's settings, tensor names or metadata are not readable UTF-8 text: %w", err)
 	}
+	s.unfold()
 	return s, s.divide()
 }
 
@@ -156,7 +157,7 @@ func (s *Spec) Encoded() []byte { return s.encoded }
 // Form is equal for trainers that can found a job together. Metadata and the
 // frozen values are no part of it: the starting model brings those.
 func (s *Spec) Form() codec.Hash {
-	return codec.Sum(codec.Marshal(record{Settings: s.Settings, Header: s.layout.Header(nil), FrozenHeader: s.FrozenHeader, Masks: s.Masks, Mode: s.Mode}))
+	return codec.Sum(codec.Marshal(record{Settings: s.Settings, Header: s.layout.Header(nil), FrozenHeader: s.FrozenHeader, Masks: s.Masks, Mode: s.Mode}.folded()))
 }
 
 // Size is the size in bytes of a model's data.

@@ -1,7 +1,6 @@
 package federation
 
 import (
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -10,28 +9,34 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/internal/mean"
+	"github.com/p2pnode/p2pnode/internal/settings"
 	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
-// mode checks the settings that depart from plain rounds. trained is the model
-// less its frozen tensors.
+// policy checks c, and says when this trainer's rounds start and end.
+func (c Config) policy() (round.Policy, error) {
+	if err := settings.Job.Complete(&c); err != nil {
+		return round.Policy{}, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return round.Policy{
+		Peers: max(c.Peers, c.MinPeers), MinPeers: c.MinPeers, Wait: c.Wait,
+		Last: c.Rounds, Barrier: c.BeforeScale != nil,
+	}, checkName(c.Name)
+}
+
+// mode checks c, and gives the settings on which the job's trainers must agree.
+// trained is the model less its frozen tensors.
 func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
+	err := settings.Job.Complete(&c)
+	if err != nil {
+		return spec.Mode{}, err
+	}
 	m := spec.Mode{Buffer: c.Buffer, MaxStaleness: c.MaxStaleness, Select: c.Select}
-	var err error
+	m.SetOthers(settings.Job.Agreed(&c))
 	if m.Pack, err = pack.Parse(c.Compress); err != nil {
 		return m, err
-	}
-	switch {
-	case c.Buffer < 0 || c.Select < 0 || c.Select > round.MaxPeers:
-		return m, fmt.Errorf("buffer (%d) cannot be negative, and select (%d) must be between 1 and %d", c.Buffer, c.Select, round.MaxPeers)
-	case c.Buffer > 0 && c.Select > 0:
-		return m, errors.New("buffer takes the first updates to come and select waits for chosen ones; set only one of them")
-	case c.MaxStaleness != nil && c.Buffer == 0:
-		return m, errors.New("max-staleness is for asynchronous rounds; set buffer too, or leave it out")
-	case c.MaxStaleness != nil && *c.MaxStaleness < 0:
-		return m, fmt.Errorf("max-staleness is %d; give 0 or more, or leave it out for no limit", *c.MaxStaleness)
 	}
 	if err := describeStrategy(c.Strategy, &m); err != nil {
 		return m, err
@@ -44,9 +49,6 @@ func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
 }
 
 func describeStrategy(s strategy.Strategy, m *spec.Mode) error {
-	if s == nil {
-		return nil
-	}
 	optimizer, optimizes := s.(strategy.Optimizer)
 	_, m.Gather = s.(strategy.Combiner)
 	switch name := s.Name(); {
@@ -80,7 +82,7 @@ func matchBuffers(patterns []string, m *weights.Model) ([]string, error) {
 		if _, exists := m.Tensors[p]; exists {
 			named[p] = true
 		} else if _, err := path.Match(p, ""); err != nil {
-			return nil, fmt.Errorf("buffers has the malformed pattern %.80q; use * and ?, close each [, and put \\ before a literal one", p)
+			return nil, fmt.Errorf("`buffers` has the malformed pattern %.80q; use * and ?, close each [, and put \\ before a literal one", p)
 		} else {
 			globs = append(globs, flatten(p))
 		}
