@@ -61,7 +61,10 @@ type line struct {
 
 type result struct {
 	// times holds how long after the round before the last peer ended each round.
-	times   []time.Duration
+	times []time.Duration
+	// cpu holds, for each run, the workers' user and system time over their whole
+	// lives, divided by the rounds. Other work on the machine sways it less than times.
+	cpu     []time.Duration
 	memory  int64 // the largest of the workers' peaks, in bytes
 	version string
 }
@@ -140,15 +143,18 @@ func launch(ctx context.Context, argv []string, w work) (r result, err error) {
 			cancel()
 		}
 		var stopping sync.WaitGroup
+		var cpu time.Duration
 		for _, p := range workers {
 			stopping.Go(func() {
 				peak, late := p.stop()
 				mu.Lock()
 				defer mu.Unlock()
 				r.memory, err = max(r.memory, peak), cmp.Or(err, late)
+				cpu += p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
 			})
 		}
 		stopping.Wait()
+		r.cpu = []time.Duration{cpu / time.Duration(w.Rounds)}
 	}()
 
 	for w.Rank = range w.Peers {

@@ -4,6 +4,7 @@
 // after another on the same work, with a process for each peer on loopback.
 //
 //	go run ./bench/round -mb 4,40
+//	go run ./bench/round -mb 40 -systems release,p2pnode -passes 5
 //	go run ./bench/round -peers 6 -mb 40 -faults 5
 //
 // The first run installs the other systems from PyPI into .venv/bench. PYTHON
@@ -25,6 +26,8 @@ import (
 	"syscall"
 	"text/tabwriter"
 	"time"
+
+	"github.com/p2pnode/p2pnode/internal/compat"
 )
 
 // system is one way of averaging. command gives the program of one worker, which
@@ -52,9 +55,16 @@ func self(context.Context) ([]string, error) {
 	return []string{path}, err
 }
 
+// released is this program as the release had it, which takes the same work.
+func released(ctx context.Context) ([]string, error) {
+	path, err := compat.Build(ctx, "bench/round")
+	return []string{path}, err
+}
+
 var systems = []system{
 	{name: "floor", command: self},
 	{name: "p2pnode", command: self},
+	{name: "release", command: released},
 	{name: "average", command: withProgram("with_average.py")},
 	{name: "python", command: withProgram("with_python.py")},
 	{name: "gloo", command: glooEnv.script("with_gloo.py")},
@@ -135,7 +145,7 @@ func measure(ctx context.Context, w work, names []string, passes int) (results m
 				failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
 				continue
 			}
-			results[name] = result{append(sum.times, r.times[warmUp:]...), max(sum.memory, r.memory), r.version}
+			results[name] = result{append(sum.times, r.times[warmUp:]...), append(sum.cpu, r.cpu...), max(sum.memory, r.memory), r.version}
 		}
 	}
 	return results, failures
@@ -145,7 +155,7 @@ func measure(ctx context.Context, w work, names []string, passes int) (results m
 func compare(ctx context.Context, w work, names []string, passes int) error {
 	results, err := measure(ctx, w, names, passes)
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tpeak memory\trounds\tversion")
+	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tCPU a round\tpeak memory\trounds\tversion")
 	for _, name := range names {
 		r, ran := results[name]
 		if !ran {
@@ -155,8 +165,8 @@ func compare(ctx context.Context, w work, names []string, passes int) error {
 		if floor, ran := results["floor"]; ran {
 			ratio = fmt.Sprintf("%.2f", median(r.times).Seconds()/median(floor.times).Seconds())
 		}
-		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%d MB\t%d\t%s\n", name, median(r.times).Seconds(),
-			slices.Min(r.times).Seconds(), slices.Max(r.times).Seconds(), ratio, r.memory/1e6, len(r.times), r.version)
+		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%.3f s\t%d MB\t%d\t%s\n", name, median(r.times).Seconds(),
+			slices.Min(r.times).Seconds(), slices.Max(r.times).Seconds(), ratio, median(r.cpu).Seconds(), r.memory/1e6, len(r.times), r.version)
 	}
 	return errors.Join(err, out.Flush())
 }
