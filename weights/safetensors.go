@@ -104,9 +104,9 @@ func (m *Model) WriteTo(w io.Writer) (int64, error) {
 }
 
 // WriteFile writes m as a safetensors file. If it fails, whatever was at path
-// is still there.
+// is still there. A new file follows the umask, and an old one keeps its mode.
 func (m *Model) WriteFile(path string) error {
-	return disk.Write(path, 0o644, func(w io.Writer) error {
+	return disk.Write(path, disk.ForUser, func(w io.Writer) error {
 		_, err := m.WriteTo(w)
 		return err
 	})

@@ -14,7 +14,6 @@ import (
 // outFile is the target of -o.
 type outFile struct {
 	path   string
-	perm   fs.FileMode
 	stream bool // a device or a pipe, which must be written to and never replaced
 	// passing marks a model that the peer stores too, and the next round replaces.
 	// It is not worth a wait for the disk.
@@ -24,7 +23,7 @@ type outFile struct {
 // checkOutput finds out now whether path can be written, so that no round is
 // spent on a model with nowhere to go.
 func checkOutput(path string) (outFile, error) {
-	out := outFile{path: path, perm: 0o644}
+	out := outFile{path: path}
 	info, err := os.Stat(path)
 	switch {
 	case path == "-":
@@ -38,7 +37,6 @@ func checkOutput(path string) (outFile, error) {
 		out.stream = true
 		return out, nil
 	default:
-		out.perm = info.Mode().Perm()
 		if out.path, err = filepath.EvalSymlinks(path); err != nil {
 			return out, disk.Explain(path, err)
 		}
@@ -53,9 +51,9 @@ func checkOutput(path string) (outFile, error) {
 // write replaces the file with what fill writes, or leaves it as it was.
 func (o outFile) write(fill func(io.Writer) error) error {
 	if o.passing && !o.stream {
-		return disk.WriteCopy(o.path, o.perm, fill)
+		return disk.WriteCopy(o.path, disk.ForUser, fill)
 	} else if !o.stream {
-		return disk.Write(o.path, o.perm, fill)
+		return disk.Write(o.path, disk.ForUser, fill)
 	}
 	f, err := os.OpenFile(o.path, os.O_WRONLY, 0)
 	if err != nil {

@@ -4,6 +4,7 @@
 package disk
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,11 @@ import (
 	"path/filepath"
 	"syscall"
 )
+
+// ForUser is the permission for a file that the user has asked for. It leaves the
+// choice to them: a new file follows their umask, and one that is replaced keeps
+// its mode. Any other permission is only narrowed by the umask.
+const ForUser fs.FileMode = 0o666
 
 // WriteFile replaces path with data, and returns once it is on stable storage.
 func WriteFile(path string, data []byte, perm fs.FileMode) error {
@@ -35,7 +41,14 @@ func WriteCopy(path string, perm fs.FileMode, fill func(io.Writer) error) error 
 
 func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable bool) error {
 	dir := filepath.Dir(path)
-	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*.tmp")
+	old, err := os.Stat(path)
+	keep := err == nil && perm == ForUser && old.Mode().IsRegular()
+	if keep {
+		perm = old.Mode().Perm()
+	}
+	// The draft is never open to more people than the file will be.
+	draft := filepath.Join(dir, "."+filepath.Base(path)+"."+rand.Text()[:10]+".tmp")
+	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
 		return Explain(path, err)
 	}
@@ -48,10 +61,13 @@ func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable 
 		}
 		return err
 	}
-	if durable {
-		err = f.Sync()
+	if keep {
+		err = f.Chmod(perm)
 	}
-	if err := errors.Join(err, f.Chmod(perm), f.Close()); err != nil {
+	if durable {
+		err = errors.Join(err, f.Sync())
+	}
+	if err := errors.Join(err, f.Close()); err != nil {
 		return Explain(path, err)
 	}
 	if !durable && swap(f.Name(), path) {
