@@ -5,17 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
-
-	"github.com/pbnjay/memory"
 
 	"github.com/p2pnode/p2pnode/internal/disk"
 	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/layout"
 )
 
-// ioBuffer gathers small tensors into fewer system calls. Large ones bypass it.
-const ioBuffer = 64 << 10
+const (
+	// ioBuffer gathers small tensors into fewer system calls. Large ones bypass it.
+	ioBuffer = 64 << 10
+	// A header is only a claim, so a stream must deliver one part in earnest of its
+	// tensors before memory is set aside for them all. That part is copied once more.
+	earnest = 16
+)
 
 // ReadFile reads a safetensors file.
 func ReadFile(path string) (*Model, error) {
@@ -28,7 +32,7 @@ func ReadFile(path string) (*Model, error) {
 	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
 		size = info.Size()
 	}
-	m, err := read(f, size)
+	m, err := read(f, size, size >= 0)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -36,19 +40,21 @@ func ReadFile(path string) (*Model, error) {
 }
 
 // Read reads one model in the safetensors format, after which r must end. It
-// refuses a model that is larger than the machine's memory.
+// refuses a model for which the machine, the container or the process's own limits
+// leave no room. The memory that it takes follows the bytes that have come, and not
+// what their header claims.
 func Read(r io.Reader) (*Model, error) {
 	size := int64(-1)
 	if sized, ok := r.(interface{ Len() int }); ok {
 		size = int64(sized.Len())
 	}
-	return read(r, size)
+	return read(r, size, false)
 }
 
-// read takes the size of the input, or -1, so that it can refuse a truncated
-// file before it allocates what the header claims.
-func read(src io.Reader, size int64) (*Model, error) {
-	r := bufio.NewReaderSize(src, ioBuffer)
+// read takes the most that the input can hold, or -1. With stored, it is known to
+// hold that much.
+func read(src io.Reader, size int64, stored bool) (*Model, error) {
+	var r io.Reader = bufio.NewReaderSize(src, ioBuffer)
 	l, metadata, err := layout.ReadHeader(r)
 	if err != nil {
 		return nil, err
@@ -57,30 +63,62 @@ func read(src io.Reader, size int64) (*Model, error) {
 	if size >= 0 && int64(need) > size {
 		return nil, fmt.Errorf("the file is truncated: its tensors need %d bytes and it has %d in all; save or copy it again", need, size)
 	}
-	if total := memory.TotalMemory(); total > 0 && uint64(need) > total {
-		return nil, fmt.Errorf("the model needs %d MB, and this machine has %d MB of memory", need/1e6, total/1e6)
+	if err := heap.Fits(need); err != nil {
+		return nil, err
+	}
+	if !stored {
+		if r, err = readAhead(r, l); err != nil {
+			return nil, err
+		}
 	}
 
 	// One allocation holds all the tensors, each aligned whatever the file did.
-	free := heap.Dirty(need + 8*len(l))
+	free, err := heap.Take(need + 8*len(l))
+	if err != nil {
+		return nil, err
+	}
 	m := &Model{Tensors: make(map[string]Tensor, len(l)), Metadata: metadata}
 	for _, e := range l {
 		n := e.Size()
 		data := free[:n:n]
 		free = free[(n+7)&^7:]
-		if _, err := io.ReadFull(r, data); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return nil, fmt.Errorf("the file is truncated: it ends within tensor %q; save or copy it again", e.Name)
-		} else if err != nil {
-			return nil, err
+		if _, err := io.ReadFull(r, data); err != nil {
+			return nil, failedWithin(e, err)
 		}
 		m.Tensors[e.Name] = Tensor{DType: DType(e.Kind.String()), Shape: e.Shape, Data: data}
 	}
-	if _, err := r.ReadByte(); err == nil {
+	if _, err := io.ReadFull(r, make([]byte, 1)); err == nil {
 		return nil, errors.New("the file goes on after its last tensor; save or copy it again")
 	} else if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	return m, nil
+}
+
+// readAhead takes in the earnest, in whole pieces, and returns a reader that gives it
+// again before the rest.
+func readAhead(r io.Reader, l layout.Layout) (io.Reader, error) {
+	var pieces net.Buffers
+	came := 0
+	for range l.Size() / earnest / ioBuffer {
+		piece := make([]byte, ioBuffer)
+		n, err := io.ReadFull(r, piece)
+		if came += n; err != nil {
+			for came >= l[0].Size() {
+				came, l = came-l[0].Size(), l[1:]
+			}
+			return nil, failedWithin(l[0], err)
+		}
+		pieces = append(pieces, piece)
+	}
+	return io.MultiReader(&pieces, r), nil
+}
+
+func failedWithin(e layout.Entry, err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the file is truncated: it ends within tensor %q; save or copy it again", e.Name)
+	}
+	return err
 }
 
 // WriteTo writes m in the safetensors format. Equal models give equal bytes.

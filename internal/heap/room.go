@@ -1,0 +1,82 @@
+package heap
+
+import (
+	"fmt"
+	"runtime"
+	"runtime/metrics"
+	"sync"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/pbnjay/memory"
+)
+
+// A limit is a bound on this process's memory, in bytes. Go cannot recover from an
+// allocation that passes one.
+type limit struct {
+	name, remedy string
+	size, used   uint64
+}
+
+// containerLimit is a variable so that tests need no cgroup.
+var containerLimit = memlimit.FromCgroup
+
+func limits() []limit {
+	now := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(now)
+	idle := now[1].Value.Uint64() + now[2].Value.Uint64()
+	used := now[0].Value.Uint64() - idle
+
+	all := processLimits(idle)
+	if size, err := containerLimit(); err == nil {
+		all = append(all, limit{"this container's limit", "raise it", size, used})
+	}
+	if size := memory.TotalMemory(); size > 0 {
+		all = append(all, limit{"this machine's memory", "use a larger machine", size, used})
+	}
+	return all
+}
+
+// Fits returns an error if a model of size bytes cannot fit in this process, even
+// once all that it holds now is freed.
+func Fits(size int) error {
+	if size < large {
+		return nil
+	}
+	for _, l := range limits() {
+		if uint64(size) > l.size {
+			return fmt.Errorf("the model needs %d MB, and %s is %d MB; %s", size/1e6, l.name, l.size/1e6, l.remedy)
+		}
+	}
+	return nil
+}
+
+// taking keeps two callers from counting on the same room.
+var taking sync.Mutex
+
+// Take is Dirty for a size that input has named. It returns an error if there is
+// no room beside what the process holds.
+func Take(size int) ([]byte, error) {
+	if size < large {
+		return Dirty(size), nil
+	}
+	taking.Lock()
+	defer taking.Unlock()
+	err := room(size)
+	if err != nil {
+		runtime.GC() // garbage is no reason to refuse
+		err = room(size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return Dirty(size), nil
+}
+
+func room(size int) error {
+	for _, l := range limits() {
+		if free := l.size - min(l.size, l.used); uint64(size) > free {
+			return fmt.Errorf("the model needs %d MB, and only %d MB are free of %s, which is %d MB; %s, or move fewer models at once", size/1e6, free/1e6, l.name, l.size/1e6, l.remedy)
+		}
+	}
+	return nil
+}

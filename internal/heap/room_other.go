@@ -1,0 +1,5 @@
+//go:build !linux
+
+package heap
+
+func processLimits(uint64) []limit { return nil }
