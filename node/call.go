@@ -163,24 +163,22 @@ func (n *Node) call(ctx context.Context, to peer.ID, m commands.Message, oneWay 
 }
 
 func (n *Node) exchange(ctx context.Context, to peer.ID, req *wire.Request) (*wire.Reply, error) {
-	nested, lender := n.sender(ctx)
-	lane := laneOf(req.Command, nested)
-	if lane == wire.Lane_LANE_USER {
-		select {
-		case n.calls.turns <- struct{}{}:
+	s := n.newSender(ctx)
+	defer s.done()
+	if laneOf(req.Command, s.nested) == wire.Lane_LANE_USER {
+		taken, err := n.takeTurn(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		if taken {
 			defer func() { <-n.calls.turns }()
-		case <-n.ctx.Done():
-			return nil, ErrClosed
-		case <-ctx.Done():
-			return nil, fmt.Errorf("%d earlier calls still wait for replies: %w", cap(n.calls.turns), ctx.Err())
 		}
 	}
-	if err := lender.lend(); err != nil {
+	if err := s.lend(); err != nil {
 		return nil, err
 	}
-	defer lender.reclaim()
 
-	route, err := n.route(to, lane)
+	route, err := n.route(to, laneOf(req.Command, s.nested || s.crowded))
 	if err != nil {
 		return nil, ErrNotMember
 	}
@@ -190,23 +188,49 @@ func (n *Node) exchange(ctx context.Context, to peer.ID, req *wire.Request) (*wi
 	if deadline, ok := ctx.Deadline(); ok {
 		req.TimeoutUs = uint64(max(1, time.Until(deadline).Microseconds()+1))
 	}
-	if err := n.postRequest(ctx, nil, route, req); err != nil {
+	if err := n.postRequest(ctx, s, route, req); err != nil {
 		return nil, err
 	}
-	select {
-	case r := <-done:
-		if r.err != nil {
-			n.recall(route, id.number) // the other peer may not know of the break
+	for {
+		select {
+		case r := <-done:
+			if r.err != nil {
+				n.recall(route, id.number) // the other peer may not know of the break
+			}
+			return r.reply, r.err
+		case <-s.doubt():
+			s.judge()
+			if err := s.lend(); err != nil {
+				n.recall(route, id.number)
+				return nil, err
+			}
+		case <-n.ctx.Done():
+			return nil, ErrClosed
+		case <-ctx.Done():
+			if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				n.recall(route, id.number)
+			}
+			return nil, fmt.Errorf("no reply: %w", ctx.Err())
 		}
-		return r.reply, r.err
-	case <-n.ctx.Done():
-		return nil, ErrClosed
-	case <-ctx.Done():
-		if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			n.recall(route, id.number)
-		}
-		return nil, fmt.Errorf("no reply: %w", ctx.Err())
 	}
+}
+
+// takeTurn waits for a place in the outbound pool, unless the call turns out to be
+// a handler's, which needs none.
+func (n *Node) takeTurn(ctx context.Context, s *sender) (taken bool, err error) {
+	for !s.nested {
+		select {
+		case n.calls.turns <- struct{}{}:
+			return true, nil
+		case <-s.doubtAboutTurn():
+			s.judge()
+		case <-n.ctx.Done():
+			return false, ErrClosed
+		case <-ctx.Done():
+			return false, fmt.Errorf("%d earlier calls still wait for replies: %w", cap(n.calls.turns), ctx.Err())
+		}
+	}
+	return false, nil
 }
 
 // recall tells the other peer that a call is no longer wanted. The caller is not
@@ -218,7 +242,7 @@ func (n *Node) recall(route link.Route, number uint64) {
 		n.handlers.add(1)
 		go func() {
 			defer n.handlers.add(-1)
-			_ = n.post(n.ctx, nil, route, m) // fails only when the node closes
+			_ = n.post(n.ctx, &sender{}, route, m) // fails only when the node closes
 		}()
 	}
 }

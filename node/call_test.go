@@ -197,6 +197,48 @@ func TestCallsThatCallBackDoNotDeadlock(t *testing.T) {
 	wg.Wait()
 }
 
+// Each case fills something else: the workers, the turns of calls, or both.
+func TestHandlersThatCallWithContextsOfTheirOwnDoNotDeadlock(t *testing.T) {
+	for _, cfg := range []node.Config{{Inbound: 1, Outbound: 64}, {Inbound: 3, Outbound: 64}, {Inbound: 64, Outbound: 1}, {Inbound: 1, Outbound: 1}} {
+		t.Run(fmt.Sprint(cfg.Inbound, " in, ", cfg.Outbound, " out"), func(t *testing.T) {
+			t.Parallel()
+			nodes, own := nettest.Network(t, 2, nettest.Line(2), cfg), nettest.Context(t)
+			for _, n := range nodes {
+				register(t, "down", func(_ context.Context, m commands.Message) ([]byte, error) {
+					if m.Round == 0 {
+						return []byte("bottom"), nil
+					}
+					return n.Call(own, m.Source, commands.Message{Command: "down", Round: m.Round - 1})
+				}, n)
+			}
+			var wg sync.WaitGroup
+			for i := range 8 {
+				wg.Go(func() {
+					if reply, err := nodes[i%2].Call(own, nodes[1-i%2].ID(), commands.Message{Command: "down", Round: 5}); string(reply) != "bottom" {
+						t.Errorf("got %q, %v", reply, err)
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}
+
+func TestARunningHandlerDoesNotLiftItsProgramsPushBack(t *testing.T) {
+	nodes := nettest.Network(t, 2, nettest.Line(2), node.Config{Inbound: 2, Outbound: 1})
+	started := hang(t, nodes[0])
+	hang(t, nodes[1])
+	callAside(t.Context(), nodes[1], nodes[0], "hang")
+	receive(t, "the handler", started)
+	// Two run at the other peer, and the third fills the window.
+	for range 3 {
+		must(t, nodes[0].Send(nettest.Context(t), nodes[1].ID(), commands.Message{Command: "hang"}))
+	}
+	short, stop := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer stop()
+	wantError(t, nodes[0].Send(short, nodes[1].ID(), ping), "earlier messages still wait")
+}
+
 func TestTheOutboundPoolBoundsCalls(t *testing.T) {
 	nodes := nettest.Network(t, 2, nettest.Line(2), node.Config{Outbound: 2})
 	started := hang(t, nodes[1])

@@ -177,6 +177,7 @@ func (n *Node) yield() {
 // Close stops the node and waits for it. It closes what was attached, cancels the
 // handlers, delivers what has been queued, and says goodbye. It gives each step
 // 2 s without progress, so neither a frozen peer nor a handler can hold it up.
+// A handler that calls Close waits those 2 s for itself.
 func (n *Node) Close() error {
 	if n.closing.Swap(true) {
 		<-n.done
@@ -185,8 +186,8 @@ func (n *Node) Close() error {
 	err := n.attached.close()
 	n.cancel()
 	n.pools.close()
-	if !insideHandler() && !n.handlers.wait() {
-		n.log.Warn().Msg("closing while a handler ignores its context")
+	if !n.handlers.wait() {
+		n.log.Warn().Msg("closing while a handler ignores its context, or is the caller of Close")
 	}
 	if left := n.router.Flush(patience); left > 0 {
 		n.log.Warn().Int("messages", left).Msg("closing before every message was confirmed")

@@ -2,9 +2,8 @@ package node
 
 import (
 	"context"
-	"reflect"
-	"runtime"
 	"sync"
+	"time"
 
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
@@ -17,6 +16,8 @@ import (
 //
 // A handler of any other pool lends that pool a worker for as long as it waits.
 // Those pools therefore always drain, and their lanes with them.
+//
+// A handler is known by its context. [sender] deals with one that sends with another.
 
 // maxLent bounds the handlers that wait in one pool.
 const maxLent = 4096
@@ -58,16 +59,20 @@ type pool struct {
 	node *Node
 	ctx  context.Context // the node's, marked as a handler's
 
-	mu                     sync.Mutex
-	queue                  []*task
-	workers, running, lent int
-	closed                 bool
+	workers int
+
+	mu      sync.Mutex
+	queue   []*task
+	running map[*task]time.Time // since when; each has a goroutine
+	lent    int
+	closed  bool
 }
 
 type poolKey struct{}
 
 func (p *pool) init(n *Node, workers int) {
 	p.node, p.workers, p.ctx = n, workers, context.WithValue(n.ctx, poolKey{}, p)
+	p.running = map[*task]time.Time{}
 }
 
 func (p *pool) submit(t *task) {
@@ -85,8 +90,7 @@ func (p *pool) submit(t *task) {
 
 // hire starts a worker if there is room and work for one. It needs p.mu.
 func (p *pool) hire() {
-	if len(p.queue) > 0 && p.running < p.workers+p.lent {
-		p.running++
+	if len(p.queue) > 0 && len(p.running) < p.workers+p.lent {
 		p.node.handlers.add(1)
 		go p.work(p.pop())
 	}
@@ -96,17 +100,17 @@ func (p *pool) pop() *task {
 	t := p.queue[0]
 	p.queue[0] = nil
 	p.queue = p.queue[1:]
+	p.running[t] = time.Now()
 	return t
 }
 
-//go:noinline
 func (p *pool) work(t *task) {
 	defer p.node.handlers.add(-1)
 	defer func() {
 		if t != nil { // the handler called runtime.Goexit
 			p.mu.Lock()
 			defer p.mu.Unlock()
-			p.running--
+			delete(p.running, t)
 			p.hire()
 		}
 	}()
@@ -114,21 +118,16 @@ func (p *pool) work(t *task) {
 		t.batch.take()
 		p.node.run(t)
 		p.mu.Lock()
-		if len(p.queue) > 0 && p.running <= p.workers+p.lent {
+		delete(p.running, t)
+		if t = nil; len(p.queue) > 0 && len(p.running) < p.workers+p.lent {
 			t = p.pop()
-		} else {
-			t = nil
-			p.running--
 		}
 		p.mu.Unlock()
 	}
 }
 
-// lend adds a worker until reclaim. A nil pool lends nothing.
+// lend adds a worker until reclaim.
 func (p *pool) lend() error {
-	if p == nil {
-		return nil
-	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.lent >= maxLent {
@@ -140,11 +139,9 @@ func (p *pool) lend() error {
 }
 
 func (p *pool) reclaim() {
-	if p != nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.lent--
-	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lent--
 }
 
 // close drops the queue, and returns its credit so that no origin waits for it.
@@ -158,18 +155,7 @@ func (p *pool) close() {
 	}
 }
 
-// sender says whether the caller is a handler, and which pool it must lend a
-// worker while it waits.
-func (n *Node) sender(ctx context.Context) (nested bool, lender *pool) {
-	if p, ok := ctx.Value(poolKey{}).(*pool); ok {
-		return true, p.lender()
-	}
-	if insideHandler() {
-		return true, &n.pools.nested
-	}
-	return false, nil
-}
-
+// lender is the pool that a handler of p must lend a worker while it waits, or nil.
 func (p *pool) lender() *pool {
 	if p == &p.node.pools.user {
 		return nil
@@ -177,16 +163,19 @@ func (p *pool) lender() *pool {
 	return p
 }
 
-// insideHandler reports whether this goroutine is a pool's worker. It catches
-// the handler that sends with a context of its own, a slip that would otherwise
-// show only under load, as a deadlock.
-func insideHandler() bool {
-	var stack [128]uintptr
-	callers := stack[:runtime.Callers(2, stack[:])]
-	work := reflect.ValueOf((*pool).work).Pointer()
-	// The goroutine's first function is at the bottom, above the runtime's own.
-	for _, pc := range callers[max(0, len(callers)-3):] {
-		if f := runtime.FuncForPC(pc - 1); f != nil && f.Entry() == work {
+// busy counts the handlers that run.
+func (p *pool) busy() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.running)
+}
+
+// runsSince reports whether a handler that ran at that time still does.
+func (p *pool) runsSince(then time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, began := range p.running {
+		if !began.After(then) {
 			return true
 		}
 	}

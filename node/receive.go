@@ -166,11 +166,12 @@ func (n *Node) reply(t *task, payload []byte, err error) {
 		r.Error = wire.Text(err.Error())
 	}
 	route := link.Route{Lane: replyLane(t.lane), Target: t.from.peer, Run: t.from.run, TTL: wire.MaxTTL}
-	lender := t.pool.lender()
+	s := &sender{lender: t.pool.lender()}
+	defer s.done()
 	if route.Lane == wire.Lane_LANE_REPLY {
-		lender = nil // replies are taken as they come, so that lane always drains
+		s.lender = nil // replies are taken as they come, so that lane always drains
 	}
-	if err := n.post(n.ctx, lender, route, &wire.Message{Kind: &wire.Message_Reply{Reply: r}}); err != nil {
+	if err := n.post(n.ctx, s, route, &wire.Message{Kind: &wire.Message_Reply{Reply: r}}); err != nil {
 		describe(n.noisy.Warn(), t.from.peer, t.req).Err(err).Msg("cannot reply")
 		return
 	}

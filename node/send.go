@@ -45,14 +45,12 @@ func (n *Node) Broadcast(ctx context.Context, m commands.Message, opts ...Option
 	if m.Weights != nil {
 		return n.sendToEach(ctx, m, o.ttl)
 	}
-	nested, lender := n.sender(ctx)
-	return n.postRequest(ctx, lender, link.Route{Lane: laneOf(m.Command, nested), TTL: uint32(min(o.ttl, wire.MaxTTL))}, req)
+	s := n.newSender(ctx)
+	defer s.done()
+	return n.postRequest(ctx, s, link.Route{Lane: laneOf(m.Command, s.nested), TTL: uint32(min(o.ttl, wire.MaxTTL))}, req)
 }
 
 func (n *Node) sendToEach(ctx context.Context, m commands.Message, ttl int) error {
-	if nested, _ := n.sender(ctx); nested && ctx.Value(poolKey{}) == nil {
-		ctx = context.WithValue(ctx, poolKey{}, &n.pools.nested)
-	}
 	members := n.router.Members()
 	errs := make([]error, len(members))
 	turns := make(chan struct{}, 8)
@@ -84,12 +82,13 @@ func (n *Node) Send(ctx context.Context, to peer.ID, m commands.Message) error {
 	if err != nil {
 		return err
 	}
-	nested, lender := n.sender(ctx)
-	route, err := n.route(to, laneOf(m.Command, nested))
+	s := n.newSender(ctx)
+	defer s.done()
+	route, err := n.route(to, laneOf(m.Command, s.nested))
 	if err != nil {
 		return err
 	}
-	return n.postRequest(ctx, lender, route, req)
+	return n.postRequest(ctx, s, route, req)
 }
 
 func (n *Node) route(to peer.ID, lane wire.Lane) (link.Route, error) {
@@ -125,9 +124,9 @@ func (n *Node) encode(ctx context.Context, m commands.Message) (*wire.Request, e
 	return req, nil
 }
 
-func (n *Node) postRequest(ctx context.Context, lender *pool, route link.Route, req *wire.Request) error {
+func (n *Node) postRequest(ctx context.Context, s *sender, route link.Route, req *wire.Request) error {
 	line := describe(n.log.Debug(), n.ID(), req)
-	if err := n.post(ctx, lender, route, &wire.Message{Kind: &wire.Message_Request{Request: req}}); err != nil {
+	if err := n.post(ctx, s, route, &wire.Message{Kind: &wire.Message_Request{Request: req}}); err != nil {
 		return err
 	}
 	if route.Target != "" {
@@ -138,20 +137,21 @@ func (n *Node) postRequest(ctx context.Context, lender *pool, route link.Route, 
 }
 
 // post queues m, and waits for credit if it must.
-func (n *Node) post(ctx context.Context, lender *pool, route link.Route, m *wire.Message) error {
-	for waited := false; ; waited = true {
+func (n *Node) post(ctx context.Context, s *sender, route link.Route, m *wire.Message) error {
+	for {
 		full, err := n.router.Post(route, m)
 		if full == nil {
 			return err
 		}
-		if !waited {
-			if err := lender.lend(); err != nil {
-				return err
-			}
-			defer lender.reclaim()
+		if err := s.lend(); err != nil {
+			return err
 		}
 		select {
 		case <-full:
+		case <-s.doubt():
+			if s.judge(); s.nested && route.Lane == wire.Lane_LANE_USER {
+				route.Lane = wire.Lane_LANE_NESTED
+			}
 		case <-n.ctx.Done():
 			return ErrClosed
 		case <-ctx.Done():
