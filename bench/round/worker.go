@@ -17,6 +17,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -93,6 +94,7 @@ type trainer struct {
 }
 
 func newTrainer(ctx context.Context, w work) (averager, error) {
+	heap.BeFrugal() // as the p2pnode program is
 	n, err := node.New(ctx, node.Config{Dir: w.Dir})
 	return &trainer{work: w, Node: n}, err
 }

@@ -1,43 +1,57 @@
-// Package heap finds memory for models, and keeps last round's from piling up as
-// garbage.
+// Package heap finds memory for models within the process's limits. It leaves the
+// collection of old ones to Go, at a pace that a program may quicken.
 package heap
 
 import (
-	"runtime"
-	"runtime/metrics"
-	"strings"
-	"unsafe"
+	"os"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
 )
 
-// large is the size from which a model matters beside the rest of a peer.
-const large = 16 << 20
+const (
+	// large is the size from which a model matters beside the rest of a peer.
+	large = 16 << 20
+	// frugalPercent is the GOGC at which one old model is enough to start a
+	// collection. These cost little, since tensors hold no pointers.
+	frugalPercent = 15
+)
 
-// Dirty returns size bytes that may hold anything, for a caller that overwrites them
-// all. To zero them first would cost as much as a copy.
-func Dirty(size int) []byte {
+var frugal atomic.Bool
+
+// BeFrugal has the first large model lower GOGC, unless the user has set it. Left to
+// its own pace, the collector lets old models pile up until they equal the live
+// ones. The setting holds for the whole process, so only a main package may ask.
+func BeFrugal() { frugal.Store(os.Getenv("GOGC") == "") }
+
+// taking keeps two callers from counting on the same room.
+var taking sync.Mutex
+
+// Take returns size bytes for a model, or an error if a limit leaves no room for
+// them. The caller must overwrite them all.
+func Take(size int) ([]byte, error) {
 	if size < large {
-		return make([]byte, size)
+		return make([]byte, size), nil
 	}
-	makeRoom(size)
-	// A Builder is the one way to memory that Go has not zeroed.
-	var b strings.Builder
-	b.Grow(size)
-	b.WriteByte(0)
-	data := unsafe.Slice(unsafe.StringData(b.String()), size)
+	taking.Lock()
+	defer taking.Unlock()
+	if err := makeRoom(size); err != nil {
+		return nil, err
+	}
+	if frugal.Swap(false) {
+		debug.SetGCPercent(frugalPercent)
+	}
+	data := make([]byte, size)
 	huge(data)
-	return data
+	return data, nil
 }
 
-// makeRoom collects garbage, so that a new model takes the place of an old one. Left
-// to its own pace, the collector lets the heap reach twice what is live.
-//
-// A collection costs in proportion to the memory that holds pointers, and tensors
-// hold none. In a program that has more of that than size, this does nothing. Nor does
-// it in a heap too small for an old model beside the one in use.
-func makeRoom(size int) {
-	now := []metrics.Sample{{Name: "/gc/scan/heap:bytes"}, {Name: "/memory/classes/heap/objects:bytes"}}
-	metrics.Read(now)
-	if scanned, held := now[0].Value.Uint64(), now[1].Value.Uint64(); scanned < uint64(size) && held >= 2*uint64(size) {
-		runtime.GC()
+// Dirty is Take for a caller that cannot do without. Where there seems to be no
+// room, it tries all the same.
+func Dirty(size int) []byte {
+	data, err := Take(size)
+	if err != nil {
+		return make([]byte, size)
 	}
+	return data
 }

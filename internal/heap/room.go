@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/metrics"
-	"sync"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/pbnjay/memory"
@@ -50,26 +49,14 @@ func Fits(size int) error {
 	return nil
 }
 
-// taking keeps two callers from counting on the same room.
-var taking sync.Mutex
-
-// Take is Dirty for a size that input has named. It returns an error if there is
-// no room beside what the process holds.
-func Take(size int) ([]byte, error) {
-	if size < large {
-		return Dirty(size), nil
+// makeRoom returns an error if size bytes do not fit beside what the process holds.
+// Go's collector does not know the limits, so one is asked for before giving up.
+func makeRoom(size int) error {
+	if room(size) == nil {
+		return nil
 	}
-	taking.Lock()
-	defer taking.Unlock()
-	err := room(size)
-	if err != nil {
-		runtime.GC() // garbage is no reason to refuse
-		err = room(size)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return Dirty(size), nil
+	runtime.GC()
+	return room(size)
 }
 
 func room(size int) error {

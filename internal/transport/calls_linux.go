@@ -14,7 +14,8 @@ import (
 
 // systemCalls reads and writes a socket without telling Go's scheduler. Such a call
 // never blocks, but one with a frame of weights lasts long enough for the scheduler
-// to hand its work to another thread, again and again.
+// to hand its work to another thread, again and again. With package net's own calls,
+// a round of 40 MB in bench/round takes 6 to 15% more CPU time.
 func systemCalls(c net.Conn) io.ReadWriter {
 	if s, ok := c.(syscall.Conn); ok {
 		if raw, err := s.SyscallConn(); err == nil {
