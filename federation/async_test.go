@@ -151,7 +151,7 @@ func TestATrainerThatIsSlowToCarryItsUpdateOverIsNotStarved(t *testing.T) {
 	dirs := []string{t.TempDir(), t.TempDir(), t.TempDir()}
 	peers := network(t, 3, nettest.Full(3), inDirs(dirs), func(i int, _ *node.Config, env *environment) {
 		if i == 2 {
-			env.folder = func(dir string) store.Folder { return slowDisk{store.Dir(dir)} }
+			env.Folder = func(dir string) store.Folder { return slowDisk{store.Dir(dir)} }
 		}
 	})
 	const rounds = 60

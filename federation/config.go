@@ -6,7 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rs/zerolog"
+
+	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/internal/mean"
 	"github.com/p2pnode/p2pnode/internal/settings"
@@ -14,6 +18,32 @@ import (
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
+
+// trainer checks c and the trainer's model, which is a starting model if starts is set.
+func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) (*engine.Trainer, error) {
+	policy, err := c.policy()
+	if err != nil {
+		return nil, err
+	}
+	t := &engine.Trainer{Policy: policy, Strategy: c.Strategy, Starts: starts, Init: c.Init}
+	if t.Trained, t.Fixed, err = spec.Split(model, c.Frozen); err == nil {
+		mode, invalid := c.mode(t.Trained)
+		if invalid != nil {
+			return nil, fmt.Errorf("%w: %w", ErrInvalid, invalid)
+		}
+		if len(c.Buffers) > 0 && len(mode.PlainTensors) == 0 && !mode.Plain() {
+			log.Warn().Str("job", c.Name).Msgf("no float tensor matches the buffers %.200q", c.Buffers[:min(len(c.Buffers), 4)])
+		}
+		t.Spec, err = spec.New(t.Trained, t.Fixed, c.Settings, mode)
+	}
+	switch {
+	case err == nil:
+		return t, nil
+	case starts:
+		return nil, fmt.Errorf("%w: the starting model: %w", ErrInvalid, err)
+	}
+	return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
+}
 
 // policy checks c, and says when this trainer's rounds start and end.
 func (c Config) policy() (round.Policy, error) {
@@ -23,7 +53,7 @@ func (c Config) policy() (round.Policy, error) {
 	return round.Policy{
 		Peers: max(c.Peers, c.MinPeers), MinPeers: c.MinPeers, Wait: c.Wait,
 		Last: c.Rounds, Barrier: c.BeforeScale != nil,
-	}, checkName(c.Name)
+	}, service.CheckName(c.Name)
 }
 
 // mode checks c, and gives the settings on which the job's trainers must agree.
@@ -33,7 +63,7 @@ func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
 	if err != nil {
 		return spec.Mode{}, err
 	}
-	m := spec.Mode{Buffer: c.Buffer, MaxStaleness: c.MaxStaleness, Select: c.Select}
+	m := spec.Mode{AsyncUpdates: c.Buffer, MaxStaleness: c.MaxStaleness, Select: c.Select}
 	m.SetOthers(settings.Job.Agreed(&c))
 	if m.Pack, err = pack.Parse(c.Compress); err != nil {
 		return m, err
@@ -43,7 +73,7 @@ func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
 	}
 	buffers, err := matchBuffers(c.Buffers, trained)
 	if !m.Plain() {
-		m.Buffers = buffers
+		m.PlainTensors = buffers
 	}
 	return m, err
 }
@@ -58,8 +88,8 @@ func describeStrategy(s strategy.Strategy, m *spec.Mode) error {
 		return fmt.Errorf("strategy %.80q is neither a strategy.Optimizer nor a strategy.Combiner; check the signatures of its methods", name)
 	case name == strategy.Names()[0]:
 		return fmt.Errorf("the name %q is that of the default strategy; give yours another", name)
-	case checkName(name) != nil:
-		return fmt.Errorf("the strategy's name %.140q must be 1 to %d bytes of text", name, maxName)
+	case service.CheckName(name) != nil:
+		return fmt.Errorf("the strategy's name %.140q must be 1 to %d bytes of text", name, service.MaxName)
 	case optimizes && (optimizer.Slots() < 0 || optimizer.Slots() > strategy.MaxSlots):
 		return fmt.Errorf("strategy %q has %d slots of state, and may have 0 to %d", name, optimizer.Slots(), strategy.MaxSlots)
 	case optimizes:

@@ -14,6 +14,7 @@ import (
 
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/nettest"
@@ -82,8 +83,8 @@ func childMain() {
 	check(err)
 	var armed atomic.Bool
 	var pieces atomic.Int32
-	env := defaultEnvironment(n)
-	env.folder = func(dir string) store.Folder {
+	env := service.Default(n)
+	env.Folder = func(dir string) store.Folder {
 		return hookedFolder{store.Dir(dir), func(size int) error {
 			if armed.Load() && size >= codec.Block && pieces.Add(1) == 2 {
 				check(out.Encode(childLine{Stopped: true}))
@@ -92,7 +93,7 @@ func childMain() {
 			return nil
 		}}
 	}
-	_, err = attach(n, env)
+	_, err = service.Attach(n, env)
 	check(err)
 	check(out.Encode(childLine{Addr: n.Addrs()[0].String()}))
 	p := &testPeer{Node: n}

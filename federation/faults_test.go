@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/node"
 )
@@ -46,7 +47,7 @@ func (w *wires) without(i int) []*testPeer { return slices.Delete(slices.Clone(w
 // overhear calls do for each control message before it is sent.
 func overhear(do func(from int, m round.Message)) tweak {
 	return func(i int, _ *node.Config, env *environment) {
-		env.carry = func(out round.Envelope) []round.Envelope {
+		env.Carry = func(out round.Envelope) []round.Envelope {
 			do(i, out.Message)
 			return []round.Envelope{out}
 		}
@@ -77,8 +78,8 @@ func (s tapped) Write(p []byte) (int, error) {
 
 func tap(do func(from int, to peer.ID, name string, s *tapped)) tweak {
 	return func(i int, _ *node.Config, env *environment) {
-		open := env.open
-		env.open = func(ctx context.Context, to peer.ID, name string) (node.Stream, error) {
+		open := env.Open
+		env.Open = func(ctx context.Context, to peer.ID, name string) (node.Stream, error) {
 			stream, err := open(ctx, to, name)
 			s := tapped{Stream: stream}
 			do(i, to, name, &s)
@@ -189,7 +190,7 @@ func TestASlowLinkIsNoStall(t *testing.T) {
 	t.Parallel()
 	timing := round.Timing{Beat: 200 * time.Millisecond, Stall: 1500 * time.Millisecond}
 	const rate, size = 256 << 10, 2 << 20 // 8 s each way
-	w := wired(t, 3, nettest.Line(3), func(_ int, cfg *node.Config, env *environment) { cfg.Liveness, env.timing = timing.Stall, timing })
+	w := wired(t, 3, nettest.Line(3), func(_ int, cfg *node.Config, env *environment) { cfg.Liveness, env.Timing = timing.Stall, timing })
 	var downs atomic.Int32
 	defer w.peers[2].Subscribe(func(e node.Event) {
 		if e.Kind == node.NeighborDown {
@@ -228,7 +229,7 @@ func TestAFlappingPeerIsLeftOut(t *testing.T) {
 	var flaps atomic.Int32
 	// It drops its links whenever a sum reaches it, and is back at once.
 	w = wired(t, 4, nettest.Full(4), tap(func(from int, _ peer.ID, name string, _ *tapped) {
-		if from == 3 && name == sumStream && flapping.Load() {
+		if from == 3 && name == service.SumStream && flapping.Load() {
 			flaps.Add(1)
 			w.around((*nettest.Proxy).Cut, 3)
 			w.around((*nettest.Proxy).Restore, 3)
@@ -262,7 +263,7 @@ func TestAnyOneControlMessageMayGoAstray(t *testing.T) {
 			countdown := -1
 			peers := network(t, 3, nettest.Line(3), fast, func(_ int, _ *node.Config, env *environment) {
 				var held []round.Envelope
-				env.carry = func(out round.Envelope) []round.Envelope {
+				env.Carry = func(out round.Envelope) []round.Envelope {
 					mu.Lock()
 					defer mu.Unlock()
 					outs := append([]round.Envelope{out}, held...)
@@ -306,7 +307,7 @@ func TestANewcomerCatchesUpWithRoundsShorterThanItsDownload(t *testing.T) {
 	downloading, outrun := make(chan struct{}), make(chan struct{})
 	var once sync.Once
 	w := wired(t, 3, nettest.Line(3), tap(func(from int, _ peer.ID, name string, s *tapped) {
-		if from == 2 && name == fetchStream {
+		if from == 2 && name == service.FetchStream {
 			s.read = func(int) { once.Do(func() { close(downloading); <-outrun }) }
 		}
 	}))
@@ -343,7 +344,7 @@ func TestADownloadOutlivesItsSource(t *testing.T) {
 	var once sync.Once
 	var got, sources atomic.Int64
 	w = wired(t, 3, nettest.Full(3), tap(func(from int, to peer.ID, name string, s *tapped) {
-		if from != 2 || name != fetchStream {
+		if from != 2 || name != service.FetchStream {
 			return
 		}
 		sources.Add(1)

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
@@ -54,24 +55,26 @@ type testPeer struct {
 	job *Job
 }
 
+type environment = service.Environment
+
 type tweak func(i int, cfg *node.Config, env *environment)
 
-func fast(_ int, _ *node.Config, env *environment) { env.timing = quick }
+func fast(_ int, _ *node.Config, env *environment) { env.Timing = quick }
 
 func startPeer(t *testing.T, i int, cfg node.Config, tweaks ...tweak) *testPeer {
 	t.Helper()
 	p := &testPeer{log: &logBuffer{}}
 	logger := zerolog.New(p.log).Level(zerolog.InfoLevel).With().Timestamp().Logger()
 	cfg.Logger = &logger
-	env := defaultEnvironment(nil)
-	env.open = func(ctx context.Context, to peer.ID, name string) (node.Stream, error) {
+	env := service.Default(nil)
+	env.Open = func(ctx context.Context, to peer.ID, name string) (node.Stream, error) {
 		return p.OpenStream(ctx, to, name)
 	}
 	for _, change := range tweaks {
 		change(i, &cfg, &env)
 	}
 	p.Node = nettest.Start(t, cfg)
-	if _, err := attach(p.Node, env); err != nil {
+	if _, err := service.Attach(p.Node, env); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
@@ -109,7 +112,7 @@ func converge(t *testing.T, peers []*testPeer, links int) {
 	nettest.Converge(t, nodes, links)
 	for _, p := range peers {
 		nettest.Eventually(t, "all serve federation", func() bool {
-			return !slices.ContainsFunc(p.Members(), func(m node.Member) bool { return !slices.Contains(m.Commands, jobCommand) })
+			return !slices.ContainsFunc(p.Members(), func(m node.Member) bool { return !slices.Contains(m.Commands, service.JobCommand) })
 		})
 	}
 }

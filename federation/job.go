@@ -7,7 +7,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
-	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/engine"
+	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -15,18 +16,17 @@ import (
 // Job is one trainer's handle on a job. Its methods are safe for concurrent
 // use, but only one call of Average, AverageAll, Follow or Turn can be under way.
 type Job struct {
-	engine  *engine
-	trainer *trainer
+	owner   *service.Owner
+	trainer *engine.Trainer
+	self    peer.ID
 	cfg     Config
 	resumed bool
-	// averaging is held for the length of such a call.
-	averaging sync.Mutex
-	frozen    frozen
+	// calling is held for the length of such a call.
+	calling sync.Mutex
 
-	mu     sync.Mutex
-	base   *round.Manifest // the round that the caller was last handed
-	model  *weights.Model
-	roster []peer.ID
+	mu sync.Mutex
+	// held is the last result with a model. It is replaced, and never changed.
+	held *engine.Result
 }
 
 // Join makes the node a trainer in a job, and returns once the job has started
@@ -35,154 +35,76 @@ type Job struct {
 // initial gives the layout, and is a candidate for the starting model of a new
 // job. Train from [Job.Model], which every trainer shares, and not from initial.
 func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model) (*Job, error) {
-	ctx, cancel := cfg.limit(ctx)
-	defer cancel()
-	j, err := enter(n, cfg, initial, true)
+	j, err := enter(ctx, n, cfg, &engine.Call{Kind: engine.Join}, initial, true)
 	if err != nil {
 		return nil, err
 	}
-	e := j.engine
-	e.lock.Lock()
-	if err = j.catchUp(ctx); err == nil {
-		_, err = j.take(context.Background()) // Join gives no receipts
-	}
-	e.lock.Unlock()
-	if err != nil {
-		e.leave(j.trainer)
-		return nil, err
-	}
-	if j.model == nil {
+	if j.held.Model == nil {
 		// The job was started by Average with no model, and its first round is open.
-		j.model = initial.Clone()
+		j.held.Model = initial.Clone()
 	}
-	j.resumed = j.base.Round > 0
+	j.resumed = j.held.Round.Round > 0
 	return j, nil
 }
 
-func enter(n *node.Node, cfg Config, model *weights.Model, start bool) (*Job, error) {
-	policy, err := cfg.policy()
-	if err != nil {
-		return nil, err
-	}
-	s, err := serviceOf(n)
-	if err != nil {
-		return nil, err
-	}
-	e, err := s.current(cfg.Name)
-	if err != nil {
-		return nil, err
-	}
-	t, err := e.enrol(cfg, policy, model, start)
-	if err != nil {
-		return nil, err
-	}
-	return &Job{engine: e, trainer: t, cfg: cfg}, nil
-}
-
-// catchUp waits until this peer holds the newest model. Where rounds outrun
-// downloads it settles for a whole one that was the newest when it was asked for.
-func (j *Job) catchUp(ctx context.Context) error {
-	e := j.engine
-	downloads, last := 0, e.machine.Head()
-	return e.wait(ctx, j.trainer, func() bool {
-		if head := e.machine.Head(); head != last {
-			downloads, last = downloads+1, head
-		}
-		return last != nil && (downloads > 2 || !e.machine.Behind())
-	})
-}
-
-// take hands the head to the caller. It is called with the engine's lock, and
-// drops it while it reads from the store.
-func (j *Job) take(ctx context.Context) (*round.Manifest, error) {
-	return j.takeRound(ctx, j.engine.machine.Head())
-}
-
-func (j *Job) takeRound(ctx context.Context, head *round.Manifest) (*round.Manifest, error) {
-	e := j.engine
-	fresh := e.fresh
-	e.fresh.data, e.fresh.id = nil, round.Hash{}
-	lease := e.hold(head)
-	defer lease.Release()
-	if fresh.id != head.ID() {
-		fresh.data = nil
-	}
-	var model *weights.Model
+// enter runs a call that makes the node a trainer. model gives the layout and, if
+// starts is set, the starting weights.
+func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model *weights.Model, starts bool) (*Job, error) {
+	ctx, cancel := cfg.limit(ctx)
+	defer cancel()
 	var err error
-	if e.unlocked(func() { model, err = e.load(head, fresh.data, &j.frozen) }); err != nil {
+	if c.Trainer, err = cfg.trainer(model, starts, n.Logger()); err != nil {
 		return nil, err
 	}
-	if e.trainer == j.trainer {
-		j.deliver(ctx, head)
+	s, err := service.Of(n)
+	if err != nil {
+		return nil, err
 	}
+	j, pending := &Job{trainer: c.Trainer, self: n.ID(), cfg: cfg}, newCall(ctx, n.ID(), c)
+	if j.owner, err = s.Do(cfg.Name, pending.begin); err != nil {
+		return nil, err
+	}
+	j.held, err = pending.wait(ctx, j.owner, cfg)
+	return j, err
+}
+
+func (j *Job) latest() *engine.Result {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.base, j.model, j.roster = head, model, j.rosterOf(head)
-	return head, nil
-}
-
-// rosterOf adds this peer to a roster that does not name it yet, so that a
-// newcomer has the rank that the next round will give it.
-func (j *Job) rosterOf(m *round.Manifest) []peer.ID {
-	roster, self := m.Trainers(), j.engine.node.ID()
-	if i, ok := slices.BinarySearch(roster, self); !ok {
-		return slices.Insert(roster, i, self)
-	}
-	return roster
+	return j.held
 }
 
 // Round is the number of the round whose model [Job.Model] returns.
-func (j *Job) Round() int {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.base.Round
-}
+func (j *Job) Round() int { return j.latest().Round.Round }
 
 // Model is the model that Join or the last round handed over. It belongs to the
 // caller, who may train it in place and pass it to Average. Only its frozen
 // tensors must stay as they are, since every round's model shares them.
-func (j *Job) Model() *weights.Model {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.model
-}
+func (j *Job) Model() *weights.Model { return j.latest().Model }
 
 // Manifest is the record of [Job.Round].
-func (j *Job) Manifest() Manifest {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return public(j.base)
-}
+func (j *Job) Manifest() Manifest { return public(j.latest().Round) }
 
 // Rank is this trainer's place in the roster, from 0 to Size-1. A newcomer
 // counts itself in before the others do, at the end of its first round.
-func (j *Job) Rank() int {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return slices.Index(j.roster, j.engine.node.ID())
-}
+func (j *Job) Rank() int { return slices.Index(rosterOf(j.latest().Round, j.self), j.self) }
 
 // Size is the number of trainers in the roster.
-func (j *Job) Size() int {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return len(j.roster)
-}
+func (j *Job) Size() int { return len(rosterOf(j.latest().Round, j.self)) }
 
 // Resumed reports whether the job was past its start when this trainer joined.
 func (j *Job) Resumed() bool { return j.resumed }
 
 // Status says what the job is doing and what it waits for.
-func (j *Job) Status() Status {
-	status, _ := j.engine.status()
-	return status
-}
+func (j *Job) Status() Status { return statusOf(j.cfg.Name, j.owner.Snapshot()) }
 
 // Leave says goodbye, so that no round waits for this trainer, and returns once
 // no other trainer needs the model from it. Closing the node leaves too.
 func (j *Job) Leave() error {
-	j.engine.leave(j.trainer)
-	j.engine.linger()
+	left := make(chan struct{})
+	if j.owner.Do(func(e *engine.Engine) { e.Leave(j.trainer, func() { e.Linger(func() { close(left) }) }) }) {
+		<-left
+	}
 	return nil
 }
 
@@ -190,12 +112,5 @@ func (j *Job) Leave() error {
 // seat, which still counts toward the quorum, and takes it up again with [Join].
 // It does nothing after Leave.
 func (j *Job) Abandon() {
-	e := j.engine
-	e.lock.Lock()
-	defer e.lock.Unlock()
-	if e.trainer == j.trainer {
-		e.dismiss(ErrClosed)
-		e.machine.Halt()
-		e.step()
-	}
+	j.owner.Do(func(e *engine.Engine) { e.Abandon(j.trainer) })
 }

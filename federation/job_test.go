@@ -16,6 +16,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/node"
@@ -346,7 +347,7 @@ func TestALateGoodbyeDoesNotKeepAForgottenJobAlive(t *testing.T) {
 	t.Parallel()
 	goodbyes := make(chan round.Envelope, 100)
 	peers := network(t, 2, nettest.Full(2), func(i int, _ *node.Config, env *environment) {
-		env.carry = func(out round.Envelope) []round.Envelope {
+		env.Carry = func(out round.Envelope) []round.Envelope {
 			if s := out.Message.Status; i == 1 && s != nil && s.Role == round.Left {
 				goodbyes <- out
 				return nil
@@ -357,8 +358,8 @@ func TestALateGoodbyeDoesNotKeepAForgottenJobAlive(t *testing.T) {
 	join(t, peers, Config{Name: "j"}, vector(0))
 	must(t, peers, func(_ int, p *testPeer) error { return errors.Join(p.job.Leave(), Forget(p.Node, "j")) })
 	nettest.Eventually(t, "the job is forgotten", func() bool { return len(Jobs(peers[0].Node)) == 0 })
-	s, _ := serviceOf(peers[0].Node)
-	if _, err := s.receive(t.Context(), commands.Message{Source: peers[1].ID(), Payload: codec.Marshal((<-goodbyes).Message)}); err != nil {
+	s, _ := service.Of(peers[0].Node)
+	if _, err := s.Receive(t.Context(), commands.Message{Source: peers[1].ID(), Payload: codec.Marshal((<-goodbyes).Message)}); err != nil {
 		t.Fatal(err)
 	}
 	if jobs := Jobs(peers[0].Node); len(jobs) > 0 {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -85,24 +86,55 @@ func TestDamagedCheckpointsAreReplaced(t *testing.T) {
 
 func TestAFullDiskHarmsNothing(t *testing.T) {
 	t.Parallel()
-	// A round writes its model, its manifest and then the state file.
-	for name, writes := range map[string]int32{"model": 0, "manifest": 2, "state": 3} {
-		t.Run(name, func(t *testing.T) { fillDisk(t, writes) })
+	for _, file := range []string{string(store.Model), string(store.Manifest), "votes", "state"} {
+		t.Run(file, func(t *testing.T) { fillDisk(t, file) })
 	}
 }
 
-func fillDisk(t *testing.T, writes int32) {
+// fullFolder has no room for the files whose names end in a suffix, once full is set.
+type fullFolder struct {
+	store.Folder
+	suffix string
+	full   *atomic.Bool
+}
+
+type fullDraft struct {
+	store.Draft
+	folder fullFolder
+}
+
+func (f fullFolder) room(name string) error {
+	if f.full.Load() && strings.HasSuffix(name, f.suffix) {
+		return &fs.PathError{Op: "write", Path: f.Path(name), Err: syscall.ENOSPC}
+	}
+	return nil
+}
+
+func (f fullFolder) Create() (store.Draft, error) {
+	d, err := f.Folder.Create()
+	return fullDraft{d, f}, err
+}
+
+func (f fullFolder) Overwrite(name string, data []byte, at int64) error {
+	if err := f.room(name); err != nil {
+		return err
+	}
+	return f.Folder.Overwrite(name, data, at)
+}
+
+func (d fullDraft) Commit(name string) error {
+	if err := d.folder.room(name); err != nil {
+		return err
+	}
+	return d.Draft.Commit(name)
+}
+
+func fillDisk(t *testing.T, suffix string) {
 	var full atomic.Bool
-	var spent atomic.Int32
 	dirs := []string{t.TempDir(), t.TempDir(), t.TempDir()}
 	peers := network(t, 3, nettest.Full(3), inDirs(dirs), func(i int, _ *node.Config, env *environment) {
-		env.folder = func(dir string) store.Folder {
-			return hookedFolder{store.Dir(dir), func(int) error {
-				if i == 0 && full.Load() && spent.Add(1) > writes {
-					return &fs.PathError{Op: "write", Path: dir, Err: syscall.ENOSPC}
-				}
-				return nil
-			}}
+		if i == 0 {
+			env.Folder = func(dir string) store.Folder { return fullFolder{store.Dir(dir), suffix, &full} }
 		}
 	})
 	join(t, peers, Config{Name: "j", Peers: 3}, vector(0))

@@ -18,8 +18,8 @@ func TestAStalledDiskDeletesNoJob(t *testing.T) {
 	timing := round.Timing{Beat: 100 * time.Millisecond, Stall: 500 * time.Millisecond}
 	var disk sync.RWMutex
 	peers := network(t, 2, nettest.Full(2), inDirs([]string{t.TempDir(), t.TempDir()}), func(_ int, _ *node.Config, env *environment) {
-		env.timing = timing
-		env.folder = func(dir string) store.Folder {
+		env.Timing = timing
+		env.Folder = func(dir string) store.Folder {
 			return hookedFolder{store.Dir(dir), func(int) error {
 				disk.RLock()
 				defer disk.RUnlock()

@@ -9,11 +9,11 @@ package federation
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -21,25 +21,25 @@ import (
 // Errors that a caller can act on. Test for them with [errors.Is].
 var (
 	// ErrMismatch means that this peer's tensors or settings are not the job's.
-	ErrMismatch = weights.ErrMismatch
+	ErrMismatch = engine.ErrMismatch
 	// ErrNoSamples means that every trainer offered 0 samples. The model is
 	// unchanged, and the round can be tried again.
-	ErrNoSamples = weights.ErrNoSamples
+	ErrNoSamples = engine.ErrNoSamples
 	// ErrBadUpdate means that an update, its sample count or its metrics were
 	// refused. No other peer saw them.
-	ErrBadUpdate = errors.New("update refused")
+	ErrBadUpdate = engine.ErrBadUpdate
 	// ErrInvalid means that a Config or a starting model cannot be used.
-	ErrInvalid = errors.New("invalid job")
+	ErrInvalid = engine.ErrInvalid
 	// ErrFinished means that the job's last round has been committed.
-	ErrFinished = errors.New("the job is finished")
+	ErrFinished = engine.ErrFinished
 	// ErrTimeout means that Config.Timeout passed. The error says what was missing.
-	ErrTimeout = errors.New("timed out")
+	ErrTimeout = engine.ErrTimeout
 	// ErrUnknownJob means that no member holds a model of the job.
-	ErrUnknownJob = errors.New("unknown job")
+	ErrUnknownJob = engine.ErrUnknownJob
 	// ErrBusy means that another caller on this peer is using the job.
-	ErrBusy = errors.New("the job is in use on this peer")
+	ErrBusy = engine.ErrBusy
 	// ErrClosed means that the job was left, or its node closed.
-	ErrClosed = errors.New("this peer has left the job")
+	ErrClosed = engine.ErrClosed
 )
 
 // Config describes a trainer's part in a job. Only Name is required.

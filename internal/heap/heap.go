@@ -45,13 +45,3 @@ func Take(size int) ([]byte, error) {
 	huge(data)
 	return data, nil
 }
-
-// Dirty is Take for a caller that cannot do without. Where there seems to be no
-// room, it tries all the same.
-func Dirty(size int) []byte {
-	data, err := Take(size)
-	if err != nil {
-		return make([]byte, size)
-	}
-	return data
-}

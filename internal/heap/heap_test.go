@@ -21,7 +21,7 @@ func TestOnlyALargeModelInAFrugalProgramLowersGOGC(t *testing.T) {
 		if t.Setenv("GOGC", c.gogc); c.asks {
 			BeFrugal()
 		}
-		Dirty(c.size)
+		_, _ = Take(c.size)
 		if got := debug.SetGCPercent(100); got != c.want {
 			t.Errorf("%+v: GOGC is %d", c, got)
 		}

@@ -7,7 +7,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/internal/treesum/tree"
-	"github.com/p2pnode/p2pnode/weights"
 )
 
 // Share says whose updates a subtree holds.
@@ -16,19 +15,6 @@ type Share struct {
 	Contributors []int `cbor:"1,keyasint,omitempty"`
 	// Samples is their total, and so is 0 only if there are none.
 	Samples int64 `cbor:"2,keyasint,omitempty"`
-}
-
-// Merge adds o to s, unless that would count someone twice.
-func (s *Share) Merge(o Share) error {
-	merged := slices.Concat(s.Contributors, o.Contributors)
-	slices.Sort(merged)
-	for i := 1; i < len(merged); i++ {
-		if merged[i] == merged[i-1] {
-			return fmt.Errorf("%w: number %d of the plan", weights.ErrOverlap, merged[i])
-		}
-	}
-	s.Contributors, s.Samples = merged, s.Samples+o.Samples
-	return nil
 }
 
 func (s *Share) add(contributor int, samples int64) {

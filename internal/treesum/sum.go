@@ -94,9 +94,8 @@ func (s *Sum) Run(ctx context.Context, failed func(broken peer.ID, err error)) e
 				return
 			}
 			children, writers := make([]io.ReadWriter, len(f.Children)), make([]io.Writer, len(f.Children))
-			merged := f.Own
 			for i := range f.Children {
-				st, err := s.awaitChild(ctx, f, &f.Children[i], &merged)
+				st, err := s.awaitChild(ctx, f, &f.Children[i])
 				if !ok(err) {
 					return
 				}
@@ -137,13 +136,12 @@ func (s *Sum) openParent(ctx context.Context, f *Flow) (Stream, error) {
 	return st, nil
 }
 
-// awaitChild returns the stream from a child that has the expected share, and adds
-// that to merged.
-func (s *Sum) awaitChild(ctx context.Context, f *Flow, c *Child, merged *Share) (Stream, error) {
+// awaitChild returns the stream from a child that has the expected share.
+func (s *Sum) awaitChild(ctx context.Context, f *Flow, c *Child) (Stream, error) {
 	f.up.Store(&c.Peer)
 	a, err := s.hub.await(ctx, edge{s.desc.Name, string(s.key), f.Shard, c.Peer})
 	if err == nil {
-		err = errors.Join(s.own(ctx, a.stream), merged.Merge(a.share), c.Check(a.share))
+		err = errors.Join(s.own(ctx, a.stream), c.Check(a.share))
 	}
 	if err != nil {
 		return nil, &Error{c.Peer, err}

@@ -20,7 +20,7 @@ import (
 
 const (
 	maxRequest = 256 << 10
-	maxReply   = store.MaxHistoryBytes + 1<<20
+	maxReply   = round.MaxHistoryBytes + 1<<20
 	bufferSize = 256 << 10
 )
 
@@ -94,22 +94,30 @@ func (p *patient) end(err error) {
 }
 
 // Session is the client's end.
-type Session struct {
+type Session interface {
 	// Manifests are newest first, each the parent of the one before.
-	Manifests []*round.Manifest
+	Manifests() []*round.Manifest
+	// Read passes a blob of at most limit bytes to use, and then checks its hash.
+	Read(b store.Blob, limit int64, use func(r io.Reader, size int64) error) error
+}
+
+type session struct {
+	manifests []*round.Manifest
 	stream    *patient
 }
 
+func (s *session) Manifests() []*round.Manifest { return s.manifests }
+
 // Do runs a session along r.Path. It fails after idle without progress, and
 // tells moved of all bytes.
-func Do(ctx context.Context, open Opener, r Request, idle time.Duration, moved func(int), use func(*Session) error) (err error) {
+func Do(ctx context.Context, open Opener, r Request, idle time.Duration, moved func(int), use func(Session) error) (err error) {
 	opening, cancel := context.WithTimeout(ctx, idle)
 	stream, err := open(opening, r.Path[0])
 	cancel()
 	if err != nil {
 		return err
 	}
-	s := &Session{stream: watch(ctx, stream, idle, moved)}
+	s := &session{stream: watch(ctx, stream, idle, moved)}
 	defer func() { s.stream.end(err) }()
 	r.Path = r.Path[1:]
 	answer, err := s.ask(r)
@@ -125,15 +133,15 @@ func Do(ctx context.Context, open Opener, r Request, idle time.Duration, moved f
 		if m.Job != r.Job || m.ID() != next && (i > 0 || !next.IsZero()) {
 			return errors.New("the holder sent a manifest that was not asked for")
 		}
-		s.Manifests, next = append(s.Manifests, m), m.Parent
+		s.manifests, next = append(s.manifests, m), m.Parent
 	}
-	if r.Count > 0 && len(s.Manifests) == 0 {
+	if r.Count > 0 && len(s.manifests) == 0 {
 		return errors.New("the holder sent no manifest")
 	}
 	return use(s)
 }
 
-func (s *Session) ask(question any) (reply, error) {
+func (s *session) ask(question any) (reply, error) {
 	var r reply
 	if _, err := s.stream.Write(codec.Frame(question)); err != nil {
 		return r, err
@@ -147,8 +155,7 @@ func (s *Session) ask(question any) (reply, error) {
 	return r, nil
 }
 
-// Read passes a blob of at most limit bytes to use, and then checks its hash.
-func (s *Session) Read(b store.Blob, limit int64, use func(r io.Reader, size int64) error) error {
+func (s *session) Read(b store.Blob, limit int64, use func(r io.Reader, size int64) error) error {
 	answer, err := s.ask(b)
 	if err != nil {
 		return err
@@ -165,7 +172,7 @@ func (s *Session) Read(b store.Blob, limit int64, use func(r io.Reader, size int
 }
 
 // Copy stores a blob under lease. One that comes damaged or in part is not stored.
-func (s *Session) Copy(b store.Blob, limit int64, lease *store.Lease) error {
+func Copy(s Session, b store.Blob, limit int64, lease *store.Lease) error {
 	_, err := lease.Put(b.Kind, nil, func(w io.Writer) error {
 		return s.Read(b, limit, func(r io.Reader, size int64) error { return pump(w, r, size) })
 	})

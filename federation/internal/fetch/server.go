@@ -93,13 +93,16 @@ func (s *Server) serve(client *patient, r Request) error {
 	if st == nil {
 		return refuse(client, errors.New("it stores no such job"))
 	}
-	lease := st.Lease()
-	defer lease.Release()
-	manifests, err := chain(st, lease, r)
+	manifests, lease, err := Answer(st, r)
 	if err != nil {
 		return refuse(client, err)
 	}
-	if _, err := client.Write(codec.Frame(reply{Manifests: manifests})); err != nil {
+	defer lease.Release()
+	var answer reply
+	for _, m := range manifests {
+		answer.Manifests = append(answer.Manifests, m.Encoded())
+	}
+	if _, err := client.Write(codec.Frame(answer)); err != nil {
 		return err
 	}
 	for {
@@ -123,32 +126,27 @@ func (s *Server) serve(client *patient, r Request) error {
 	}
 }
 
-// chain returns the manifests that r asks for, and holds the first one's checkpoint.
-func chain(st *store.Store, lease *store.Lease, r Request) ([][]byte, error) {
+// Answer returns the manifests that r asks for, and a lease on the first one's checkpoint.
+func Answer(st *store.Store, r Request) (manifests []*round.Manifest, _ *store.Lease, _ error) {
 	if r.Count <= 0 {
-		return nil, nil
+		return nil, st.Lease(), nil
 	}
 	history := st.History()
 	if !r.Want.IsZero() {
 		m, err := st.Manifest(r.Want)
 		if err != nil {
-			return nil, errors.New("it no longer stores that round")
+			return nil, nil, errors.New("it no longer stores that round")
 		}
-		history = []*round.Manifest{m}
+		history = round.History{m}
 	}
-	var manifests [][]byte
+	if len(history) == 0 {
+		return nil, nil, errors.New("it stores no round of the job")
+	}
 	for _, m := range slices.Backward(history) {
-		if len(manifests) == 0 {
-			for _, b := range st.Checkpoint(m) {
-				lease.Hold(b)
-			}
-		} else if len(manifests) == r.Count || m.ID() == r.Have {
+		if len(manifests) == r.Count || len(manifests) > 0 && m.ID() == r.Have {
 			break
 		}
-		manifests = append(manifests, m.Encoded())
+		manifests = append(manifests, m)
 	}
-	if len(manifests) == 0 {
-		return nil, errors.New("it stores no round of the job")
-	}
-	return manifests, nil
+	return manifests, st.HoldRound(history.Head()), nil
 }

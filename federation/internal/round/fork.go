@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/quorum"
 )
 
 // Trainers that set MinPeers can commit rounds without a majority, so a job can
@@ -51,6 +53,14 @@ type Anchor struct {
 	// Next holds the IDs of the first rounds after it. A peer that returns after
 	// more rounds than a history keeps may know one of them to be confirmed.
 	Next []Hash `cbor:"3,keyasint,omitempty"`
+}
+
+// For is the anchor that holds once a peer has fallen back to an earlier head.
+func (a *Anchor) For(head *Manifest) *Anchor {
+	if a == nil || head == nil || head.Round < a.firstAfter() {
+		return nil
+	}
+	return &Anchor{a.Round, a.Roster, a.Next[:min(len(a.Next), head.Round+1-a.firstAfter())]}
 }
 
 // lineage is a history, and how much of it is confirmed. It is a value: its methods
@@ -125,8 +135,8 @@ func (l lineage) confirm(r Ref) lineage {
 
 // hearsay confirms what any peer knows to be confirmed of l.
 func (m *Machine) hearsay(l lineage) lineage {
-	for _, p := range m.peers {
-		if s := m.statuses[p].Standing(); l.anchor != nil && (l.leadsThrough(s.Confirmed) || l.leadsThrough(s.Head)) {
+	for _, status := range m.peers {
+		if s := status.Standing(); l.anchor != nil && (l.leadsThrough(s.Confirmed) || l.leadsThrough(s.Head)) {
 			l = l.confirm(s.Confirmed)
 		}
 	}
@@ -165,7 +175,7 @@ func (m *Machine) updateAnchor() {
 	}
 	if l.anchor != old {
 		m.setLineage(l)
-		m.unsaved = true
+		m.unsaved = m.unsaved || m.me.Role == Trainer // any other may have halted for its disk
 	}
 }
 
@@ -174,9 +184,9 @@ func (m *Machine) updateAnchor() {
 func (m *Machine) heldByMost(l lineage) Ref {
 	head := l.Head()
 	voters := slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.anchor.Roster, head.Trainers()))))
-	need := majority(len(voters))
+	need := quorum.Majority(len(voters))
 	if l.anchor.Round.IsZero() {
-		need = max(need, majority(m.rule().Peers))
+		need = max(need, quorum.Majority(m.rule().peers))
 	}
 	var held []int
 	for _, p := range voters {

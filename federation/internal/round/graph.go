@@ -58,19 +58,32 @@ func (g graph) count(statuses []*Status) int {
 	return n
 }
 
-// usable leaves out the culprits that are barred, unless no quorum remains.
+// usable leaves out the peers that are too old for the job, and the culprits that are
+// barred unless no quorum would remain.
 func (m *Machine) usable(trainers []*Status) graph {
+	outdated := func(c culprit) bool { return c.b == "" && m.outdated(c.a) }
 	if len(m.suspects) > 0 {
-		g := component(m.links, trainers, func(c culprit) bool { return m.suspects.barred(c, m.now) })
-		if m.countOf(filter(trainers, func(s *Status) bool { return g.has(s.Peer) })).ok() {
+		g := component(m.links, trainers, func(c culprit) bool { return outdated(c) || m.suspects.barred(c, m.now) })
+		if m.forecast(filter(trainers, func(s *Status) bool { return g.has(s.Peer) })).Reached() {
 			return g
 		}
 	}
-	return component(m.links, trainers, func(culprit) bool { return false })
+	if m.method.Needs == Basic && m.connected() {
+		return m.links
+	}
+	return component(m.links, trainers, outdated)
 }
 
-// route narrows the field's graph to the soundest part that joins the receivers.
-func (m *Machine) route(f field, receivers []*Status) graph {
+// connected reports whether all members are joined by peers that serve federation.
+func (m *Machine) connected() bool {
+	if m.reach == 0 {
+		m.reach = len(component(m.links, []*Status{&m.me}, func(culprit) bool { return false }))
+	}
+	return m.reach == len(m.links)
+}
+
+// route narrows the roll's graph to the soundest part that joins the receivers.
+func (m *Machine) route(f roll, receivers []*Status) graph {
 	receives := make(map[peer.ID]bool, len(receivers))
 	for _, s := range receivers {
 		receives[s.Peer] = true

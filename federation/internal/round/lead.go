@@ -77,8 +77,8 @@ func (m *Machine) proposer() peer.ID {
 		return p
 	}
 	p, best := m.me.Peer, m.rank(&m.me)
-	for _, s := range m.trainers() {
-		if r := m.rank(s); r.before(best) {
+	for _, s := range m.peers {
+		if r := m.rank(s); r.before(best) && m.trains(s) {
 			p, best = s.Peer, r
 		}
 	}
@@ -88,7 +88,7 @@ func (m *Machine) proposer() peer.ID {
 // ownsFirstAttempt depends on the manifest alone, so that two peers can never
 // both think so.
 func (m *Machine) ownsFirstAttempt() bool {
-	if !m.witnessed || m.round() < m.forgot || !m.me.Vote.Promised.IsZero() || !m.seated(&m.me) {
+	if m.head == nil || m.round() < m.firstUnused || !m.me.Vote.Promised.IsZero() || !m.seated(&m.me) {
 		return false
 	}
 	first := slices.MinFunc(m.head.Roster, func(a, b Seat) int { return cmp.Compare(m.priority(a.Peer), m.priority(b.Peer)) })
@@ -98,40 +98,40 @@ func (m *Machine) ownsFirstAttempt() bool {
 // lead does a proposer's work if it is this peer's turn, or takes the turn from
 // a proposer that stays silent.
 func (m *Machine) lead(beat bool) {
-	if a := m.slot.attempt; a != nil && a.ballot != m.me.Vote.Promised {
-		m.slot.attempt = nil
+	if a := m.open.attempt; a != nil && a.ballot != m.me.Vote.Promised {
+		m.open.attempt = nil
 	}
 	if m.Behind() || m.me.Founder != nil && m.outvoted() {
 		return
 	}
-	if a := m.slot.attempt; a != nil && a.plan != nil && !m.watch(a, beat) {
+	if a := m.open.attempt; a != nil && a.plan != nil && !m.watch(a, beat) {
 		return
 	}
 	mine := m.proposer() == m.me.Peer
 	if !mine && !beat {
 		return
 	}
-	f := m.survey()
-	due := f.ready || f.unfinished && f.quorum.ok()
+	f := m.callRoll()
+	due := f.ready || f.unfinished && f.quorum.Reached()
 	if !mine && !m.impatient(due) {
 		return
 	}
 	if beat && (f.called != nil || slices.ContainsFunc(f.present, func(s *Status) bool { return s.Offer != nil && !m.offered(s) })) {
-		m.broadcast(Message{Notice: &Notice{Base: m.me.Head.ID, Void: m.slot.void, Called: f.called}})
+		m.broadcast(Message{Notice: &Notice{Base: m.me.Head.ID, Void: m.open.void, Called: f.called}})
 	}
-	if !due || m.now < m.slot.retry {
+	if !due || m.now < m.open.retry {
 		return
 	}
-	if m.slot.attempt == nil {
+	if m.open.attempt == nil {
 		m.begin()
 	}
-	m.propose(m.slot.attempt, f, beat)
+	m.propose(m.open.attempt, f, beat)
 }
 
 // impatient reports whether the proposer has been silent for so long that it is
 // this peer's turn. Each candidate waits a beat longer than the one before.
 func (m *Machine) impatient(due bool) bool {
-	quiet := m.slot.quiet.track(due, m.now)
+	quiet := m.open.quiet.track(due, m.now)
 	patience := m.stall(m.me.Vote.Promised)
 	if w := m.work; w == nil || w.Plan.Base != m.me.Head || w.Plan.Ballot != m.me.Vote.Promised {
 		patience = patience * 3 / 10 // there is no transfer to disturb
@@ -140,50 +140,37 @@ func (m *Machine) impatient(due bool) bool {
 }
 
 func (m *Machine) begin() {
-	b := Ballot{Attempt: max(m.me.Vote.Promised.Attempt, firstAttempt) + 1, Proposer: m.me.Peer, Boot: m.me.Boot}
+	b := Ballot{Attempt: max(m.me.Vote.Promised.Attempt, firstAttempt) + 1, Proposer: m.me.Peer, Epoch: m.me.Epoch}
 	if m.ownsFirstAttempt() {
-		b.Attempt = firstAttempt
+		b.Attempt, m.firstUnused = firstAttempt, m.round()+1
 	} else {
-		m.loud = true // the status that shows the new ballot is the request for promises
+		m.toAll = true // the status that shows the new ballot is the request for promises
 	}
-	m.raise(b)
-	m.slot.attempt = &attempt{ballot: b, reports: map[peer.ID]heard{}}
+	m.promiseTo(b)
+	m.open.attempt = &attempt{ballot: b, reports: map[peer.ID]heard{}}
 }
 
 // propose makes the attempt's plan as soon as the promises allow.
-func (m *Machine) propose(a *attempt, f field, beat bool) {
+func (m *Machine) propose(a *attempt, f roll, beat bool) {
 	receivers := f.present
 	var best Vote
 	if a.ballot.Attempt > firstAttempt {
 		receivers = filter(f.present, func(s *Status) bool { return s.Vote.Promised == a.ballot })
-		for _, p := range m.peers {
-			// A peer that has said goodbye still serves its model while it lingers.
-			s := m.statuses[p]
-			offered := slices.Contains(receivers, s) || m.live(p) && m.current(s) && m.vacated(s) && s.Vote.Accepted.Less(a.ballot)
-			if offered && best.Accepted.Less(s.Vote.Accepted) {
-				best = s.Vote
-			}
-		}
-		promised := m.count(
-			func(s *Status) bool { return slices.Contains(receivers, s) },
-			func(s *Status) bool { return !a.ballot.Less(s.Vote.Promised) && !best.Accepted.Less(s.Vote.Accepted) })
-		waited := a.answered.track(promised.ok(), m.now)
+		var enough bool
+		best, enough = m.recoverVote(a.ballot, receivers)
+		waited := a.answered.track(enough, m.now)
 		// A promise that was lost is repeated several times before its peer is left out.
-		if !promised.ok() || len(receivers) < len(f.present) && waited < 4*m.timing.Beat {
+		if !enough || len(receivers) < len(f.present) && waited < 4*m.timing.Beat {
 			return
 		}
 	}
 
-	plan := &Plan{Base: m.me.Head, Ballot: a.ballot, Suspects: m.suspects.list(m.now)}
+	plan := &Plan{Base: m.me.Head, Ballot: a.ballot, Suspects: m.suspects.list(m.now), Needs: m.method.Needs}
 	switch {
 	case !best.Value.IsZero():
 		// It may have been handed to a trainer, so no other sum may replace it.
 		plan.Adopt = best.Value
-		for _, p := range m.peers {
-			if s := m.statuses[p]; m.live(p) && s.Vote.Value == best.Value {
-				plan.Holders = append(plan.Holders, p)
-			}
-		}
+		plan.Holders = idsOf(filter(m.peers, func(s *Status) bool { return m.live(s.Peer) && s.Vote.Value == best.Value }))
 		plan.enlist(receivers)
 	case !f.ready:
 		return
@@ -194,8 +181,8 @@ func (m *Machine) propose(a *attempt, f field, beat bool) {
 	default:
 		g := m.route(f, receivers)
 		receivers = filter(receivers, func(s *Status) bool { return g.has(s.Peer) })
-		offers := filter(f.offers, func(s *Status) bool { return slices.Contains(receivers, s) })
-		if len(offers) == 0 || !m.countOf(receivers).ok() {
+		offers := filter(f.offers, func(s *Status) bool { return includes(receivers, s) })
+		if len(offers) == 0 || !m.forecast(receivers).Reached() {
 			return
 		}
 		if plan.Draft = m.draft(offers, beat); plan.Draft == nil {
@@ -231,7 +218,7 @@ func (m *Machine) draft(offers []*Status, beat bool) *Manifest {
 		}
 	}
 	if total == 0 {
-		m.slot.void = void
+		m.open.void = void
 		m.broadcast(Message{Notice: &Notice{Base: h.ID(), Void: void}})
 		return nil
 	}
@@ -239,8 +226,8 @@ func (m *Machine) draft(offers []*Status, beat bool) *Manifest {
 	if next := d.Trainers(); !slices.Equal(next, h.Trainers()) {
 		hash := rosterHash(next)
 		gated := slices.ContainsFunc(offers, func(s *Status) bool { return m.gates(s, hash) })
-		first := !m.slot.barrier.held
-		if waited := m.slot.barrier.track(gated, m.now); gated && waited < m.rule().Wait {
+		first := !m.open.barrier.held
+		if waited := m.open.barrier.track(gated, m.now); gated && waited < m.rule().wait {
 			if first || beat {
 				m.broadcast(Message{Notice: &Notice{Base: h.ID(), Next: next}})
 			}

@@ -54,12 +54,12 @@ type Contributor struct {
 	Samples int64   `cbor:"3,keyasint"`
 }
 
-// Seat is a place in the roster. It belongs to one life of a peer: a peer that
+// Seat is a place in the roster. It belongs to one term of a peer: a peer that
 // says goodbye and comes back votes again only once a manifest seats it anew,
 // because the others may have gone on with a smaller quorum.
 type Seat struct {
 	Peer peer.ID `cbor:"1,keyasint"`
-	Life uint64  `cbor:"2,keyasint"`
+	Term uint64  `cbor:"2,keyasint"`
 }
 
 // Seal returns the finished manifest for a draft and its model.

@@ -40,7 +40,7 @@ type Message struct {
 type Ballot struct {
 	Attempt  uint32  `cbor:"1,keyasint"`
 	Proposer peer.ID `cbor:"2,keyasint"`
-	Boot     uint64  `cbor:"3,keyasint"` // keeps a restarted proposer from reusing a ballot
+	Epoch    uint64  `cbor:"3,keyasint"` // keeps a restarted proposer from reusing a ballot
 }
 
 const firstAttempt = 1
@@ -50,7 +50,7 @@ func (b Ballot) IsZero() bool { return b.Attempt == 0 }
 
 // Less reports whether b precedes o.
 func (b Ballot) Less(o Ballot) bool {
-	return cmp.Or(cmp.Compare(b.Attempt, o.Attempt), cmp.Compare(b.Proposer, o.Proposer), cmp.Compare(b.Boot, o.Boot)) < 0
+	return cmp.Or(cmp.Compare(b.Attempt, o.Attempt), cmp.Compare(b.Proposer, o.Proposer), cmp.Compare(b.Epoch, o.Epoch)) < 0
 }
 
 // Role is a peer's part in a job.
@@ -67,11 +67,12 @@ const (
 // acknowledging, committing and saying goodbye are each a change of status.
 type Status struct {
 	Peer peer.ID `cbor:"1,keyasint"`
-	// Boot and Seq order one peer's statuses.
-	Boot uint64 `cbor:"2,keyasint"`
-	Seq  uint64 `cbor:"3,keyasint"`
-	Role Role   `cbor:"4,keyasint,omitempty"`
-	Life uint64 `cbor:"5,keyasint,omitempty"`
+	// Epoch grows with each start of the peer, and Seq with each status since.
+	Epoch uint64 `cbor:"2,keyasint"`
+	Seq   uint64 `cbor:"3,keyasint"`
+	Role  Role   `cbor:"4,keyasint,omitempty"`
+	// Term grows each time that the peer joins after a goodbye. It is 0 until it first joins.
+	Term uint64 `cbor:"5,keyasint,omitempty"`
 	// Head is the newest committed round that the peer stores. The fields below
 	// Policy concern the round after it.
 	Head   Ref    `cbor:"6,keyasint,omitzero"`
@@ -97,10 +98,14 @@ type Status struct {
 	Confirmed   Ref  `cbor:"17,keyasint,omitzero"`
 	// DecidedByFew says that the quorum of Decided was less than a majority.
 	DecidedByFew bool `cbor:"18,keyasint,omitempty"`
+	// Missed lists former trainers that lack Head, which is the job's last round.
+	Missed *Peers `cbor:"19,keyasint,omitempty"`
+	// Refused says why this peer did not fit the job.
+	Refused string `cbor:"20,keyasint,omitempty"`
 }
 
 func (s *Status) newer(o *Status) bool {
-	return cmp.Or(cmp.Compare(s.Boot, o.Boot), cmp.Compare(s.Seq, o.Seq)) > 0
+	return cmp.Or(cmp.Compare(s.Epoch, o.Epoch), cmp.Compare(s.Seq, o.Seq)) > 0
 }
 
 // Policy is a trainer's wishes on when rounds start. A proposer meets the
@@ -128,7 +133,7 @@ type Offer struct {
 	ID      uint64             `cbor:"1,keyasint"`
 	Samples int64              `cbor:"2,keyasint"`
 	Metrics map[string]float64 `cbor:"3,keyasint,omitempty"`
-	// Bases tells of the updates that it is made of. The driver has carried those
+	// Bases tells of the updates that it is made of. The engine has carried those
 	// from older rounds over to the head's model, so rounds sum all offers alike.
 	Bases []Base `cbor:"4,keyasint,omitempty"`
 }
@@ -164,6 +169,8 @@ type Plan struct {
 	// place of weights. Both concern only the float runs that are not Plain.
 	Gather bool        `cbor:"11,keyasint,omitempty"`
 	Pack   pack.Format `cbor:"12,keyasint,omitempty"`
+	// Needs is the level below which a peer would misread the plan.
+	Needs Level `cbor:"13,keyasint,omitempty"`
 }
 
 // Run is a stretch of a model's data that has one kind. The runs are all that a
@@ -232,6 +239,9 @@ func (m *Message) Check() error {
 func (s *Status) Check() error {
 	if s.Peer == "" || s.Head.Round < 0 || s.Confirmed.Round < 0 || s.Confirmed.Round > s.Head.Round || s.Vote.Promised.Attempt == math.MaxUint32 {
 		return errors.New("malformed status")
+	}
+	if s.Missed != nil && (len(*s.Missed) > MaxMissed || !slices.IsSorted(*s.Missed)) {
+		return errors.New("malformed list of trainers")
 	}
 	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil || len(o.Bases) > MaxBases || slices.ContainsFunc(o.Bases, Base.malformed)) {
 		return errors.New("malformed offer")

@@ -49,7 +49,7 @@ func TestMalformedPlansAreRefused(t *testing.T) {
 // Whatever passes Check must be safe to act on.
 func FuzzMessage(f *testing.F) {
 	f.Add(codec.Marshal(Message{Plan: sumPlan()}))
-	f.Add(codec.Marshal(Message{Status: &Status{Peer: b, Role: Trainer, Life: 1, Head: start.Ref(), Offer: &Offer{ID: 2, Samples: 5}}}))
+	f.Add(codec.Marshal(Message{Status: &Status{Peer: b, Role: Trainer, Term: 1, Head: start.Ref(), Offer: &Offer{ID: 2, Samples: 5}}}))
 	f.Add(codec.Marshal(Message{Notice: &Notice{Base: start.ID(), Next: []peer.ID{a}}}))
 	for _, spoil := range spoilers {
 		p := sumPlan()
@@ -61,8 +61,8 @@ func FuzzMessage(f *testing.F) {
 		if codec.Unmarshal(data, &msg) != nil || msg.Check() != nil {
 			return
 		}
-		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, History{start}, nil)
-		m.SetLinks(map[peer.ID][]peer.ID{a: {b}, b: {a}})
+		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Record{Saved: Saved{Term: 1}, History: History{start}})
+		m.SetMembers(Members{Links: map[peer.ID][]peer.ID{a: {b}, b: {a}}})
 		m.Join(Policy{Peers: 2, Wait: time.Second}, Founder{}, Method{Runs: sumPlan().Runs})
 		m.Offer(Offer{ID: 1, Samples: 5})
 		m.Receive(b, msg)
@@ -79,7 +79,7 @@ func FuzzMessage(f *testing.F) {
 
 func TestAPlanMustWeighAnOfferAsItsTrainerDid(t *testing.T) {
 	for samples, follows := range map[int64]bool{5: true, 4: false, 0: false} {
-		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Saved{Life: 1}, History{start}, nil)
+		m := New(a, "j", Timing{time.Second, 10 * time.Second}, 1, Record{Saved: Saved{Term: 1}, History: History{start}})
 		m.Join(Policy{Peers: 2}, Founder{}, Method{})
 		m.Offer(Offer{ID: 1, Samples: samples})
 		p := sumPlan()

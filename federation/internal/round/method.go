@@ -17,8 +17,10 @@ type Method struct {
 	// Gather and Pack are passed on in each plan.
 	Gather bool
 	Pack   pack.Format
-	// Buffer, if set, is how many updates start a round.
-	Buffer int
+	// Needs is the level of every peer in a plan.
+	Needs Level
+	// AsyncUpdates, if set, is how many updates start a round.
+	AsyncUpdates int
 	// Select, if set, is how many trainers a round takes updates from.
 	Select int
 }
@@ -53,15 +55,15 @@ func updates(offers []*Status) int {
 	return n
 }
 
-// Hold says whether the driver has an update for an asynchronous job, offered or not.
+// Hold says whether the engine has an update for an asynchronous job, offered or not.
 func (m *Machine) Hold(holding bool) { m.me.Holding = holding }
 
 // buffered reports whether an asynchronous round has its updates. It gives those
 // that are only being carried over a moment, or a trainer that is slower at that
 // than the others are at training would miss every round.
-func (m *Machine) buffered(f field) bool {
-	full := updates(f.offers) >= m.method.Buffer
-	waited := m.slot.full.track(full, m.now)
+func (m *Machine) buffered(f roll) bool {
+	full := updates(f.offers) >= m.method.AsyncUpdates
+	waited := m.open.full.track(full, m.now)
 	return full && (waited >= m.timing.Stall || !slices.ContainsFunc(f.missing, func(s *Status) bool {
 		_, counted := m.head.Contribution(s.Peer)
 		return s.Holding && (m.current(s) || s.Head.ID == m.head.Parent && !counted)
@@ -87,11 +89,11 @@ func (m *Machine) draw(trainers []*Status, k int) []*Status {
 	return drawn[:min(k, len(drawn))]
 }
 
-// narrow keeps to the selected trainers a field that has all the usable ones.
+// narrow keeps to the selected trainers a roll that has all the usable ones.
 // For each Wait in which none of them offers, as many again are called on.
-func (m *Machine) narrow(f *field, trainers []*Status, wait time.Duration) {
+func (m *Machine) narrow(f *roll, trainers []*Status, wait time.Duration) {
 	k := m.method.Select
-	drawn := m.draw(trainers, k*(1+m.slot.widened))
+	drawn := m.draw(trainers, k*(1+m.open.widened))
 	if len(drawn) == 0 {
 		return // nobody has samples, which the plain rule tells them
 	}
@@ -101,8 +103,8 @@ func (m *Machine) narrow(f *field, trainers []*Status, wait time.Duration) {
 	if f.missing = nil; len(f.offers) < k {
 		f.missing = filter(drawn, func(s *Status) bool { return !m.offered(s) })
 	}
-	if m.slot.idle.track(len(f.offers) == 0 && len(drawn) < len(trainers), m.now) >= wait {
-		m.slot.widened, m.slot.idle = min(m.slot.widened+1, len(trainers)), since{}
+	if m.open.idle.track(len(f.offers) == 0 && len(drawn) < len(trainers), m.now) >= wait {
+		m.open.widened, m.open.idle = min(m.open.widened+1, len(trainers)), since{}
 	}
 	if !slices.Equal(drawn, m.draw(m.trainers(), k)) {
 		f.called = idsOf(drawn)
@@ -115,7 +117,7 @@ func (m *Machine) Selected() []peer.ID {
 	if m.method.Select == 0 || m.head == nil {
 		return nil
 	}
-	selected := slices.Concat(idsOf(m.draw(m.trainers(), m.method.Select)), m.slot.called)
+	selected := slices.Concat(idsOf(m.draw(m.trainers(), m.method.Select)), m.open.called)
 	slices.Sort(selected)
 	return slices.Compact(selected)
 }

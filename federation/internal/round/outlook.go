@@ -8,12 +8,12 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// Outlook is a job as one peer sees it, for people and for the driver.
+// Outlook is a job as one peer sees it, for people and for the engine.
 type Outlook struct {
 	// Newest is the best head among the members, and Freshest who stores it.
 	Newest   Ref
 	Freshest []peer.ID
-	// Holders store some round, and Needy are trainers behind this peer.
+	// Holders store some round, and Needy are those that are to get the head from here.
 	Holders, Needy []peer.ID
 	// Trainers are those alive, and Offered those that offer for the newest round.
 	Trainers, Offered []peer.ID
@@ -35,8 +35,8 @@ func (m *Machine) Outlook() Outlook {
 	o.Freshest = m.holdersOf(o.Newest)
 	o.Busy = m.work != nil && !m.work.over && !m.work.report.Failed
 	training := false
-	for _, p := range m.peers {
-		s := m.statuses[p]
+	for _, s := range m.peers {
+		p := s.Peer
 		if !m.live(p) {
 			continue
 		}
@@ -57,7 +57,8 @@ func (m *Machine) Outlook() Outlook {
 		o.Finished = o.Finished || done
 		training = training || s.Role == Trainer && !done
 	}
-	o.Known = training || len(o.Holders) > 0
+	o.Needy = append(o.Needy, m.awaitedKeepers()...)
+	o.Known = training || len(o.Holders) > 0 || m.me.Refused != ""
 	o.Finished = o.Finished && !training || m.me.Role == Trainer && m.finished(&m.me)
 	switch {
 	case o.Finished:
@@ -66,9 +67,14 @@ func (m *Machine) Outlook() Outlook {
 	case !training:
 		o.Blocked, o.Waiting = true, "trainers: none is running"
 	case o.Newest.IsZero():
-		o.Blocked, o.Waiting = true, fmt.Sprintf("trainers: %d of %d have joined", len(m.trainers()), m.rule().Peers)
+		o.Blocked, o.Waiting = true, fmt.Sprintf("trainers: %d of %d have joined", len(m.trainers()), m.rule().peers)
 	case len(o.Offered) < len(o.Trainers):
 		o.Waiting = fmt.Sprintf("updates: %d of %d trainers have offered", len(o.Offered), len(o.Trainers))
+	}
+	if o.Blocked {
+		for _, r := range m.refusals {
+			o.Waiting += "; " + r.String()
+		}
 	}
 	return o
 }
@@ -86,7 +92,10 @@ func (m *Machine) explain(o *Outlook) {
 		o.Blocked, o.Waiting = true, fmt.Sprintf("the model of round %d, from %s", o.Newest.Round, Names(o.Freshest))
 		return
 	}
-	f := m.survey()
+	f := m.callRoll()
+	if old := m.toUpgrade(f.graph); len(old) > 0 {
+		defer func() { o.Waiting += "; upgrade " + Names(old) + ", whose p2pnode is too old for this job" }()
+	}
 	if m.head == nil {
 		o.Blocked, o.Waiting = true, m.explainStart(f, o.Busy)
 		return
@@ -104,15 +113,15 @@ func (m *Machine) explain(o *Outlook) {
 		if slices.Sort(on); len(on) > 0 {
 			o.Waiting += " to or from " + Names(on)
 		}
-	case !m.countOf(filter(m.trainers(), func(s *Status) bool { return f.graph.has(s.Peer) })).ok():
+	case !m.forecast(filter(m.trainers(), func(s *Status) bool { return f.graph.has(s.Peer) })).Reached():
 		o.Blocked, o.Waiting = true, m.explainQuorum(f)
 	case m.accepted != nil:
 		o.Waiting = "a quorum to store the round's model"
 		if others := m.diverged(); len(others) > 0 {
 			o.Blocked, o.Waiting = true, o.Waiting+", which came out otherwise on "+Names(others)+": a strategy must give the same bits on every peer"
 		}
-	case len(f.missing) > 0 && updates(f.offers) < m.method.Buffer:
-		o.Waiting = fmt.Sprintf("updates: %d of %d are in", updates(f.offers), m.method.Buffer)
+	case len(f.missing) > 0 && updates(f.offers) < m.method.AsyncUpdates:
+		o.Waiting = fmt.Sprintf("updates: %d of %d are in", updates(f.offers), m.method.AsyncUpdates)
 	case len(f.missing) > 0 && !f.ready:
 		o.Waiting = fmt.Sprintf("updates: %d of %d trainers have offered, not yet %s", len(f.offers), len(f.offers)+len(f.missing), Names(idsOf(f.missing)))
 	case o.Scaling && slices.ContainsFunc(f.offers, func(s *Status) bool { return m.gates(s, rosterHash(peersOf(m.nextRoster()))) }):
@@ -125,12 +134,12 @@ func (m *Machine) explain(o *Outlook) {
 	}
 }
 
-func (m *Machine) explainStart(f field, busy bool) string {
+func (m *Machine) explainStart(f roll, busy bool) string {
 	if busy || f.ready {
 		return "the starting model"
 	}
-	text := fmt.Sprintf("trainers: %d of %d have joined", len(f.present), m.rule().Peers)
-	if cut := filter(m.trainers(), func(s *Status) bool { return !f.graph.has(s.Peer) }); len(cut) > 0 {
+	text := fmt.Sprintf("trainers: %d of %d have joined", len(f.present), m.rule().peers)
+	if cut := filter(m.trainers(), func(s *Status) bool { return f.graph.has(s.Peer) != f.graph.has(m.me.Peer) }); len(cut) > 0 {
 		text += "; no chain of peers that serve federation leads to " + Names(idsOf(cut))
 	}
 	for _, camp := range m.camps() {
@@ -141,8 +150,8 @@ func (m *Machine) explainStart(f field, busy bool) string {
 	return text
 }
 
-func (m *Machine) explainQuorum(f field) string {
-	text := fmt.Sprintf("a quorum: %d of %d trainers needed are here", f.quorum.have, f.quorum.need)
+func (m *Machine) explainQuorum(f roll) string {
+	text := fmt.Sprintf("a quorum: %d of %d trainers needed are here", f.quorum.Have, f.quorum.Need)
 	away := slices.DeleteFunc(m.head.Trainers(), func(p peer.ID) bool {
 		return slices.ContainsFunc(f.present, func(s *Status) bool { return s.Peer == p })
 	})

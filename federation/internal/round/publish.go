@@ -9,23 +9,25 @@ import (
 // publish saves and sends this peer's status. The proposer gets each change at
 // once, and everyone else with the next announcement.
 func (m *Machine) publish(beat bool) {
-	if m.me.Life == 0 && m.head == nil {
+	if m.me.Term == 0 && m.head == nil && m.published.Seq == 0 {
+		m.unsaved = false
 		return
 	}
-	m.me.Amnesia = m.round() < m.forgot
+	m.publishMissed()
+	m.me.Amnesia = m.round() < m.forgotBefore
 	if m.unsaved {
-		m.out.Save, m.unsaved = m.saved(), false
+		m.out.Save, m.unsaved, m.voteUnsaved = m.record(), false, false
 	}
 	var to peer.ID
 	if m.me.Role == Trainer {
 		to = m.proposer()
 	}
 	m.me.Leading = to == m.me.Peer
-	pending := m.me.Role == Trainer && m.pending()
-	if beat && pending && m.me.Leading {
-		m.loud = true
+	pending := beat && m.me.Role == Trainer && m.pending()
+	if pending && m.me.Leading {
+		m.toAll = true
 	}
-	changed := m.me != m.published || m.loud
+	changed := m.me != m.published || m.toAll
 	if changed {
 		m.me.Seq++
 		m.published = m.me
@@ -35,42 +37,38 @@ func (m *Machine) publish(beat bool) {
 		m.out.Announce = &status
 	}
 	switch {
-	case m.loud:
+	case m.toAll:
 		m.send("", Message{Status: &status})
-	case to != "" && !m.me.Leading && (changed || to != m.told || beat && pending):
+	case to != "" && !m.me.Leading && (changed || to != m.sentTo || pending):
 		m.send(to, Message{Status: &status})
 	}
-	if beat && pending && !m.me.Leading && to != "" {
+	if pending && !m.me.Leading && to != "" {
 		for _, s := range m.goodbyes() {
 			m.send(to, Message{Status: &s})
 		}
 	}
-	m.told, m.loud = to, false
+	m.sentTo, m.toAll = to, false
+}
+
+// tellAllIfCheap sends the next status to everyone at once. If every peer of a large
+// network did, the traffic would grow with its square, so there the status waits for
+// the announcement.
+func (m *Machine) tellAllIfCheap() {
+	const small = 32
+	m.toAll = m.toAll || len(m.links) <= small
 }
 
 // pending reports whether any trainer is waiting for this round.
 func (m *Machine) pending() bool {
-	return slices.ContainsFunc(m.trainers(), func(s *Status) bool {
-		return m.current(s) && (s.Offer != nil || s.Founder != nil || !s.Vote.Value.IsZero())
+	return slices.ContainsFunc(m.peers, func(s *Status) bool {
+		return m.current(s) && (s.Offer != nil || s.Founder != nil || !s.Vote.Value.IsZero()) && m.trains(s)
 	})
-}
-
-func (m *Machine) saved() *Saved {
-	s := &Saved{
-		Head: m.head.ID(), Vote: m.me.Vote, Life: m.me.Life, Left: m.spent,
-		Boot: m.me.Boot, Forgot: m.forgot, Goodbyes: m.goodbyes(), Last: m.me.Policy.Last,
-		Anchor: m.lineage.anchor, Lost: m.lost,
-	}
-	if m.head != nil {
-		s.Parent = m.head.Parent
-	}
-	return s
 }
 
 func (m *Machine) goodbyes() []Status {
 	var gone []Status
-	for _, p := range m.peers {
-		if s := m.statuses[p]; p != m.me.Peer && m.vacated(s) {
+	for _, s := range m.peers {
+		if s != &m.me && m.vacated(s) {
 			gone = append(gone, *s)
 		}
 	}

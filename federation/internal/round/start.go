@@ -7,17 +7,18 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/federation/internal/quorum"
 	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
-// field is the trainers that the next plan can draw on, and whether it is time.
-type field struct {
+// roll is the trainers that the next plan can draw on, and whether it is time.
+type roll struct {
 	// graph holds the peers and links that the plan may use.
 	graph graph
 	// present are the trainers in graph that store the head. offers are those of
 	// them that have offered, and missing the trainers that are waited for.
 	present, offers, missing []*Status
-	quorum                   tally
+	quorum                   quorum.Count
 	// called is the selection, where the other trainers cannot derive it.
 	called []peer.ID
 	// ready says that the start rule holds, and unfinished that some trainer has
@@ -25,38 +26,38 @@ type field struct {
 	ready, unfinished bool
 }
 
-// survey applies the start rule.
-func (m *Machine) survey() field {
-	var f field
+// callRoll applies the start rule.
+func (m *Machine) callRoll() roll {
+	var f roll
 	trainers := m.trainers()
 	f.graph = m.usable(trainers)
 	trainers = filter(trainers, func(s *Status) bool { return f.graph.has(s.Peer) })
 	f.present = filter(trainers, m.current)
-	f.quorum = m.countOf(f.present)
+	f.quorum = m.forecast(f.present)
 	f.unfinished = slices.ContainsFunc(f.present, func(s *Status) bool { return !s.Vote.Value.IsZero() })
 	r := m.rule()
 
 	if m.head == nil {
-		enough := r.MinPeers > 0 && len(f.present) >= r.MinPeers
-		waited := m.slot.quorum.track(enough, m.now)
-		f.ready = f.quorum.ok() && (len(f.present) >= r.Peers || enough && waited >= r.Wait)
+		enough := r.quorum.Min > 0 && len(f.present) >= r.quorum.Min
+		waited := m.open.quorum.track(enough, m.now)
+		f.ready = f.quorum.Reached() && (len(f.present) >= r.peers || enough && waited >= r.wait)
 		return f
 	}
 
 	f.offers = filter(f.present, m.offered)
 	f.missing = filter(trainers, func(s *Status) bool { return !m.offered(s) && !m.finished(s) && m.awaited(s) })
-	enough := m.countOf(f.offers).ok()
+	enough := m.forecast(f.offers).Reached()
 	if m.method.Select > 0 {
-		m.narrow(&f, trainers, r.Wait)
+		m.narrow(&f, trainers, r.wait)
 		enough = true
 	}
 	enough = enough && len(f.offers) > 0
-	waited := m.slot.quorum.track(enough, m.now)
-	full := len(f.missing) == 0 || m.method.Buffer > 0 && m.buffered(f)
-	if m.slot.unheard.track(m.unheard(), m.now) < m.timing.Stall && m.slot.unheard.held {
+	waited := m.open.quorum.track(enough, m.now)
+	full := len(f.missing) == 0 || m.method.AsyncUpdates > 0 && m.buffered(f)
+	if m.open.unheard.track(m.unheard(), m.now) < m.timing.Stall && m.open.unheard.held {
 		full = false
 	}
-	f.ready = f.quorum.ok() && len(f.offers) > 0 && (full || enough && waited >= r.Wait)
+	f.ready = f.quorum.Reached() && len(f.offers) > 0 && (full || enough && waited >= r.wait)
 	return f
 }
 
@@ -67,7 +68,7 @@ func (m *Machine) unheard() bool {
 }
 
 func (m *Machine) offered(s *Status) bool {
-	return m.current(s) && s.Offer != nil && !slices.Contains(m.slot.void, Contributor{Peer: s.Peer, Offer: s.Offer.ID})
+	return m.current(s) && s.Offer != nil && !slices.Contains(m.open.void, Contributor{Peer: s.Peer, Offer: s.Offer.ID})
 }
 
 // awaited is false for a newcomer, which holds up nobody during its first download.
@@ -79,7 +80,7 @@ func (m *Machine) nextRoster() []Seat {
 	var seats []Seat
 	for _, s := range m.trainers() {
 		if !m.finished(s) && (m.current(s) || m.seated(s)) {
-			seats = append(seats, Seat{s.Peer, s.Life})
+			seats = append(seats, Seat{s.Peer, s.Term})
 		}
 	}
 	return seats
@@ -95,12 +96,7 @@ func (m *Machine) gates(s *Status, next Hash) bool {
 // camps groups the live founders by form, the winning camp first: the largest,
 // and of equals the one that has waited longest.
 func (m *Machine) camps() [][]*Status {
-	var founders []*Status
-	for _, p := range m.peers {
-		if s := m.statuses[p]; s.Role == Trainer && s.Founder != nil && m.live(p) {
-			founders = append(founders, s)
-		}
-	}
+	founders := filter(m.peers, func(s *Status) bool { return s.Role == Trainer && s.Founder != nil && m.live(s.Peer) })
 	slices.SortStableFunc(founders, func(a, b *Status) int { return cmp.Compare(a.Founder.Arrival, b.Founder.Arrival) })
 	var camps [][]*Status
 	for _, s := range founders {
@@ -114,7 +110,7 @@ func (m *Machine) camps() [][]*Status {
 	return camps
 }
 
-// outvoted reports whether this founder's form is losing, and tells the driver
+// outvoted reports whether this founder's form is losing, and tells the engine
 // once it has lost. A tie is given a few beats, in case a trainer that would
 // break it is starting up.
 func (m *Machine) outvoted() bool {
@@ -128,8 +124,8 @@ func (m *Machine) outvoted() bool {
 		needed = max(needed, s.Policy.Peers)
 	}
 	losing := winners[0].Founder.Form != m.me.Founder.Form
-	tied := m.slot.split.track(losing && founders >= needed, m.now)
-	if losing && (len(winners) >= majority(max(founders, needed)) || tied >= 5*m.timing.Beat) {
+	tied := m.open.split.track(losing && founders >= needed, m.now)
+	if losing && (len(winners) >= quorum.Majority(max(founders, needed)) || tied >= 5*m.timing.Beat) {
 		m.out.Outvoted = &Outvoted{Spec: winners[0].Founder.Spec, Winners: idsOf(winners), Losers: idsOf(m.trainers())}
 	}
 	return losing

@@ -7,7 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-// Task is a transfer that the driver runs for the machine. The driver reads the
+// Task is a transfer that the engine runs for the machine. The engine reads the
 // exported fields, and answers with Progress, then Done or Failed.
 //
 // With no Plan, it fetches the newest round that one of Holders stores. With a
@@ -18,12 +18,17 @@ type Task struct {
 	// Receives says that the result is to be stored; otherwise the peer only
 	// carries for others. Contributes says that its update is part of the sum.
 	Receives, Contributes bool
+	// KeepFor is set if a peer that does not train fetches the round for these trainers.
+	KeepFor Peers
 
 	over     bool
 	report   Report
 	started  time.Duration
 	progress time.Duration // when report.Moved last grew
 }
+
+// Over reports whether the task has ended or been stopped.
+func (t *Task) Over() bool { return t.over }
 
 // Progress tells how far a task has come, and whom it is blocked on.
 func (m *Machine) Progress(t *Task, moved int64, waits []Wait) {
@@ -33,7 +38,7 @@ func (m *Machine) Progress(t *Task, moved int64, waits []Wait) {
 	if moved > t.report.Moved {
 		t.progress = m.now
 		if t == m.work && t.Receives {
-			m.slot.quiet = since{}
+			m.open.quiet = since{}
 		}
 	}
 	t.report.Moved, t.report.Waits = moved, waits
@@ -53,6 +58,10 @@ func (m *Machine) Done(t *Task, result History) {
 		m.catchUp = nil
 		if l := m.fetched(result); !m.lineage.Has(l.Head().Ref()) && l.standing().Beats(m.me.Standing()) {
 			m.commit(l)
+			if m.keptFor, m.keeper = t.KeepFor, t.KeepFor != nil; m.keeper {
+				m.me.Policy.Last = m.head.Round
+				m.tellAllIfCheap()
+			}
 		} else {
 			m.retryFetch = m.now + m.timing.Beat/4
 		}
@@ -63,13 +72,16 @@ func (m *Machine) Done(t *Task, result History) {
 
 // Failed ends a task. broken is the neighbor whose stream failed, if one did.
 //
-// The driver leaves the task's other streams open until it is told to stop it,
+// The engine leaves the task's other streams open until it is told to stop it,
 // or their other ends would report this peer as broken too.
 func (m *Machine) Failed(t *Task, broken peer.ID) {
 	switch {
 	case t.over || t.report.Failed:
 	case t.Plan == nil:
 		t.over, m.catchUp, m.retryFetch = true, nil, m.now+m.timing.Beat/4
+		if t.KeepFor != nil {
+			m.retryFetch = m.now + m.timing.Stall/3 // it may have no room
+		}
 	default:
 		t.report.Failed, t.report.Broken = true, broken
 		m.report(t)
@@ -94,18 +106,13 @@ func (m *Machine) stop(t *Task) {
 	m.out.Stop = append(m.out.Stop, t)
 }
 
-func (m *Machine) accept(b Ballot, manifest *Manifest) {
-	m.accepted, m.unsaved = manifest, true
-	m.me.Vote.Accepted, m.me.Vote.Value = b, manifest.ID()
-}
-
 func (m *Machine) report(t *Task) {
 	r := t.report
 	m.send(t.Plan.Ballot.Proposer, Message{Report: &r})
 }
 
-// follow takes up this peer's part in a plan.
-func (m *Machine) follow(p *Plan) {
+// receivePlan takes up this peer's part in a plan.
+func (m *Machine) receivePlan(p *Plan) {
 	if w := m.work; w != nil && w.Plan.Key() == p.Key() {
 		m.report(w) // the proposer repeats a plan to those that it has not heard from
 		return
@@ -116,7 +123,7 @@ func (m *Machine) follow(p *Plan) {
 		if p.Ballot.Less(m.me.Vote.Promised) {
 			return
 		}
-		m.raise(p.Ballot)
+		m.promiseTo(p.Ballot)
 	}
 	i, listed := p.Index(m.me.Peer)
 	if w := m.work; w != nil && !w.over {
@@ -133,7 +140,7 @@ func (m *Machine) follow(p *Plan) {
 
 	t := &Task{Plan: p, Holders: p.Holders, Receives: p.Receives[i], started: m.now, progress: m.now, report: Report{Key: p.Key()}}
 	m.work = t
-	able := voting || !t.Receives
+	able := (voting || !t.Receives) && p.Needs <= m.levels[m.me.Peer]
 	if p.Adopt.IsZero() {
 		var c Contributor
 		if c, t.Contributes = p.Draft.Contribution(m.me.Peer); t.Contributes {
@@ -151,8 +158,8 @@ func (m *Machine) follow(p *Plan) {
 	}
 }
 
-// tend reports on a long task, and ends one that its proposer has abandoned.
-func (m *Machine) tend(beat bool) {
+// superviseWork reports on a long task, and ends one that its proposer has abandoned.
+func (m *Machine) superviseWork(beat bool) {
 	w := m.work
 	switch {
 	case w == nil || w.over:
@@ -190,22 +197,22 @@ func (m *Machine) fetchNewer() {
 	}
 	holders := m.holdersOf(best)
 	// Any member that is ahead will do, since each serves the newest that it has.
-	for _, p := range m.peers {
-		if s := m.statuses[p]; m.live(p) && m.isAhead(s) && s.Head != best {
-			holders = append(holders, p)
+	for _, s := range m.peers {
+		if m.live(s.Peer) && m.isAhead(s) && s.Head != best {
+			holders = append(holders, s.Peer)
 		}
 	}
 	m.catchUp = &Task{Holders: holders, Receives: true}
 	m.out.Start = append(m.out.Start, m.catchUp)
 }
 
-// heed acts on the proposer's reason for making no plan.
-func (m *Machine) heed(n *Notice) {
+// receiveNotice acts on the proposer's reason for making no plan.
+func (m *Machine) receiveNotice(n *Notice) {
 	if n.Base != m.me.Head.ID {
 		return
 	}
 	if n.Called != nil {
-		m.slot.called = n.Called
+		m.open.called = n.Called
 	}
 	o := m.me.Offer
 	if o == nil {
@@ -214,7 +221,7 @@ func (m *Machine) heed(n *Notice) {
 	if slices.Contains(n.Void, Contributor{Peer: m.me.Peer, Offer: o.ID}) {
 		m.me.Offer, m.out.Void = nil, true
 	}
-	if next := rosterHash(n.Next); len(n.Next) > 0 && m.gates(&m.me, next) && m.slot.notice != next {
-		m.slot.notice, m.out.Barrier = next, n.Next
+	if next := rosterHash(n.Next); len(n.Next) > 0 && m.gates(&m.me, next) && m.open.notice != next {
+		m.open.notice, m.out.Barrier = next, n.Next
 	}
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 )
 
-func (m *Machine) noteReport(from peer.ID, r *Report) {
-	a := m.slot.attempt
+func (m *Machine) receiveReport(from peer.ID, r *Report) {
+	a := m.open.attempt
 	if a == nil || a.plan == nil || a.plan.Key() != r.Key {
 		return
 	}
@@ -41,10 +41,10 @@ func (m *Machine) watch(a *attempt, beat bool) bool {
 		}
 	}
 	// Fetching depends on no other receiver, so a quorum can finish it alone.
-	carryOn := !a.plan.Adopt.IsZero() && m.countOf(filter(m.trainers(), func(s *Status) bool {
+	carryOn := !a.plan.Adopt.IsZero() && m.forecast(filter(m.trainers(), func(s *Status) bool {
 		_, listed := a.plan.Index(s.Peer)
 		return listed && !a.reports[s.Peer].Failed
-	})).ok()
+	})).Reached()
 
 	switch stalled := m.now - a.progress; {
 	case (len(gone) > 0 || a.failure != nil) && !carryOn && m.me.Decided.IsZero():
@@ -65,9 +65,9 @@ func (m *Machine) watch(a *attempt, beat bool) bool {
 		return false
 	}
 	// The first retries come at once. An attempt that keeps failing must not spin.
-	m.slot.failures++
-	m.slot.retry = m.now + time.Duration(min(max(m.slot.failures-3, 0), 8))*m.timing.Beat/4
-	m.slot.attempt = nil
+	m.open.failures++
+	m.open.retry = m.now + time.Duration(min(max(m.open.failures-3, 0), 8))*m.timing.Beat/4
+	m.open.attempt = nil
 	return true
 }
 

@@ -1,116 +1,130 @@
 package sim
 
 import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/treesum"
-	"github.com/p2pnode/p2pnode/strategy"
 )
 
-// piece is a partial mean on its way up a tree, or a result on its way down.
-// Unlike bytes on a stream it can be repeated, so only the merge rule keeps a
-// contributor from being counted twice.
+// piece is all that one stream of a sum carries in one direction.
 type piece struct {
-	key   round.Key
+	key   any
 	shard int
 	from  peer.ID
 	down  bool
 	share treesum.Share
-	value float64
-	// each has the contributors' values apart, for a job that gathers them.
-	each []float64
+	data  []byte
 }
 
+// sum runs the real flows of one peer, each once all of its input has arrived.
 type sum struct {
-	*simPeer
-	task  *round.Task
+	*process
+	key   any
 	flows []*flow
-	moved int64
+	broke func(peer.ID, error)
+	done  func(error)
+	// broken says that it has failed, and waits to be cancelled.
+	broken bool
 }
 
 type flow struct {
-	treesum.Part
-	merged   treesum.Share
-	weighted float64
-	each     []float64
-	heard    []peer.ID
-	sent     bool
-	result   *float64
+	*treesum.Flow
+	// below has what each child has sent, and result what the parent has.
+	below        []*bytes.Buffer
+	result       *bytes.Buffer
+	up, finished bool
 }
 
-func (p *simPeer) startSum(t *round.Task) {
-	s := &sum{simPeer: p, task: t}
-	for _, shard := range treesum.Flows(t.Plan.Sum(t.Plan.Draft.Job), p.id, treesum.Local{}) {
-		part := shard.Part
-		f := &flow{Part: part, merged: part.Own}
-		if own := p.update - p.origin(t.Plan.Draft); part.Own.Samples > 0 {
-			f.weighted, f.each = own*float64(part.Own.Samples), []float64{p.travel(own)}
-		}
-		s.flows = append(s.flows, f)
+func (p *process) Sum(desc *treesum.Description, local treesum.Local, broke func(peer.ID, error), done func(error)) engine.Sum {
+	s := &sum{process: p, key: desc.Key, broke: broke, done: done}
+	for _, f := range treesum.Flows(desc, p.id, local) {
+		s.flows = append(s.flows, &flow{Flow: f, below: make([]*bytes.Buffer, len(f.Children))})
 	}
 	p.sums = append(p.sums, s)
-	early := p.early
-	p.early = nil
 	p.later(0, func() {
 		p.breakStreams()
-		for _, x := range early {
-			p.take(x)
-		}
+		p.early = slices.DeleteFunc(p.early, s.take)
 		s.advance()
 	})
+	return s
 }
 
-func (p *simPeer) stopSum(t *round.Task) {
-	if i := slices.IndexFunc(p.sums, func(s *sum) bool { return s.task == t }); i >= 0 {
-		p.sums[i].reset()
-		p.sums = slices.Delete(p.sums, i, i+1)
+func (s *sum) Counters() *treesum.Counters { return &s.flows[0].Counters }
+
+func (s *sum) Cancel() {
+	if s.remove() {
+		s.reset()
+		s.later(0, func() { s.done(context.Canceled) })
 	}
+}
+
+func (s *sum) remove() bool {
+	i := slices.Index(s.sums, s)
+	if i >= 0 {
+		s.sums = slices.Delete(s.sums, i, i+1)
+	}
+	return i >= 0
 }
 
 // reset breaks the streams of a sum that ends unfinished.
 func (s *sum) reset() {
-	for _, q := range s.peers {
-		q.later(s.latency(), func() {
-			for _, other := range q.sums {
-				if other.task.Plan == s.task.Plan && other.needs(s.id) {
-					q.machine.Failed(other.task, s.id)
+	for _, n := range s.wires {
+		if q := n.process; q != nil && s.needs(n.id) {
+			q.later(s.latency(), func() {
+				for _, other := range q.sums {
+					if other.key == s.key && other.needs(s.id) {
+						other.breaks(s.id, errors.New("the stream was reset"))
+					}
 				}
-			}
-		})
+			})
+		}
 	}
 }
 
-func (p *simPeer) breakStreams() {
+func (s *sum) breaks(neighbor peer.ID, err error) {
+	if !s.broken {
+		s.broken = true
+		s.later(0, func() { s.broke(neighbor, err) })
+	}
+}
+
+func (p *process) breakStreams() {
 	for _, s := range p.sums {
-		for _, q := range p.peers {
-			if s.needs(q.id) && !p.linked(p, q) {
-				p.machine.Failed(s.task, q.id)
+		for _, n := range p.wires {
+			if s.needs(n.id) && !linked(p.node, n) {
+				s.breaks(n.id, errors.New("the link is down"))
 			}
 		}
 	}
 }
 
-func (s *sum) needs(q peer.ID) bool {
-	return slices.ContainsFunc(s.flows, func(f *flow) bool {
-		return f.result == nil && (f.Parent == q || slices.ContainsFunc(f.Children, func(c treesum.Child) bool { return c.Peer == q }))
-	})
+func (s *sum) needs(p peer.ID) bool {
+	return slices.ContainsFunc(s.flows, func(f *flow) bool { return !f.finished && (f.Parent == p || f.child(p) >= 0) })
 }
 
-func (s *sum) waits() []round.Wait {
-	var waits []round.Wait
+func (f *flow) child(p peer.ID) int {
+	return slices.IndexFunc(f.Children, func(c treesum.Child) bool { return c.Peer == p })
+}
+
+func (s *sum) Waits() (waits []round.Wait) {
 	for _, f := range s.flows {
-		if f.result != nil {
+		if f.finished {
 			continue
 		}
 		down := round.Wait{Shard: f.Shard, Down: true, On: f.Parent}
-		if f.Parent == "" {
+		if f.Root() {
 			down.On = s.id
 		}
 		waits = append(waits, down)
-		if i := slices.IndexFunc(f.Children, func(c treesum.Child) bool { return c.Share.Samples > 0 && !slices.Contains(f.heard, c.Peer) }); i >= 0 {
+		if i := slices.Index(f.below, nil); i >= 0 {
 			waits = append(waits, round.Wait{Shard: f.Shard, On: f.Children[i].Peer})
 		}
 	}
@@ -118,72 +132,84 @@ func (s *sum) waits() []round.Wait {
 }
 
 func (s *sum) pass(to peer.ID, x piece) {
-	q := s.byID[to]
-	x.key, x.from = s.task.Plan.Key(), s.id
-	if !s.linked(s.simPeer, q) || s.chance(s.swallow) {
+	n := s.byID[to]
+	if !linked(s.node, n) || s.chance(s.swallow) {
 		return
 	}
-	for again := true; again; again = s.chance(s.repeat) {
-		q.later(s.latency(), func() { q.take(x) })
-	}
+	x.key, x.from = s.key, s.id
+	q := n.process
+	q.later(s.latency(), func() {
+		for _, other := range q.sums {
+			if other.take(x) {
+				other.advance()
+				return
+			}
+		}
+		q.early = append(q.early, x)
+	})
 }
 
-func (p *simPeer) take(x piece) {
-	i := slices.IndexFunc(p.sums, func(s *sum) bool { return s.task.Plan.Key() == x.key })
-	if i < 0 {
-		p.early = append(p.early, x)
-		return
+// take reports whether x belongs to s.
+func (s *sum) take(x piece) bool {
+	if x.key != s.key {
+		return false
 	}
-	s := p.sums[i]
 	f := s.flows[slices.IndexFunc(s.flows, func(f *flow) bool { return f.Shard == x.shard })]
-	switch {
-	case x.down && f.result == nil:
-		s.finish(f, x.value)
-	case !x.down && f.merged.Merge(x.share) == nil:
-		f.weighted, f.heard = f.weighted+x.value*float64(x.share.Samples), append(f.heard, x.from)
-		f.each = append(f.each, x.each...)
+	if x.down {
+		f.result = bytes.NewBuffer(x.data)
+	} else if i := f.child(x.from); f.Children[i].Check(x.share) == nil {
+		f.below[i] = bytes.NewBuffer(x.data)
+	} else {
+		s.fail("%s got a share from %s that is not the plan's", s, x.from)
 	}
-	s.moved++
-	s.advance()
-}
-
-func (s *sum) finish(f *flow, value float64) {
-	f.result = &value
-	for _, c := range f.Children {
-		s.pass(c.Peer, piece{shard: f.Shard, down: true, value: value})
-	}
+	return true
 }
 
 func (s *sum) advance() {
-	at := slices.Index(s.sums, s)
-	if at < 0 {
+	if s.broken || !slices.Contains(s.sums, s) {
 		return
 	}
-	var values []float64
 	for _, f := range s.flows {
-		if !f.sent && f.Total.Samples > 0 && len(f.merged.Contributors) >= len(f.Total.Contributors) {
-			f.sent = true
-			value := f.weighted / float64(f.merged.Samples)
-			if s.task.Plan.Gather {
-				value = s.strategy.(strategy.Combiner).Combine(slices.Clone(f.each))
-			}
-			if value = s.travel(value); f.Parent == "" {
-				s.finish(f, value)
-			} else {
-				s.pass(f.Parent, piece{shard: f.Shard, share: f.merged, value: value, each: f.each})
-			}
-		}
-		if f.result != nil {
-			values = append(values, *f.result)
+		if err := s.run(f); err != nil {
+			s.breaks(s.id, err)
+			return
 		}
 	}
-	if len(values) < len(s.flows) {
-		return
+	if !slices.ContainsFunc(s.flows, func(f *flow) bool { return !f.finished }) {
+		s.remove()
+		s.done(nil)
 	}
-	s.sums = slices.Delete(s.sums, at, at+1)
-	var manifest *round.Manifest
-	if s.task.Receives {
-		manifest = s.seal(*s.task.Plan.Draft, values)
+}
+
+// run takes a flow as far as its input allows. A child's buffer serves both directions.
+func (s *sum) run(f *flow) error {
+	if f.finished || slices.Contains(f.below, nil) {
+		return nil
 	}
-	s.machine.Done(s.task, round.History{manifest})
+	streams, writers := make([]io.ReadWriter, len(f.below)), make([]io.Writer, len(f.below))
+	for i, b := range f.below {
+		streams[i], writers[i] = b, b
+	}
+	if !f.up {
+		var up bytes.Buffer
+		if err := f.Up(&up, streams); err != nil {
+			return err
+		}
+		if f.up = true; !f.Root() {
+			s.pass(f.Parent, piece{shard: f.Shard, share: f.Total, data: up.Bytes()})
+		}
+	}
+	if !f.Root() {
+		if f.result == nil {
+			return nil
+		}
+		if err := f.Down(f.result, writers); err != nil {
+			return err
+		}
+	}
+	f.finished = true
+	for i, c := range f.Children {
+		s.pass(c.Peer, piece{shard: f.Shard, down: true, data: f.below[i].Bytes()})
+	}
+	return nil
 }

@@ -22,12 +22,12 @@ type Mode struct {
 	Slots        int         `cbor:"2,keyasint,omitempty"`
 	Gather       bool        `cbor:"3,keyasint,omitempty"`
 	Pack         pack.Format `cbor:"4,keyasint,omitempty"`
-	Buffer       int         `cbor:"5,keyasint,omitempty"`
+	AsyncUpdates int         `cbor:"5,keyasint,omitempty"`
 	MaxStaleness *int        `cbor:"6,keyasint,omitempty"`
 	Select       int         `cbor:"7,keyasint,omitempty"`
-	// Buffers is the sorted names of the float tensors that are plainly averaged.
+	// PlainTensors is the sorted names of the float tensors that are plainly averaged.
 	// It is empty unless the rest would treat them otherwise.
-	Buffers []string `cbor:"8,keyasint,omitempty"`
+	PlainTensors []string `cbor:"8,keyasint,omitempty"`
 	// Others holds, by name, the agreed settings that have no field above and are
 	// not at their defaults. It is nil if there are none.
 	Others map[string]string `cbor:"-"`
@@ -79,11 +79,11 @@ func (m *Mode) SetOthers(agreed map[string]string) {
 }
 
 // Plain reports whether every tensor takes the weighted mean of the updates.
-func (m Mode) Plain() bool { return m.Strategy == "" && m.Pack == pack.None && m.Buffer == 0 }
+func (m Mode) Plain() bool { return m.Strategy == "" && m.Pack == pack.None && m.AsyncUpdates == 0 }
 
 // Takes reports whether an update that is so many rounds old still counts.
 func (m Mode) Takes(staleness int) bool {
-	return staleness == 0 || staleness > 0 && m.Buffer > 0 && (m.MaxStaleness == nil || staleness <= *m.MaxStaleness)
+	return staleness == 0 || staleness > 0 && m.AsyncUpdates > 0 && (m.MaxStaleness == nil || staleness <= *m.MaxStaleness)
 }
 
 // fields spells the settings that have a field in Mode, with "" for a default.
@@ -93,7 +93,7 @@ func (m Mode) fields() map[string]string {
 		"strategy": m.Strategy, "compress": m.Pack.String(), "buffer": "", "select": "", "max-staleness": "",
 		"buffers": "", // compared by the tensors that it matches
 	}
-	for name, v := range map[string]int{"buffer": m.Buffer, "select": m.Select} {
+	for name, v := range map[string]int{"buffer": m.AsyncUpdates, "select": m.Select} {
 		if v > 0 {
 			set[name] = strconv.Itoa(v)
 		}
@@ -124,27 +124,27 @@ func (m Mode) diff(o Mode, here, there string) []string {
 		return []string{fmt.Sprintf("strategy %q has other methods or slots %s than %s", m.Strategy, here, there)}
 	}
 	for range 2 {
-		if i := slices.IndexFunc(m.Buffers, func(name string) bool { return !o.buffer(name) }); i >= 0 {
-			return []string{fmt.Sprintf(`setting "buffers" takes in tensor %q %s but not %s`, m.Buffers[i], here, there)}
+		if i := slices.IndexFunc(m.PlainTensors, func(name string) bool { return !o.keepsPlain(name) }); i >= 0 {
+			return []string{fmt.Sprintf(`setting "buffers" takes in tensor %q %s but not %s`, m.PlainTensors[i], here, there)}
 		}
 		m, o, here, there = o, m, there, here
 	}
 	return nil
 }
 
-func (m Mode) buffer(name string) bool {
-	_, found := slices.BinarySearch(m.Buffers, name)
+func (m Mode) keepsPlain(name string) bool {
+	_, found := slices.BinarySearch(m.PlainTensors, name)
 	return found
 }
 
 // plain reports whether no mode applies to a tensor. A mask counts as a buffer,
 // since an infinity has no change.
 func (s *Spec) plain(e layout.Entry) bool {
-	return !e.Kind.Float() || s.Mode.buffer(e.Name) || !s.Masks[e.Name].IsZero()
+	return !e.Kind.Float() || s.Mode.keepsPlain(e.Name) || !s.Masks[e.Name].IsZero()
 }
 
 func (s *Spec) divide() error {
-	if m := s.Mode; !m.Pack.Valid() || m.Slots < 0 || m.Slots > strategy.MaxSlots || m.Buffer < 0 || m.Select < 0 {
+	if m := s.Mode; !m.Pack.Valid() || m.Slots < 0 || m.Slots > strategy.MaxSlots || m.AsyncUpdates < 0 || m.Select < 0 || m.needs() > round.Latest {
 		return errors.New("the job uses a mode that this p2pnode does not have; upgrade it")
 	}
 	for _, e := range s.layout {
@@ -160,9 +160,28 @@ func (s *Spec) divide() error {
 	return nil
 }
 
+// needsName is the setting among Mode.Others that holds the level which a job needs.
+// A trainer that is too old for levels is thereby refused, like one that lacks a setting.
+const needsName = "level"
+
+// Require keeps all peers below a level out of the job.
+func (m *Mode) Require(level round.Level) {
+	if level > m.needs() {
+		others := map[string]string{}
+		maps.Copy(others, m.Others)
+		others[needsName] = strconv.Itoa(int(level))
+		m.Others = others
+	}
+}
+
+func (m Mode) needs() round.Level {
+	level, _ := strconv.ParseUint(m.Others[needsName], 10, 8)
+	return round.Level(level)
+}
+
 // Method is the part of the spec that rounds are planned from.
 func (s *Spec) Method() round.Method {
-	return round.Method{Runs: s.runs, Gather: s.Mode.Gather, Pack: s.Mode.Pack, Buffer: s.Mode.Buffer, Select: s.Mode.Select}
+	return round.Method{Runs: s.runs, Gather: s.Mode.Gather, Pack: s.Mode.Pack, Needs: s.Mode.needs(), AsyncUpdates: s.Mode.AsyncUpdates, Select: s.Mode.Select}
 }
 
 // Fits reports whether a plan sums what the job's trainers expect.

@@ -163,6 +163,9 @@ func (s *Spec) Form() codec.Hash {
 // Size is the size in bytes of a model's data.
 func (s *Spec) Size() int { return s.layout.Size() }
 
+// FrozenSize is that of the frozen tensors.
+func (s *Spec) FrozenSize() int { return s.frozen.Size() }
+
 // Model returns the tensors in data, sharing its memory.
 func (s *Spec) Model(data []byte) *weights.Model {
 	m := &weights.Model{Tensors: make(map[string]weights.Tensor, len(s.layout)), Metadata: maps.Clone(s.metadata)}

@@ -42,7 +42,9 @@ func (l *Lease) Assemble(header, data []byte, progress func(int)) *Assembly {
 		a.missing[i].Store(int32(min(codec.Block, size-i*codec.Block)))
 	}
 	a.Filled(-len(header), len(header))
-	go a.write()
+	if blocks > 1 {
+		go a.write()
+	}
 	return a
 }
 
@@ -60,7 +62,7 @@ func (a *Assembly) Filled(at, size int) {
 func (a *Assembly) write() {
 	defer close(a.done)
 	if s := a.lease.store; len(a.data) >= minSpareSize && len(s.spares) == 0 {
-		s.tidy() // the last round has only just made a model obsolete
+		_ = s.Tidy() // the last round has only just made a model obsolete
 	}
 	if a.draft, a.err = a.lease.store.create(Model); a.err != nil {
 		a.draft = nil
@@ -91,7 +93,9 @@ func (a *Assembly) block(i int) []byte {
 
 // Finish stores the model, and holds it. If it fails, nothing is stored.
 func (a *Assembly) Finish() (Blob, error) {
-	close(a.whole)
+	if close(a.whole); len(a.hashes) == 1 {
+		a.write()
+	}
 	if <-a.done; a.draft != nil {
 		defer a.draft.Discard()
 	}

@@ -14,8 +14,8 @@ import (
 )
 
 func newLease(t *testing.T, folder Folder) *Lease {
-	s := New(folder, func(err error) { t.Errorf("warning: %v", err) })
-	t.Cleanup(s.Close)
+	s := New(folder)
+	t.Cleanup(func() { mustClose(t, s) })
 	return s.Lease()
 }
 

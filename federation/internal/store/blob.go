@@ -9,6 +9,7 @@ import (
 
 	"lukechampine.com/blake3"
 
+	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/disk"
 )
@@ -64,6 +65,15 @@ func (l *Lease) Hold(b Blob) bool {
 	return true
 }
 
+// HoldRound returns a lease on the checkpoint of m, which may be nil.
+func (s *Store) HoldRound(m *round.Manifest) *Lease {
+	lease := s.Lease()
+	for _, b := range s.checkpoint(m) {
+		lease.Hold(b)
+	}
+	return lease
+}
+
 func (l *Lease) hold(b Blob) {
 	if !slices.Contains(l.blobs, b) {
 		l.blobs = append(l.blobs, b)
@@ -84,8 +94,7 @@ func (l *Lease) Release() {
 			delete(s.leased, b)
 		}
 	}
-	l.blobs = nil
-	signal(s.untidy)
+	l.blobs, s.untidy = nil, s.untidy || len(l.blobs) > 0
 }
 
 // Put stores what fill writes, and holds it. If fill fails, nothing is stored.
@@ -108,12 +117,16 @@ func (l *Lease) commit(draft Draft, b Blob) (Blob, error) {
 	s := l.store
 	s.renaming.RLock()
 	defer s.renaming.RUnlock()
+	// A file that may be on stable storage is never replaced by one that is not.
+	if l.Hold(b) {
+		return b, nil
+	}
 	if err := draft.Commit(b.name()); err != nil {
 		return Blob{}, s.writeError(b.name(), err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.blobs[b] = false
+	s.blobs[b] = &file{}
 	l.hold(b)
 	return b, nil
 }
@@ -123,10 +136,7 @@ func (l *Lease) PutBytes(kind Kind, data []byte) (Blob, error) {
 	if b := (Blob{kind, codec.Sum(data)}); l.Hold(b) {
 		return b, nil
 	}
-	return l.Put(kind, nil, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	})
+	return l.Put(kind, nil, writing(data))
 }
 
 type hashingWriter struct {

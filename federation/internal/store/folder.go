@@ -1,15 +1,13 @@
 package store
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
-	"sync"
+	"runtime"
+	"syscall"
 
 	"github.com/p2pnode/p2pnode/internal/disk"
 )
@@ -22,9 +20,15 @@ type Folder interface {
 	Open(name string) (io.ReadCloser, int64, error)
 	// Create starts a file that has no name until it is committed.
 	Create() (Draft, error)
+	Rename(from, to string) error
+	// Remove removes a file, or with "" the folder.
 	Remove(name string) error
-	// Sync flushes a file, or with "" the folder, to stable storage.
+	// Overwrite changes a part of a file in place, and flushes it to stable storage.
+	Overwrite(name string, data []byte, at int64) error
+	// Sync flushes a file's content, or with "" the names of all files.
 	Sync(name string) error
+	// SyncParents flushes the name of the folder, and of the one that it is in.
+	SyncParents() error
 }
 
 // Draft is a file being written. Discard does nothing after Commit succeeds.
@@ -84,12 +88,44 @@ func (d Dir) Create() (Draft, error) {
 // Remove implements Folder.
 func (d Dir) Remove(name string) error { return disk.Remove(d.Path(name)) }
 
-// Sync implements Folder.
-func (d Dir) Sync(name string) error {
-	if err := disk.Sync(d.Path(name)); name != "" {
+// Rename implements Folder.
+func (d Dir) Rename(from, to string) error { return os.Rename(d.Path(from), d.Path(to)) }
+
+// Overwrite implements Folder.
+func (d Dir) Overwrite(name string, data []byte, at int64) error {
+	f, err := os.OpenFile(d.Path(name), os.O_WRONLY, 0)
+	if err != nil {
 		return err
 	}
-	return nil // not every system can sync a folder
+	if _, err = f.WriteAt(data, at); err == nil {
+		err = syncData(f)
+	}
+	return errors.Join(err, f.Close())
+}
+
+// Sync implements Folder.
+func (d Dir) Sync(name string) error {
+	if name == "" {
+		return syncFolder(string(d))
+	}
+	return disk.Sync(d.Path(name))
+}
+
+// SyncParents implements Folder.
+func (d Dir) SyncParents() error {
+	parent := filepath.Dir(string(d))
+	return errors.Join(syncFolder(parent), syncFolder(filepath.Dir(parent)))
+}
+
+// syncFolder does nothing on Windows and on file systems that cannot do it.
+func syncFolder(path string) error {
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	if err := disk.Sync(path); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
 }
 
 type diskDraft struct {
@@ -113,78 +149,3 @@ func (f *diskDraft) Discard() {
 		_ = os.Remove(f.Name())
 	}
 }
-
-// Memory is a Folder for a node that has no directory. The zero value is empty.
-type Memory struct {
-	mu    sync.Mutex
-	files map[string]memoryFile
-}
-
-// memoryFile keeps each write as it came, so that growing copies nothing.
-type memoryFile struct {
-	pieces map[int64][]byte // by offset
-	size   int64
-}
-
-// Path implements Folder.
-func (m *Memory) Path(name string) string { return name }
-
-// List implements Folder.
-func (m *Memory) List() ([]string, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return slices.Collect(maps.Keys(m.files)), nil
-}
-
-// Open implements Folder.
-func (m *Memory) Open(name string) (io.ReadCloser, int64, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	f, ok := m.files[name]
-	if !ok {
-		return nil, 0, &fs.PathError{Op: "open", Path: name, Err: fs.ErrNotExist}
-	}
-	var readers []io.Reader
-	for _, at := range slices.Sorted(maps.Keys(f.pieces)) {
-		readers = append(readers, bytes.NewReader(f.pieces[at]))
-	}
-	return io.NopCloser(io.MultiReader(readers...)), f.size, nil
-}
-
-// Create implements Folder.
-func (m *Memory) Create() (Draft, error) {
-	return &memoryDraft{memoryFile{pieces: map[int64][]byte{}}, m}, nil
-}
-
-// Remove implements Folder.
-func (m *Memory) Remove(name string) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	delete(m.files, name)
-	return nil
-}
-
-// Sync implements Folder.
-func (m *Memory) Sync(string) error { return nil }
-
-type memoryDraft struct {
-	memoryFile
-	folder *Memory
-}
-
-func (d *memoryDraft) WriteAt(p []byte, at int64) (int, error) {
-	d.pieces[at], d.size = bytes.Clone(p), d.size+int64(len(p))
-	return len(p), nil
-}
-
-func (d *memoryDraft) Commit(name string) error {
-	d.folder.mu.Lock()
-	defer d.folder.mu.Unlock()
-	if d.folder.files == nil {
-		d.folder.files = map[string]memoryFile{}
-	}
-	d.folder.files[name] = d.memoryFile
-	return nil
-}
-
-func (d *memoryDraft) Discard() {}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,156 +15,223 @@ import (
 	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
-const maxState = 16 << 20
+// Open reads a job's folder, and checks its checkpoint against its hashes. Where that
+// is damaged it falls back to the newest whole one, and tells warn. It changes nothing
+// in a folder that a later version wrote, and returns an error.
+func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
+	s := &opening{Store: New(folder), warn: warn, damaged: map[Blob]error{}}
+	st, stateErr := s.readState()
+	v, votesErr := s.readVotes()
+	if !st.HasVotes && errors.Is(votesErr, fs.ErrNotExist) || v != nil && v.Pledge.Epoch < st.Saved.Epoch {
+		v, votesErr = nil, nil // the first release, which has no such file, was the last to run
+	}
+	// A file that cannot be read just now, or is of a later format, is not damaged.
+	if err := cmp.Or(unlessLost(stateErr), unlessLost(votesErr)); err != nil {
+		return nil, Contents{}, err
+	}
+	if err := s.list(); err != nil {
+		return nil, Contents{}, err
+	}
 
-// Found is what a folder held, once anything damaged is set aside.
-type Found struct {
-	State
-	Head, Accepted *round.Manifest
+	c := Contents{Job: st.Job, Record: round.Record{Saved: st.Saved}, Resident: st.Resident, Open: st.Open}
+	committed := append([]codec.Hash{st.Saved.Head, st.Saved.Parent}, st.Synced...)
+	if v != nil {
+		c.Job, committed = v.Job, slices.Concat(committed, v.Synced, []codec.Hash{v.Pledge.Head, v.Pledge.Parent})
+		if stateErr != nil && v.Confirmed != nil {
+			c.Saved.Anchor = &round.Anchor{Round: *v.Confirmed}
+		}
+	}
+	head, headErr := s.whole(st.Saved.Head)
+	if err := unlessLost(headErr); err != nil {
+		return nil, Contents{}, err
+	}
+	if cause := errors.Join(stateErr, headErr); cause != nil {
+		head = s.fallBack(&c, committed, v == nil || votesErr != nil, cause)
+	}
+	if head != nil {
+		c.History = s.Ancestry(head)
+	}
+	if v != nil {
+		c.honor(v.Pledge)
+		s.votes = votesFile{last: *v}
+	}
+	if votesErr != nil {
+		warn(fmt.Errorf("the record of this peer's votes is damaged, so for a round or two it counts only if all trainers are here: %w", votesErr))
+		c.forgetUpTo(c.Reached() + 1)
+		if v != nil {
+			c.forgetUpTo(v.Pledge.Reached + 1)
+		}
+	}
+	if err := s.findAccepted(&c); err != nil {
+		return nil, Contents{}, err
+	}
+
+	s.advance(c.Record)
+	s.found, s.durable = head.ID(), s.inherited(c.History)
+	return s.Store, c, nil
 }
 
-// Open reads a job's folder, and checks its checkpoint against its hashes. Where
-// that is damaged it falls back to the newest whole one, and tells warn. It
-// changes nothing in a folder that a later version wrote, and returns an error.
-func Open(folder Folder, warn func(error)) (*Store, Found, error) {
-	s := newStore(folder, warn)
-	var found Found
-	stateErr := s.readState(&found.State)
-	if stateErr == nil && found.Version != stateVersion {
-		return nil, Found{}, fmt.Errorf("%s has format %d and this p2pnode reads format %d; upgrade it", folder.Path(stateName), found.Version, stateVersion)
+func unlessLost(err error) error {
+	if errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	if stateErr != nil && !lost(stateErr) {
-		return nil, Found{}, stateErr
-	}
-	names, err := folder.List()
+	return err
+}
+
+// opening is a store that is being read.
+type opening struct {
+	*Store
+	warn func(error)
+	// damaged has the blobs that did not match their hashes, and are gone.
+	damaged map[Blob]error
+}
+
+// list finds the blobs. It removes what was being written, and any blob that is
+// damaged, so that a good copy can take its place.
+func (s *opening) list() error {
+	names, err := s.folder.List()
 	if err != nil {
-		return nil, Found{}, err
+		return err
 	}
 	for _, name := range names {
 		kind := Kind(path.Ext(name))
-		if hash := codec.ParseHash(strings.TrimSuffix(name, string(kind))); !hash.IsZero() && slices.Contains([]Kind{Manifest, Spec, Model}, kind) {
-			s.blobs[Blob{kind, hash}] = true
-		} else if kind == draftSuffix {
-			_ = folder.Remove(name)
+		b := Blob{kind, codec.ParseHash(strings.TrimSuffix(name, string(kind)))}
+		if kind == draftSuffix {
+			_ = s.folder.Remove(name)
+		}
+		if b.Hash.IsZero() || !slices.Contains([]Kind{Manifest, Spec, Model}, kind) {
+			continue
+		}
+		switch err := s.check(b); {
+		case err == nil:
+			s.blobs[b] = &file{}
+		case errors.Is(err, ErrDamaged):
+			s.damaged[b] = fmt.Errorf("%s: %w", s.folder.Path(name), err)
+			_ = s.folder.Remove(name)
+		default:
+			return err
 		}
 	}
-
-	saved := &found.Saved
-	var headErr, acceptedErr error
-	found.Head, headErr = s.whole(saved.Head)
-	found.Accepted, acceptedErr = s.whole(saved.Vote.Value)
-	// A file that cannot be read just now, or is of a later format, is not damaged.
-	for _, err := range []error{headErr, acceptedErr} {
-		if err != nil && !lost(err) {
-			return nil, Found{}, err
-		}
-	}
-	switch {
-	case stateErr != nil || headErr != nil:
-		s.fallBack(&found, errors.Join(stateErr, headErr))
-	case acceptedErr != nil:
-		warn(fmt.Errorf("a checkpoint that was not yet committed is damaged, and is dropped: %w", acceptedErr))
-		saved.Vote, saved.Forgot = round.Vote{Promised: saved.Vote.Promised}, max(saved.Forgot, found.Head.Ref().Round+2)
-	}
-	s.advance(found.Head, found.Accepted)
-	s.durable = s.current
-	s.start()
-	return s, found, nil
+	return nil
 }
 
-func lost(err error) bool { return errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) }
-
-func (s *Store) readState(state *State) error {
-	r, _, err := s.folder.Open(stateName)
+func (s *opening) check(b Blob) error {
+	r, size, err := s.folder.Open(b.name())
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	data, err := io.ReadAll(io.LimitReader(r, maxState))
-	if err != nil {
+	return Verify(r, b.Hash, func(r io.Reader) error {
+		_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, r, make([]byte, min(size+1, 1<<20)))
 		return err
-	}
-	end := len(data) - len(codec.Hash{})
-	if end < 0 || codec.Sum(data[:end]) != codec.Hash(data[end:]) {
-		return fmt.Errorf("%s: %w", s.folder.Path(stateName), ErrDamaged)
-	}
-	// A later format may give the other fields other types.
-	var head struct {
-		Version int `cbor:"1,keyasint"`
-	}
-	if err := codec.Unmarshal(data[:end], &head); err != nil || head.Version != stateVersion {
-		state.Version = head.Version
-		return err
-	}
-	return codec.Unmarshal(data[:end], state)
+	})
 }
 
-// whole returns a manifest if all of its checkpoint matches its hashes. It
-// removes a blob that does not, so that a good copy can take its place.
-func (s *Store) whole(id codec.Hash) (*round.Manifest, error) {
+// whole returns a manifest if all of its checkpoint is there.
+func (s *opening) whole(id codec.Hash) (*round.Manifest, error) {
 	if id.IsZero() {
 		return nil, nil
 	}
-	if err := s.check(Blob{Manifest, id}); err != nil {
-		return nil, err
-	}
 	m, err := s.Manifest(id)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(s.damaged[Blob{Manifest, id}], err)
 	}
-	for _, b := range s.Checkpoint(m) {
-		if err := s.check(b); err != nil {
-			return nil, err
+	if _, err := s.LoadSpec(m.Spec); err != nil {
+		return nil, cmp.Or(s.damaged[Blob{Spec, m.Spec}], err)
+	}
+	for _, b := range s.checkpoint(m) {
+		if s.blobs[b] == nil {
+			return nil, cmp.Or(s.damaged[b], fmt.Errorf("%s: %w", s.folder.Path(b.name()), fs.ErrNotExist))
 		}
 	}
 	return m, nil
 }
 
-func (s *Store) check(b Blob) error {
-	err := s.Read(b, func(r io.Reader) error {
-		_, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, r, make([]byte, 1<<20))
-		return err
-	})
-	if errors.Is(err, ErrDamaged) {
-		delete(s.blobs, b)
-		_ = s.folder.Remove(b.name())
+// inherited lists the blobs that may be the only ones on stable storage: any of a
+// committed round, or with no such round all, since they may be of use to a person.
+func (s *Store) inherited(history round.History) []Blob {
+	if history == nil {
+		return slices.Collect(maps.Keys(s.blobs))
 	}
-	return err
+	var blobs []Blob
+	for _, m := range history {
+		if s.blobs[Blob{Model, m.Model}] != nil {
+			blobs = append(blobs, s.checkpoint(m)...)
+		}
+	}
+	return blobs
 }
 
-// fallBack takes the newest whole checkpoint that is known to be committed, and
-// notes that votes in all later rounds on record are lost.
-func (s *Store) fallBack(found *Found, cause error) {
+// honor brings c in line with what the peer has pledged, which may be much newer
+// than the state file.
+func (c *Contents) honor(p pledge) {
+	saved := &c.Saved
+	if p.Term > saved.Term || p.Term == saved.Term && p.Left {
+		saved.Term, saved.Left = p.Term, p.Left
+	}
+	saved.Epoch, saved.ForgotBefore, saved.Vote = p.Epoch, max(saved.ForgotBefore, p.ForgotBefore), round.Vote{}
+	if p.Head == saved.Head {
+		saved.Vote = p.Vote
+	} else if p.Reached > c.Reached() {
+		c.forgetUpTo(p.Reached)
+	}
+}
+
+// forgetUpTo notes that votes may have been lost in all rounds up to last.
+func (c *Contents) forgetUpTo(last int) { c.Saved.ForgotBefore = max(c.Saved.ForgotBefore, last+1) }
+
+func (s *opening) findAccepted(c *Contents) (err error) {
+	if c.Accepted, err = s.whole(c.Saved.Vote.Value); err == nil || unlessLost(err) != nil {
+		return err
+	}
+	s.warn(fmt.Errorf("a checkpoint that was not yet committed is damaged, and is dropped: %w", err))
+	c.forgetUpTo(c.Reached())
+	c.Saved.Vote = round.Vote{Promised: c.Saved.Vote.Promised}
+	return nil
+}
+
+// fallBack returns the newest whole checkpoint that is known to be committed. blind
+// says that no whole record of votes tells how far the peer had got.
+func (s *opening) fallBack(c *Contents, committed []codec.Hash, blind bool, cause error) (head *round.Manifest) {
 	var manifests []*round.Manifest
-	committed := map[codec.Hash]bool{found.Saved.Parent: true}
-	for b := range s.blobs {
-		if s.check(b) != nil || b.Kind != Manifest {
+	damaged := slices.ContainsFunc(slices.Collect(maps.Keys(s.damaged)), func(b Blob) bool { return b.Kind == Manifest })
+	for _, b := range slices.SortedFunc(maps.Keys(s.blobs), compare) {
+		if b.Kind != Manifest {
 			continue
 		}
 		if m, err := s.Manifest(b.Hash); err == nil {
 			// A round is proposed only on top of one that is committed.
-			manifests, committed[m.Parent] = append(manifests, m), true
+			manifests, committed = append(manifests, m), append(committed, m.Parent)
 		}
 	}
-	slices.SortFunc(manifests, func(a, b *round.Manifest) int { return b.Round - a.Round })
-	saved := &found.Saved
-	lostHead := !saved.Head.IsZero()
-	found.Head, found.Accepted, saved.Head, saved.Vote = nil, nil, codec.Hash{}, round.Vote{}
-	if len(manifests) == 0 && !lostHead {
-		return
+	slices.SortStableFunc(manifests, func(a, b *round.Manifest) int { return b.Round - a.Round })
+	if len(manifests) > 0 {
+		newest := manifests[0]
+		c.Job = newest.Job
+		if blind {
+			c.forgetUpTo(newest.Round + 2) // its successor may be the manifest that is lost
+		}
+		// The model of the round before is deleted only once a later one is committed,
+		// which must then be the damaged one.
+		if blind && damaged && !newest.Base.IsZero() && s.blobs[Blob{Model, newest.Base}] == nil {
+			committed = append(committed, newest.ID())
+		}
 	}
 	for _, m := range manifests {
-		found.Job = m.Job
-		// Its own successor may be the manifest that is lost.
-		saved.Forgot = max(saved.Forgot, m.Round+3)
-		if found.Head == nil && committed[m.ID()] {
-			found.Head, _ = s.whole(m.ID())
+		if head == nil && slices.Contains(committed, m.ID()) {
+			head, _ = s.whole(m.ID())
 		}
 	}
-	if saved.Head = found.Head.ID(); found.Head == nil {
-		s.salvage = slices.Collect(maps.Keys(s.blobs))
+
+	saved := &c.Saved
+	hadHead := !saved.Head.IsZero()
+	saved.Head, saved.Parent, saved.Vote, saved.Anchor = head.ID(), codec.Hash{}, round.Vote{}, saved.Anchor.For(head)
+	switch {
+	case head != nil:
+		saved.Parent = head.Parent
+		s.warn(fmt.Errorf("the checkpoint is damaged, so this peer goes back to round %d and fetches a newer one if a peer has it: %w", head.Round, cause))
+	case hadHead || len(manifests) > 0:
 		s.warn(fmt.Errorf("the checkpoint is damaged and no earlier one is whole, so the model must come from a peer: %w", cause))
-		return
 	}
-	s.warn(fmt.Errorf("the checkpoint is damaged, so this peer goes back to round %d and fetches a newer one if a peer has it: %w", found.Head.Round, cause))
+	return head
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"errors"
-	"flag"
 	"io"
 	"os"
 	"path/filepath"
@@ -20,8 +19,6 @@ import (
 	"github.com/p2pnode/p2pnode/weights"
 )
 
-var writeFixture = flag.String("write-fixture", "", "write a job's folder in the current format here")
-
 const trainer = peer.ID("\x00\x03abc")
 
 func modelOf(n int) *weights.Model {
@@ -37,7 +34,7 @@ func commit(s *Store, head *round.Manifest) (*round.Manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	draft := round.Manifest{Version: 1, Job: "j", JobID: "1", Spec: specBlob.Hash, Roster: []round.Seat{{Peer: trainer, Life: 1}}}
+	draft := round.Manifest{Version: 1, Job: "j", JobID: "1", Spec: specBlob.Hash, Roster: []round.Seat{{Peer: trainer, Term: 1}}}
 	if head != nil {
 		draft.Round, draft.Parent, draft.Base = head.Round+1, head.ID(), head.Model
 		draft.Contributors, draft.Metrics = []round.Contributor{{Peer: trainer, Offer: 9, Samples: 5}}, map[string]float64{"loss": 0.5}
@@ -53,7 +50,23 @@ func commit(s *Store, head *round.Manifest) (*round.Manifest, error) {
 	if _, err := lease.PutBytes(Manifest, m.Encoded()); err != nil {
 		return nil, err
 	}
-	return m, s.Save(State{Job: "j", Saved: round.Saved{Head: m.ID(), Parent: m.Parent, Life: 1, Boot: 2}, Resident: &round.Policy{Peers: 3}}, m, nil)
+	if _, err := s.LoadSpec(m.Spec); err != nil {
+		return nil, err
+	}
+	return m, s.Save(holding(s.Ancestry(m)))
+}
+
+func holding(history round.History) Contents {
+	head := history.Head()
+	saved := round.Saved{Head: head.ID(), Parent: head.Parent, Term: 1, Epoch: 2}
+	return Contents{Job: "j", Record: round.Record{Saved: saved, History: history}, Resident: &round.Policy{Peers: 3}}
+}
+
+func mustClose(t *testing.T, s *Store) {
+	t.Helper()
+	if err := s.Close(); err != nil {
+		t.Fatal(err)
+	}
 }
 
 func commitMany(s *Store, n int) (head *round.Manifest, err error) {
@@ -67,13 +80,13 @@ func commitMany(s *Store, n int) (head *round.Manifest, err error) {
 	return head, nil
 }
 
-func reopen(t *testing.T, folder Folder) (*Store, Found) {
+func reopen(t *testing.T, folder Folder) (*Store, Contents) {
 	t.Helper()
 	s, found, err := Open(folder, func(err error) { t.Errorf("warning: %v", err) })
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(s.Close)
+	t.Cleanup(func() { mustClose(t, s) })
 	return s, found
 }
 
@@ -103,6 +116,13 @@ func (f failing) Create() (Draft, error) {
 	return failingDraft{d, f}, err
 }
 
+func (f failing) Overwrite(name string, data []byte, at int64) error {
+	if err := f.spend(); err != nil {
+		return err
+	}
+	return f.Folder.Overwrite(name, data, at)
+}
+
 func (d failingDraft) WriteAt(p []byte, at int64) (int, error) {
 	if err := d.failing.spend(); err != nil {
 		n, _ := d.Draft.WriteAt(p[:len(p)/2], at)
@@ -123,11 +143,11 @@ func TestEachFileOperationMayFail(t *testing.T) {
 		dir := Dir(t.TempDir())
 		folder := failing{dir, &atomic.Int32{}}
 		folder.left.Store(n)
-		s := New(folder, func(error) {})
+		s := New(folder)
 		head, err := commitMany(s, 3)
-		s.Close()
-		if _, found := reopen(t, dir); found.Head.ID() != head.ID() {
-			t.Fatalf("after %d operations: found %+v, want %+v", n, found.Head, head)
+		mustClose(t, s)
+		if _, found := reopen(t, dir); found.History.Head().ID() != head.ID() {
+			t.Fatalf("after %d operations: found %+v, want %+v", n, found.History.Head(), head)
 		}
 		if err == nil {
 			if n < 20 {
@@ -143,25 +163,25 @@ func TestEachFileOperationMayFail(t *testing.T) {
 
 func TestRetentionIsBoundedButSparesWhatIsLeased(t *testing.T) {
 	folder := &Memory{}
-	s := New(folder, func(err error) { t.Error(err) })
+	s := New(folder)
 	head, _ := commitMany(s, 1)
 	first := Blob{Model, head.Model}
 	s.Lease().Hold(first)
-	for range MaxHistory + 50 {
+	for range round.MaxHistory + 50 {
 		var err error
 		if head, err = commit(s, head); err != nil {
 			t.Fatal(err)
 		}
 	}
-	s.Close()
+	mustClose(t, s)
 	if _, err := s.ReadBytes(first); err != nil {
 		t.Fatalf("a leased model is gone: %v", err)
 	}
-	// Beside the manifests: the state, the spec, two models and the leased one.
-	if names, _ := folder.List(); len(names) != MaxHistory+5 {
+	// Beside the manifests: the state, the votes, the spec, two models and the leased one.
+	if names, _ := folder.List(); len(names) != round.MaxHistory+6 {
 		t.Fatalf("%d files are kept", len(names))
 	}
-	if s, _ := reopen(t, folder); len(s.History()) != MaxHistory || s.History()[MaxHistory-1].ID() != head.ID() {
+	if s, _ := reopen(t, folder); len(s.History()) != round.MaxHistory || s.History()[round.MaxHistory-1].ID() != head.ID() {
 		t.Fatalf("the history has %d manifests", len(s.History()))
 	}
 }
@@ -169,15 +189,16 @@ func TestRetentionIsBoundedButSparesWhatIsLeased(t *testing.T) {
 func TestDamageNeverPromotesAVoteOrDeletesWhatIsWhole(t *testing.T) {
 	for _, kind := range []Kind{Model, Manifest, Spec} {
 		dir := Dir(t.TempDir())
-		s := New(dir, nil)
+		s := New(dir)
 		head, _ := commitMany(s, 3)
 		s.Lease().Hold(Blob{Model, head.Base})
 		vote, _ := commit(s, head)
-		state := State{Job: "j", Saved: round.Saved{Head: head.ID(), Parent: head.Parent, Vote: round.Vote{Value: vote.ID()}}}
-		if err := s.Save(state, head, vote); err != nil {
+		voted := holding(s.Ancestry(head))
+		voted.Saved.Vote.Value, voted.Accepted = vote.ID(), vote
+		if err := s.Save(voted); err != nil {
 			t.Fatal(err)
 		}
-		s.Close()
+		mustClose(t, s)
 		hash := map[Kind]codec.Hash{Model: head.Model, Manifest: head.ID(), Spec: head.Spec}[kind]
 		if err := os.WriteFile(dir.Path(Blob{kind, hash}.name()), []byte("damaged"), 0o600); err != nil {
 			t.Fatal(err)
@@ -185,14 +206,14 @@ func TestDamageNeverPromotesAVoteOrDeletesWhatIsWhole(t *testing.T) {
 
 		var warning error
 		s, found, err := Open(dir, func(err error) { warning = err })
-		if err != nil || !errors.Is(warning, ErrDamaged) || found.Accepted != nil || found.Saved.Forgot <= vote.Round+1 {
+		if err != nil || !errors.Is(warning, ErrDamaged) || found.Accepted != nil || found.Saved.ForgotBefore <= vote.Round {
 			t.Fatalf("%s: found %+v, with the warning %v and the error %v", kind, found, warning, err)
 		}
-		if want := map[Kind]codec.Hash{Model: head.Parent, Manifest: head.Parent}[kind]; found.Head.ID() != want {
-			t.Fatalf("%s: the head is now %+v", kind, found.Head)
+		if want := map[Kind]codec.Hash{Model: head.Parent, Manifest: head.Parent}[kind]; found.History.Head().ID() != want {
+			t.Fatalf("%s: the head is now %+v", kind, found.History.Head())
 		}
-		err = s.Save(found.State, found.Head, nil)
-		s.Close()
+		err = s.Save(found)
+		mustClose(t, s)
 		if _, readErr := s.ReadBytes(Blob{Model, head.Base}); err != nil || readErr != nil {
 			t.Fatalf("%s: %v, %v", kind, err, readErr)
 		}
@@ -217,32 +238,21 @@ func TestALaterFormatIsRefusedAndLeftAlone(t *testing.T) {
 // The fixture is what a release stored. Never write it again: add one for each
 // new format beside it.
 func TestFormat1StillOpens(t *testing.T) {
-	if *writeFixture != "" {
-		s := New(Dir(*writeFixture), nil)
-		if _, err := commitMany(s, 3); err != nil {
-			t.Fatal(err)
-		}
-		s.Close()
-	}
-	dir := t.TempDir()
-	if err := os.CopyFS(dir, os.DirFS("testdata/format1")); err != nil {
-		t.Fatal(err)
-	}
-	s, found := reopen(t, Dir(dir))
-	head := found.Head
+	s, found := reopen(t, fixture(t, "format1"))
+	head := found.History.Head()
 	if head == nil || head.Round != 2 || head.Model.String() != modelOf(2).Hash() || len(s.History()) != 3 ||
 		head.Contributors[0] != (round.Contributor{Peer: trainer, Offer: 9, Samples: 5}) || head.Metrics["loss"] != 0.5 ||
-		found.Job != "j" || found.Saved.Life != 1 || found.Resident.Peers != 3 {
+		found.Job != "j" || found.Saved.Term != 1 || found.Resident.Peers != 3 {
 		t.Fatalf("found %+v with head %+v", found, head)
 	}
-	if sp, err := s.Spec(head.Spec); err != nil || sp.Settings["lr"] != "0.1" || sp.Size() != 4 {
+	if sp, err := s.LoadSpec(head.Spec); err != nil || sp.Settings["lr"] != "0.1" || sp.Size() != 4 {
 		t.Fatalf("the spec is %+v, %v", sp, err)
 	}
 }
 
 func TestAnObsoleteModelsFileIsReusedUnlessABackupLinksToIt(t *testing.T) {
 	dir := Dir(t.TempDir())
-	s := newStore(dir, func(err error) { t.Error(err) })
+	s := New(dir)
 	put := func(fill byte, size int) (Blob, os.FileInfo) {
 		lease := s.Lease()
 		defer lease.Release()
@@ -257,7 +267,7 @@ func TestAnObsoleteModelsFileIsReusedUnlessABackupLinksToIt(t *testing.T) {
 		return b, info
 	}
 	_, first := put(1, 3*minSpareSize)
-	s.tidy()
+	_ = s.Tidy()
 	shorter, second := put(2, 2*minSpareSize)
 	if os.SameFile(first, second) != onlyLink(first) {
 		t.Fatal("the file was not reused")
@@ -266,12 +276,12 @@ func TestAnObsoleteModelsFileIsReusedUnlessABackupLinksToIt(t *testing.T) {
 	if err := os.Link(dir.Path(shorter.name()), backup); err != nil {
 		t.Fatal(err)
 	}
-	s.tidy()
+	_ = s.Tidy()
 	put(3, 2*minSpareSize)
 	if data, err := os.ReadFile(backup); err != nil || codec.Sum(data) != shorter.Hash {
 		t.Fatalf("the backup was changed: %v", err)
 	}
-	s.Close()
+	mustClose(t, s)
 	if names, _ := dir.List(); len(names) > 0 {
 		t.Fatalf("%q are left", names)
 	}

@@ -1,0 +1,153 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/p2pnode/p2pnode/federation/internal/fetch"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/spec"
+	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/layout"
+)
+
+// maxJobsToKeep is the number of stored jobs from which a peer keeps no more rounds
+// for others, so that those never crowd out its own.
+const maxJobsToKeep = 16
+
+var errNotStored = errors.New("a blob must be fetched")
+
+// copying brings one round into the store. Its methods are work for the background.
+type copying struct {
+	store    *store.Store
+	lease    *store.Lease
+	progress *progress
+	// fits refuses a job before its model is downloaded.
+	fits func(*round.Manifest, *spec.Spec) error
+	// maxFrozen bounds the file of the frozen tensors.
+	maxFrozen int64
+	// founding is the manifest if the plan has brought it, and no peer stores it yet.
+	founding *round.Manifest
+	// withHistory asks for the rounds before, too.
+	withHistory bool
+	// result ends in the round.
+	result round.History
+}
+
+// fetchRound stores the round that a task asks for.
+func (e *Engine) fetchRound(t *transfer) {
+	c := &copying{store: e.Store, lease: t.lease, progress: &t.progress, maxFrozen: layout.MaxBytes}
+	d := download{
+		ctx: t.ctx, holders: t.task.Holders, progress: &t.progress, use: c.copyFrom,
+		done: func(err error) { e.endTransfer(t, c.result, nil, err) },
+	}
+	if t.task.KeepFor == nil {
+		mine, self := t.trainer.Spec, e.Self
+		c.fits = func(m *round.Manifest, sp *spec.Spec) error {
+			return compare(func(here, there string) error { return mine.Diff(sp, here, there) }, "here", onlyPeer(self), inJob(m))
+		}
+	} else if err := e.limitKept(c, t); err != nil {
+		d.done(err)
+		return
+	}
+
+	switch plan := t.task.Plan; {
+	case plan == nil:
+		d.request, c.withHistory = fetch.Request{Count: round.MaxHistory, Have: t.head.ID()}, true
+	case plan.Draft == nil:
+		d.request = fetch.Request{Count: 1, Want: plan.Adopt}
+	default:
+		// This peer may be among those that have brought the starting model.
+		c.founding = plan.Draft.Seal(plan.Draft.Model)
+		e.background(func() func() {
+			err := c.copyFrom(nil)
+			return func() {
+				if errors.Is(err, errNotStored) {
+					e.download(d)
+				} else {
+					d.done(err)
+				}
+			}
+		})
+		return
+	}
+	e.download(d)
+}
+
+// limitKept bounds what is stored for the sake of trainers that have missed it.
+func (e *Engine) limitKept(c *copying, t *transfer) error {
+	if e.keepsNothing {
+		return errors.New("this peer has no room to keep the round")
+	}
+	if t.head == nil && e.Host.StoredJobs() >= maxJobsToKeep {
+		return unfit{fmt.Errorf("this peer stores %d jobs already; forget some", maxJobsToKeep)}
+	}
+	limit := e.MaxKept
+	c.fits = func(m *round.Manifest, sp *spec.Spec) error {
+		size := int64(sp.Size() + sp.FrozenSize())
+		if !m.State.IsZero() {
+			size += int64(sp.StateSize())
+		}
+		if size > limit {
+			return unfit{fmt.Errorf("it takes %d MiB, and the limit is %d", size>>20, limit>>20)}
+		}
+		c.maxFrozen = int64(len(sp.FrozenHeader) + sp.FrozenSize())
+		return nil
+	}
+	return nil
+}
+
+// copyFrom gets what is not stored from s. With nil it fails if there is any such thing.
+func (c *copying) copyFrom(s fetch.Session) error {
+	manifests := []*round.Manifest{c.founding}
+	if c.founding == nil {
+		manifests = s.Manifests()
+	}
+	m := manifests[0]
+	c.result = round.History{m}
+	get := func(b store.Blob, limit int64) error {
+		switch {
+		case b.Hash.IsZero() || c.lease.Hold(b):
+			return nil
+		case s == nil:
+			return errNotStored
+		}
+		return fetch.Copy(s, b, limit, c.lease)
+	}
+
+	if err := get(store.Blob{Kind: store.Spec, Hash: m.Spec}, spec.MaxSize); err != nil {
+		return err
+	}
+	sp, err := c.store.LoadSpec(m.Spec)
+	if err != nil {
+		return err
+	}
+	if err := c.fits(m, sp); err != nil {
+		return err
+	}
+	for _, model := range []struct {
+		hash        round.Hash
+		size, limit int64
+	}{
+		{sp.Frozen, int64(sp.FrozenSize()), c.maxFrozen},
+		{m.State, int64(sp.StateSize()), int64(sp.StateSize())},
+		{m.Model, int64(sp.Size()), int64(len(sp.Header) + sp.Size())},
+	} {
+		c.progress.total.Store(c.progress.fetched.Load() + model.size)
+		if err := get(store.Blob{Kind: store.Model, Hash: model.hash}, model.limit); err != nil {
+			return err
+		}
+	}
+	// Oldest first, so that a crash leaves no manifest without its history.
+	for _, m := range slices.Backward(manifests) {
+		if _, err := c.lease.PutBytes(store.Manifest, m.Encoded()); err != nil {
+			return err
+		}
+		c.progress.addStored(1)
+	}
+	if c.withHistory {
+		c.result = c.store.Ancestry(m)
+	}
+	return nil
+}

@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/store"
+)
+
+const (
+	// Rounds that follow each other closely are not all synced: after a sync the
+	// disk rests for restFactor times as long, within these bounds.
+	restFactor       = 20
+	minRest, maxRest = time.Second, 30 * time.Second
+	tidyEvery        = 200 * time.Millisecond
+)
+
+// disk is what the engine has asked of its store.
+type disk struct {
+	// saved is what the last save that succeeded wrote.
+	saved store.Contents
+	// At most one save, one sync and one tidying are under way.
+	saving, syncing, tidying        bool
+	savingSince, nextSync, nextTidy time.Duration
+	// unnamed holds the blobs of finished transfers, until a save has named those that
+	// the machine took up.
+	unnamed []*store.Lease
+	// complaint is the last error in the background, which is not logged twice.
+	complaint string
+}
+
+// save writes what the machine asks for, and only then carries out the other actions.
+func (e *Engine) save(acts round.Actions) {
+	next := store.Contents{Job: e.Job, Record: *acts.Save, Resident: e.resident, Open: e.delivery.toSave()}
+	st, leases := e.Store, e.disk.unnamed
+	e.disk.saving, e.disk.savingSince, e.disk.unnamed = true, e.Host.Now(), nil
+	e.background(func() func() {
+		err := st.Save(next)
+		return func() {
+			e.disk.saving = false
+			release(leases)
+			if err == nil {
+				e.disk.saved = next
+				e.perform(acts)
+				return
+			}
+			for _, task := range acts.Start {
+				e.machine.Failed(task, "")
+			}
+			e.machine.Revert(e.disk.saved.Record)
+			e.halt(err)
+		}
+	})
+}
+
+func release(leases []*store.Lease) {
+	for _, l := range leases {
+		l.Release()
+	}
+}
+
+// halt takes this peer out of the job because its disk or its strategy failed. To the
+// others that is a crash, which they survive.
+func (e *Engine) halt(err error) {
+	e.Log.Error().Msg(err.Error())
+	e.dismiss(err)
+	e.machine.Halt()
+}
+
+// maintainStore has the store sync, and delete what the state that is saved right now
+// does not need.
+func (e *Engine) maintainStore() {
+	d, st, now := &e.disk, e.Store, e.Host.Now()
+	release(d.unnamed)
+	d.unnamed = nil
+	maySync, mayTidy := !d.syncing && now >= d.nextSync, !d.tidying && now >= d.nextTidy
+	if !maySync && !mayTidy {
+		return
+	}
+	sync, tidy := st.Due()
+	if sync && maySync {
+		d.syncing = true
+		e.chore(st.Sync, func() {
+			d.syncing, d.nextSync = false, e.Host.Now()+min(max(restFactor*(e.Host.Now()-now), minRest), maxRest)
+		})
+	}
+	if tidy && mayTidy {
+		d.tidying = true
+		e.chore(st.Tidy, func() { d.tidying, d.nextTidy = false, e.Host.Now()+tidyEvery })
+	}
+}
+
+// chore is background work whose failure harms nothing but the disk's free space.
+func (e *Engine) chore(work func() error, then func()) {
+	e.background(func() func() {
+		err := work()
+		return func() {
+			if err != nil && err.Error() != e.disk.complaint {
+				e.disk.complaint = err.Error()
+				e.Log.Warn().Msg(e.disk.complaint)
+			}
+			then()
+		}
+	})
+}

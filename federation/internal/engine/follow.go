@@ -1,0 +1,134 @@
+package engine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+)
+
+// The calls that offer nothing, and the steps that end every call.
+
+func (c *Call) join() {
+	c.enrol(func() {
+		c.catchUp(func() { c.hand(c.engine.machine.Head()) })
+	})
+}
+
+func (c *Call) follow() {
+	if c.fromHeld() && !c.refuseFinished() {
+		c.await(c.moved, c.handNewest)
+	}
+}
+
+func (c *Call) turn() {
+	if !c.fromHeld() || c.refuseFinished() {
+		return
+	}
+	e, selects := c.engine, c.Trainer.Spec.Mode.Select > 0
+	called := func() bool { return !selects || !e.machine.Behind() && slices.Contains(e.machine.Selected(), e.Self) }
+	c.await(func() bool { return c.moved() || called() }, func() {
+		if selects && c.moved() {
+			c.handNewest()
+			return
+		}
+		c.result.Train = true
+		c.end()
+	})
+}
+
+// fromHeld starts from the round that the trainer is known to hold, or ends the call.
+func (c *Call) fromHeld() bool {
+	c.base = c.engine.delivery.settle()
+	if c.result.From = c.base; c.base == nil || c.engine.trainer != c.Trainer {
+		c.fail(ErrClosed)
+	}
+	return !c.ending
+}
+
+func (c *Call) finishedAt(m *round.Manifest) bool {
+	last := c.Trainer.Policy.Last
+	return last > 0 && m.Round >= last
+}
+
+// refuseFinished ends the call if there is no round after its base.
+func (c *Call) refuseFinished() bool {
+	if c.finishedAt(c.base) {
+		c.fail(fmt.Errorf("%w: %q is at round %d, and its last is %d; raise `rounds` to go on", ErrFinished, c.engine.Job, c.base.Round, c.Trainer.Policy.Last))
+	}
+	return c.ending
+}
+
+func (c *Call) moved() bool { return c.engine.machine.Head().ID() != c.base.ID() }
+
+// catchUp waits until this peer holds the newest model. Where rounds outrun
+// downloads it settles for a whole one that was the newest when it was asked for.
+func (c *Call) catchUp(next func()) {
+	m := c.engine.machine
+	downloads, last := 0, m.Head()
+	c.await(func() bool {
+		if head := m.Head(); head != last {
+			downloads, last = downloads+1, head
+		}
+		return last != nil && (downloads > 2 || !m.Behind())
+	}, next)
+}
+
+func (c *Call) handNewest() {
+	e, m := c.engine, c.engine.machine
+	hand := func() {
+		// After a fork, the history may tell otherwise than before the wait.
+		if c.contribution != nil {
+			c.result.Included = e.delivery.fateOf(c.contribution, e.Self, m.History()) == counted
+			c.result.Stale = c.result.Stale && !c.result.Included
+		}
+		c.hand(m.Head())
+	}
+	if _, in := m.Head().Contribution(e.Self); in && c.Kind != Follow && c.Kind != Turn {
+		hand() // it is at hand, and waiting for a newer one would cost a download
+	} else {
+		c.catchUp(hand)
+	}
+}
+
+// hand ends the call with the model of a stored round.
+func (c *Call) hand(m *round.Manifest) {
+	e, t, r := c.engine, c.Trainer, &c.result
+	r.Round, r.Spec = m, e.Store.Spec(m.Spec)
+	// Join and Turn have no way to say it, so the next call does.
+	if c.Kind != Join && c.Kind != Turn {
+		r.Forked = e.machine.Lost() || !r.Included && e.machine.History().Drops(c.base)
+	}
+	c.logMissed()
+	e.delivery.prepare(e.Store, m)
+
+	var data []byte
+	if c.fresh.id == m.ID() {
+		data = c.fresh.data
+	}
+	c.fresh, c.room = fresh{}, nil
+	if data != nil && t.frozen.hash == r.Spec.Frozen {
+		r.Model = t.frozen.addTo(r.Spec.Model(data))
+		c.end()
+		return
+	}
+	loaded := loading{spec: r.Spec, round: m, data: data, frozen: t.frozen, lease: e.Store.HoldRound(m)}
+	st := e.Store
+	c.read(func() error { return loaded.load(st) }, func() {
+		r.Model, t.frozen = loaded.model, loaded.frozen
+		c.end()
+	})
+}
+
+func (c *Call) logMissed() {
+	r, mode, log := &c.result, c.Trainer.Spec.Mode, &c.engine.Log
+	switch {
+	case c.contribution == nil || len(c.contribution.parts) == 0 || r.Included || r.Forked:
+	case r.Stale && r.From == nil:
+		log.Warn().Int("round", r.Round.Round).Msg("this peer has handed out no model of this asynchronous job since it started, so the update is dropped as stale; train from the newest model")
+	case r.Stale:
+		log.Warn().Int("round", r.Round.Round).Msgf("this trainer's update, from round %d, is too stale and is dropped; going on from the newest model", r.From.Round)
+	case mode.AsyncUpdates == 0 && mode.Select == 0:
+		log.Warn().Int("round", r.Round.Round).Msgf("round %d went on without this trainer's update; going on from the newest model", c.base.Round+1)
+	}
+}

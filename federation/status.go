@@ -1,0 +1,61 @@
+package federation
+
+import (
+	"maps"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/engine"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+func statusOf(job string, s engine.Snapshot) Status {
+	list := func(peers []peer.ID) []peer.ID { return append([]peer.ID{}, peers...) } // never null in JSON
+	status := Status{
+		Job: job, State: Running, Round: s.Newest.Round, LastRound: s.Last, Trainer: s.Trains, Waiting: s.Waiting,
+		Roster: list(nil), Holders: list(s.Holders), Trainers: list(s.Trainers), Offered: list(s.Offered), Selected: list(s.Selected),
+		Moved: s.Moved, Total: s.Total, Contributed: Counts{}, Absent: Counts{}, Rounds: s.Rounds, Retries: s.Retries,
+	}
+	switch {
+	case s.Finished:
+		status.State = Finished
+	case s.Blocked:
+		status.State = Waiting
+	case s.Scaling:
+		status.State = Scaling
+	}
+	if head := s.History.Head(); head != nil {
+		status.Hash, status.Roster = head.Model.String(), head.Trainers()
+	}
+	for _, p := range status.Roster {
+		status.Contributed[p] = 0
+		if missed := engine.Missed(s.History, p); missed > 0 && s.ExpectsAll {
+			status.Absent[p] = missed
+		}
+	}
+	for _, m := range s.History {
+		for _, c := range m.Contributors {
+			status.Contributed[c.Peer]++
+		}
+	}
+	return status
+}
+
+func public(m *round.Manifest) Manifest {
+	p := Manifest{
+		Job: m.Job, JobID: m.JobID, Round: m.Round, Hash: m.Model.String(), Parent: m.Base.String(),
+		Contributors: []weights.Contributor{}, Roster: m.Trainers(),
+	}
+	if len(m.Metrics) > 0 {
+		p.Metrics = maps.Clone(m.Metrics)
+	}
+	for _, c := range m.Contributors {
+		p.Contributors = append(p.Contributors, weights.Contributor{ID: c.Peer, Samples: c.Samples})
+		p.Samples += c.Samples
+	}
+	for _, b := range m.Bases {
+		p.Bases = append(p.Bases, Base{ID: b.Peer, Round: b.Round, Samples: b.Samples, Updates: b.Updates})
+	}
+	return p
+}
