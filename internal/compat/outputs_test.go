@@ -178,7 +178,7 @@ func (v version) tourAPI(t testing.TB) []string {
 	f.addReply("a device's task", task)
 	query := "?version=" + url.QueryEscape(decode[struct{ Version string }](t, task.body).Version)
 	visit(d.server, "a device's model", "GET", "/v1/model"+query, nil)
-	visit(d.server, "a device's bad update", "PUT", "/v1/update"+query+"&samples=1", []byte("no model"))
+	visit(d.server, "a device's bad request", "PUT", "/v1/update"+query+"&samples=many", nil)
 	visit(d.server, "a device's update", "PUT", "/v1/update"+query+"&samples=1", file)
 	visit(d.server, "a device's goodbye", "DELETE", "/v1/task", nil)
 	g.Await("until stopped")
