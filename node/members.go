@@ -68,7 +68,13 @@ func (n *Node) SetState(key string, value []byte) error {
 }
 
 // Neighbors lists the peers that this one has a link to, in order.
-func (n *Node) Neighbors() []peer.ID { return n.links.Neighbors() }
+func (n *Node) Neighbors() []peer.ID {
+	var ids []peer.ID
+	for _, l := range n.links.Links() {
+		ids = append(ids, l.Peer)
+	}
+	return ids
+}
 
 // Link says how a neighbor is reached. It is always direct: a relay serves only
 // to punch a hole.

@@ -19,12 +19,12 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/commands"
+	"github.com/p2pnode/p2pnode/gossip"
 	"github.com/p2pnode/p2pnode/internal/admission"
-	"github.com/p2pnode/p2pnode/internal/gossip"
 	"github.com/p2pnode/p2pnode/internal/link"
-	"github.com/p2pnode/p2pnode/internal/neighbors"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
 	"github.com/p2pnode/p2pnode/internal/transport"
+	"github.com/p2pnode/p2pnode/neighbors"
 )
 
 // Errors that a caller can act on. Those of a remote handler are in package commands.
@@ -162,7 +162,7 @@ func (n *Node) start(s settings, policy *admission.Policy) error {
 			n.mapPorts(listeners, addrs)
 		}()
 	}
-	n.links.Start(n.router)
+	n.links.Start(n.router.LinkHandler())
 	return nil
 }
 

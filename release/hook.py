@@ -17,7 +17,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 MAIN = "./cmd/p2pnode"
-VENDORED = "internal/dashboard/web/*/LICENSE"
+VENDORED = "internal/api/dashboard/web/*/LICENSE"
 
 # A static program suits any libc. Go 1.26 needs macOS 12.
 PLATFORMS = {

@@ -9,8 +9,8 @@ import (
 
 	"gonum.org/v1/gonum/stat"
 
-	"github.com/p2pnode/p2pnode/internal/testnet"
 	"github.com/p2pnode/p2pnode/strategy"
+	"github.com/p2pnode/p2pnode/testnet"
 )
 
 // runs has one result for each seed.

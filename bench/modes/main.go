@@ -18,7 +18,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/p2pnode/p2pnode/internal/testnet"
+	"github.com/p2pnode/p2pnode/testnet"
 )
 
 type bench struct {

@@ -27,7 +27,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/p2pnode/p2pnode/internal/compat"
+	"github.com/p2pnode/p2pnode/internal/testing/compat"
 )
 
 // system is one way of averaging. command gives the program of one worker, which

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 )
 
 type outcomeJSON struct {

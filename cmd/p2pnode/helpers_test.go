@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 	"github.com/p2pnode/p2pnode/weights"
 )
 

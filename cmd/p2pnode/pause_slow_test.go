@@ -14,7 +14,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 )
 
 // A busyTrainer averages through one peer without end, and keeps the last manifest.

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/p2pnode/p2pnode/internal/api"
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 )
 
 func TestTwoBarePeersAndTheLineToPaste(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 )
 
 func TestTheBarNeverErasesOtherText(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/api"
 	"github.com/p2pnode/p2pnode/internal/learner"
-	"github.com/p2pnode/p2pnode/internal/testnet"
+	"github.com/p2pnode/p2pnode/testnet"
 )
 
 type testnetFlags struct {

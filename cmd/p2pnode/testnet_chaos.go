@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/p2pnode/p2pnode/internal/testnet"
 	"github.com/p2pnode/p2pnode/node"
+	"github.com/p2pnode/p2pnode/testnet"
 )
 
 type chaosFlags struct {

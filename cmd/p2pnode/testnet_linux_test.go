@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 )
 
 // processesIn counts the live processes whose arguments mention dir.

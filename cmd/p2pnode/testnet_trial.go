@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/p2pnode/p2pnode/internal/testnet"
+	"github.com/p2pnode/p2pnode/testnet"
 )
 
 func addTrialFlags(fs *pflag.FlagSet, t *testnet.Trial) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 )
 
 // siteTable has a diagnosis that follows from the dose.

@@ -13,7 +13,7 @@ import (
 	"unicode"
 
 	"github.com/p2pnode/p2pnode/federation"
-	"github.com/p2pnode/p2pnode/internal/dashboard"
+	"github.com/p2pnode/p2pnode/internal/api/dashboard"
 	"github.com/p2pnode/p2pnode/weights"
 )
 

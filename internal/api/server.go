@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/p2pnode/p2pnode/internal/dashboard"
+	"github.com/p2pnode/p2pnode/internal/api/dashboard"
 	"github.com/p2pnode/p2pnode/node"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/learner/mlp"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/weights"
 )
 

@@ -3,7 +3,7 @@
 // send them.
 package wire
 
-//go:generate go run ../protogen wire.proto group.proto
+//go:generate go run ./protogen wire.proto group.proto
 
 import (
 	"encoding/binary"

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 )
 
 // BenchmarkLoad reads, describes and encodes a million rows and a tenth of

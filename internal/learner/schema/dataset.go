@@ -5,7 +5,7 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 )
 
 // maxDeviations is how far from the mean an input can be. One mistyped cell

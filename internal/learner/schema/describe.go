@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 )
 
 // The tasks that Options.Task can force.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 )
 
 // The rules here err on the side of leaving a column out: that is reported and

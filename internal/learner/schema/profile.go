@@ -11,7 +11,7 @@ import (
 	"math"
 	"unicode/utf8"
 
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 )
 
 const profileVersion = 1

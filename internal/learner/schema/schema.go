@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/learner/table"
+	"github.com/p2pnode/p2pnode/internal/table"
 )
 
 // csv returns a file with n rows under the header.
