@@ -14,7 +14,7 @@ import (
 	"github.com/p2pnode/p2pnode/weights"
 )
 
-// The tensors of the model. The first gives each of four shards several chunks.
+// The tensors of the model. The first two span several chunks, in four shards.
 // The variance is a buffer, and the table is frozen in some modes.
 const (
 	single   = "single"
@@ -30,8 +30,8 @@ var tensors = map[string]struct {
 	size      int
 	tolerance float64 // for values near 1
 }{
-	single:   {weights.F32, 280_003, 1e-5},
-	double:   {weights.F64, 1_001, 1e-12},
+	single:   {weights.F32, 240_003, 1e-5},
+	double:   {weights.F64, 33_001, 1e-12},
 	half:     {weights.F16, 3_001, 1e-2},
 	variance: {weights.F32, 301, 1e-5},
 	counter:  {weights.I64, 1, 0},
