@@ -197,11 +197,17 @@ func (v version) tourPrograms(t testing.TB) []string {
 	for _, args := range [][]string{
 		{"version"},
 		{"--dry-run", "--data", data, "--label", "state"},
-		{"--peers", "1", "--rounds", "2", "--data", data, "--label", "state", "-o", model},
+		{"--peers", "1", "--rounds", "2", "--data", data, "--label", "state", "-o", model, "--log-format", "json"},
 		{"predict", model, data},
 		{"testnet", "--peers", "2", "--rounds", "2"},
 	} {
-		f.add(args[0], []byte(v.run(t, append(args, "--json")...)))
+		p := v.spawn(t, append(args, "--json")...)
+		f.add(args[0], []byte(p.Output()))
+		for line := range strings.Lines(p.Stderr()) {
+			if strings.Contains(line, `"round done"`) {
+				f.add("the log of a round", []byte(line))
+			}
+		}
 	}
 	if old, now := release.run(t, "predict", model, data), current.run(t, "predict", model, data); old != now {
 		t.Errorf("with a %s model, the release predicts\n%s\nand the working tree\n%s", v, old, now)

@@ -4,6 +4,7 @@ package compat
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -110,22 +111,26 @@ func TestVersionsShareRoundsInEveryMode(t *testing.T) {
 
 func TestVersionsShareRoundsOfTheBuiltInLearner(t *testing.T) {
 	t.Parallel()
-	const job = "digits"
+	const job = "pumps"
 	// The job outlasts the test, so that the late sites find it under way.
-	flags := []string{"--job", job, "--rounds", "1000000", "--hidden", "32"}
+	site := func(file string) []string {
+		return []string{"--job", job, "--rounds", "1000000", "--label", "state", "--data", filepath.Join(release.source(t), "examples", "tables", file)}
+	}
 	for _, l := range layouts {
 		t.Run(l.name, func(t *testing.T) {
 			n := newNetwork(t, l)
-			witness := n.add(t, l.first, flags...)[0]
+			// Sites with different rows must read each other's profiles.
+			witness := n.add(t, l.first[:1], site("north.csv")...)[0]
+			n.add(t, l.first[1:], site("south.csv")...)
 			proposers := witness.watchProposers(t)
 			proctest.Eventually(t, "the job is under way", func() bool { return witness.job(t, job).Round >= 2 })
-			n.add(t, l.late, flags...)
+			n.add(t, l.late, site("south.csv")...)
 
 			var shared manifest
 			proctest.Eventually(t, "all sites train a good model, and both versions propose", func() bool {
 				history := witness.history(t, job)
 				shared = history[len(history)-1]
-				return len(shared.Contributors) == len(n.peers) && shared.Metrics["accuracy"] > 0.9 && proposers.bothVersions(job, n.peers)
+				return len(shared.Contributors) == len(n.peers) && shared.Metrics["accuracy"] > 0.85 && proposers.bothVersions(job, n.peers)
 			})
 			for _, p := range n.peers {
 				proctest.Eventually(t, fmt.Sprintf("a %s site has round %d with hash %s", p.version, shared.Round, shared.Hash), func() bool {
