@@ -103,7 +103,7 @@ func (g *Group) Barrier(ctx context.Context) error {
 	g.reached = barrier
 	g.ranks[g.self].reached = barrier
 	for _, r := range g.ranks {
-		g.kick(r)
+		g.startSending(r)
 	}
 	for {
 		var missing []peer.ID
@@ -164,7 +164,7 @@ func (g *Group) Close() error {
 // to get it. It needs g.mu.
 func (g *Group) unfinished() (pending bool) {
 	for _, r := range g.ranks {
-		g.kick(r)
+		g.startSending(r)
 		pending = pending || g.err == nil && !r.left && (r.sending || !r.told.last)
 	}
 	return pending

@@ -78,7 +78,7 @@ func (g *Group) form(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		roster, waiting := g.survey()
+		roster, waiting := g.possibleRoster()
 		var retry <-chan time.Time
 		if roster != nil && !reserved && peer.ID(roster.Entries[0].Peer) == g.node.ID() {
 			if g.propose(ctx, roster) {
@@ -101,9 +101,9 @@ func (g *Group) form(ctx context.Context) error {
 	}
 }
 
-// survey returns the roster that the free seats would make, if they are enough,
+// possibleRoster returns the roster that the free seats would make, if they are enough,
 // and a sentence on what the group waits for.
-func (g *Group) survey() (*wire.Roster, string) {
+func (g *Group) possibleRoster() (*wire.Roster, string) {
 	seats, roster := g.seats(g.node.Members()), new(wire.Roster)
 	var absent, taken, differ []peer.ID
 	for _, id := range slices.Sorted(maps.Keys(seats)) {
@@ -207,7 +207,7 @@ func (g *Group) confirm(from peer.ID, agreed bool) error {
 		return nil
 	}
 	g.formed = true
-	g.inspect()
+	g.failIfMemberLost()
 	return g.announce()
 }
 
@@ -216,7 +216,7 @@ func (g *Group) watch() {
 	for {
 		changed := g.node.Changed()
 		g.mu.Lock()
-		g.inspect()
+		g.failIfMemberLost()
 		g.mu.Unlock()
 		select {
 		case <-changed:
@@ -226,9 +226,9 @@ func (g *Group) watch() {
 	}
 }
 
-// inspect fails the group if a member's seat has gone without a last packet, or
+// failIfMemberLost fails the group if a member's seat has gone without a last packet, or
 // says that another's has. It needs g.mu.
-func (g *Group) inspect() {
+func (g *Group) failIfMemberLost() {
 	if g.ranks == nil || g.err != nil {
 		return
 	}

@@ -105,7 +105,7 @@ func (g *Group) Send(to int, data []byte) *Request {
 	}
 	req.data = data
 	r.sends = append(r.sends, req)
-	g.kick(r)
+	g.startSending(r)
 	return req
 }
 
@@ -157,7 +157,7 @@ func (g *Group) match(r *rank) {
 		r.inbox[0], r.receives[0] = nil, nil
 		r.inbox, r.receives = r.inbox[1:], r.receives[1:]
 	}
-	g.kick(r)
+	g.startSending(r)
 }
 
 // accept takes a packet. It needs g.mu.
@@ -198,17 +198,17 @@ func (g *Group) due(r *rank) bool {
 		r.told.reached < g.reached || r.taken-r.told.taken >= window/4 || g.leaving && len(r.sends) == 0
 }
 
-// kick starts the goroutine that sends to r, if it is needed. It needs g.mu.
-func (g *Group) kick(r *rank) {
+// startSending starts the goroutine that sends to r, if it is needed. It needs g.mu.
+func (g *Group) startSending(r *rank) {
 	if !r.sending && g.due(r) {
 		r.sending = true
-		g.wg.Go(func() { g.drain(r) })
+		g.wg.Go(func() { g.sendLoop(r) })
 	}
 }
 
-// drain sends one packet at a time, which is what keeps the order when a route
+// sendLoop sends one packet at a time, which is what keeps the order when a route
 // changes.
-func (g *Group) drain(r *rank) {
+func (g *Group) sendLoop(r *rank) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for g.due(r) {
@@ -217,7 +217,7 @@ func (g *Group) drain(r *rank) {
 		err := g.call(g.ctx, r.id, r.ticket, &wire.GroupCall{Kind: &wire.GroupCall_Packet{Packet: p}})
 		g.mu.Lock()
 		if err != nil && !r.left && (!p.Last || whole > 0) {
-			g.inspect() // which may know of a death that came first
+			g.failIfMemberLost() // which may know of a death that came first
 			g.fail(g.lost(r))
 		}
 		if err != nil || g.err != nil {

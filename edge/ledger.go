@@ -49,9 +49,9 @@ type ledger struct {
 	devices   map[string]*device
 	available int
 	versions  []*version // oldest first
-	// epoch is part of each version's name. It changes with a restart or a fork,
+	// salt is part of each version's name. It changes with a restart or a fork,
 	// when who has reported is no longer known, so that no old report is taken.
-	epoch string
+	salt string
 	// vacancy says that the newest version may have a seat for a device that idles.
 	vacancy bool
 	// selected is told of each device that is given a seat.
@@ -67,14 +67,14 @@ func newLedger(selected func(*device)) *ledger {
 // restart forgets every version, and returns how many reports are lost.
 func (l *ledger) restart() (lost int) {
 	lost = l.pending()
-	l.versions, l.epoch = nil, rand.Text()[:12]
+	l.versions, l.salt = nil, rand.Text()[:12]
 	for _, d := range l.devices {
 		d.seat, d.reported, d.passed = none, none, none
 	}
 	return lost
 }
 
-func (l *ledger) nameOf(round int) string { return strconv.Itoa(round) + "-" + l.epoch }
+func (l *ledger) nameOf(round int) string { return strconv.Itoa(round) + "-" + l.salt }
 
 func (l *ledger) newest() *version {
 	if len(l.versions) == 0 {
@@ -249,8 +249,8 @@ func (l *ledger) count(d *device, v *version) {
 	l.place(d)
 }
 
-// pass frees the seat of a device that has no usable update for a version.
-func (l *ledger) pass(d *device, v *version) {
+// freeSeat frees the seat of a device that has no usable update for a version.
+func (l *ledger) freeSeat(d *device, v *version) {
 	if d.passed = v.round; d.seat == v.round {
 		l.unseat(d)
 		l.place(d)

@@ -29,7 +29,7 @@ func TestNoOrderOfEventsCountsADeviceTwiceOrMiscountsTheSeats(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"ask":    func(t *rapid.T) { _, d := caller(t); l.place(d) },
 			"leave":  func(t *rapid.T) { _, d := caller(t); l.retire(d) },
-			"pass":   func(t *rapid.T) { _, d := caller(t); l.pass(d, l.newest()) },
+			"pass":   func(t *rapid.T) { _, d := caller(t); l.freeSeat(d, l.newest()) },
 			"expire": func(t *rapid.T) { l.expire(now - time.Duration(rapid.IntRange(-1, 3).Draw(t, "age"))) },
 			"steer":  func(*rapid.T) { l.fill(seats); l.dropUnused() },
 			"round":  func(*rapid.T) { open(l.newest().round + 1) },

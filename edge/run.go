@@ -87,7 +87,7 @@ type runner struct {
 
 func (r *runner) run(ctx context.Context, initial *weights.Model) (federation.Result, error) {
 	var job *federation.Job
-	result, err := r.attend(ctx, nil, func(ctx context.Context) (_ federation.Result, err error) {
+	result, err := r.steerDuring(ctx, nil, func(ctx context.Context) (_ federation.Result, err error) {
 		if job, err = r.join(ctx, initial); err != nil {
 			return federation.Result{}, err
 		}
@@ -145,7 +145,7 @@ func (g *Gateway) join(ctx context.Context, initial *weights.Model) (*federation
 func (r *runner) next(ctx context.Context) (federation.Result, error) {
 	for {
 		following, stop := context.WithCancel(ctx)
-		result, err := r.attend(following, stop, r.job.Follow)
+		result, err := r.steerDuring(following, stop, r.job.Follow)
 		stop()
 		if ctx.Err() != nil || !errors.Is(err, context.Canceled) {
 			r.passedOver = r.Status().Reports > 0
@@ -155,7 +155,7 @@ func (r *runner) next(ctx context.Context) (federation.Result, error) {
 		// An offer is never withdrawn, since a round may be summing it already. In an
 		// asynchronous job, AverageAll takes it on to later rounds while it is fresh.
 		updates := r.take()
-		result, err = r.attend(ctx, nil, func(ctx context.Context) (federation.Result, error) {
+		result, err = r.steerDuring(ctx, nil, func(ctx context.Context) (federation.Result, error) {
 			return r.job.AverageAll(ctx, updates)
 		})
 		r.passedOver = false
@@ -169,9 +169,9 @@ func (r *runner) next(ctx context.Context) (federation.Result, error) {
 	}
 }
 
-// attend steers the devices for as long as call runs. It calls due, if that is not
+// steerDuring steers the devices for as long as call runs. It calls due, if that is not
 // nil, once it is time to offer.
-func (r *runner) attend(ctx context.Context, due func(), call func(context.Context) (federation.Result, error)) (result federation.Result, err error) {
+func (r *runner) steerDuring(ctx context.Context, due func(), call func(context.Context) (federation.Result, error)) (result federation.Result, err error) {
 	if err := r.steer(due != nil); err != nil {
 		return result, err
 	}
@@ -210,7 +210,7 @@ func (r *runner) attend(ctx context.Context, due func(), call func(context.Conte
 func (r *runner) steer(mayOffer bool) error {
 	others := notesOf(r.node.Members(), r.key, r.own.id)
 	if r.own.Arrival > 0 {
-		if err := agree(r.own, others); err != nil {
+		if err := checkDevicesSetting(r.own, others); err != nil {
 			return fmt.Errorf("job %q: %w", r.cfg.Job.Name, err)
 		}
 	}

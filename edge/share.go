@@ -63,9 +63,9 @@ func notesOf(members []node.Member, key string, self peer.ID) []note {
 	return notes
 }
 
-// agree returns an error if the own setting of Devices loses to another: that of
+// checkDevicesSetting returns an error if the own setting of Devices loses to another: that of
 // the most gateways wins, and in a tie that of the one that joined first.
-func agree(own note, others []note) error {
+func checkDevicesSetting(own note, others []note) error {
 	all := append([]note{own}, others...)
 	held := map[int]int{}
 	for _, n := range all {

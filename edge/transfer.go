@@ -244,7 +244,7 @@ func (g *Gateway) report(r *http.Request, id string, body *upload) (taken receip
 		var v *version
 		g.locked(func() {
 			if v, err = g.judge(d, name); v != nil && samples == 0 {
-				g.ledger.pass(d, v)
+				g.ledger.freeSeat(d, v)
 			}
 		})
 		if v == nil || samples == 0 {
@@ -266,7 +266,7 @@ func (g *Gateway) report(r *http.Request, id string, body *upload) (taken receip
 			return refuse(http.StatusRequestTimeout, "incomplete", "the upload broke off or stalled; send it again")
 		case err != nil:
 			g.refusals.Do(func() { g.log.Warn().Str("device", id).Err(err).Msg("refused a device's update") })
-			g.locked(func() { g.ledger.pass(d, v) })
+			g.locked(func() { g.ledger.freeSeat(d, v) })
 			return err
 		}
 		taken, err = g.add(d, id, name, update, samples)

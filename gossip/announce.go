@@ -137,7 +137,7 @@ func (r *Router) announce(urgent bool) {
 	o.version++
 	o.unsent, o.urgent = false, false
 	a := &wire.Announcement{
-		Peer: []byte(r.self), Epoch: o.epoch, Version: o.version, Run: r.cfg.Run,
+		Peer: []byte(r.self), Epoch: o.epoch, Version: o.version, Instance: r.cfg.Instance,
 		Role: o.Role, Commands: o.Commands, State: o.state, Links: o.links,
 		Settled: r.settled(), Static: r.cfg.Static, Leaving: o.leaving, Machine: o.Machine, Rival: r.rival,
 	}
@@ -148,7 +148,7 @@ func (r *Router) announce(urgent bool) {
 		a.Removed = append(a.Removed, []byte(p))
 	}
 	for p, n := range r.links {
-		a.Neighbors = append(a.Neighbors, &wire.Announcement_Neighbor{Peer: []byte(p), Run: n.Run})
+		a.Neighbors = append(a.Neighbors, &wire.Announcement_Neighbor{Peer: []byte(p), Instance: n.Instance})
 	}
 	signed, err := wire.Sign(r.cfg.Dir.Key, a)
 	if err != nil {
@@ -162,7 +162,7 @@ func (r *Router) announce(urgent bool) {
 		return
 	}
 	o.lastState = time.Now()
-	if !r.nudge(r.self, signed, "") {
+	if !r.sendOutsideMesh(r.self, signed, "") {
 		select {
 		case <-r.publish:
 		default:
@@ -176,15 +176,15 @@ func (r *Router) flood(origin peer.ID, signed *wire.Signed, from *link.Link, cov
 	news := &wire.News{Announcement: signed, Links: r.own.links}
 	for p, n := range r.links {
 		if n.Link != from && !has(covered, p) {
-			r.pass(n, origin, news)
+			r.sendAnnouncement(n, origin, news)
 		}
 	}
 }
 
-// pass sends an announcement over one link. In a large network it waits a moment
+// sendAnnouncement sends an announcement over one link. In a large network it waits a moment
 // first: many then share a packet, the versions of a peer whose links are changing
 // merge into one, and those that the neighbor sends meanwhile need not go back.
-func (r *Router) pass(n *neighbor, origin peer.ID, news *wire.News) {
+func (r *Router) sendAnnouncement(n *neighbor, origin peer.ID, news *wire.News) {
 	switch {
 	case r.records[origin].Leaving:
 		n.DropNews(origin)
@@ -199,7 +199,7 @@ func (r *Router) pass(n *neighbor, origin peer.ID, news *wire.News) {
 // refute answers an announcement in this peer's name that outranks its own. That
 // happens when a folder is copied, or restored from a backup while the clock is behind.
 func (r *Router) refute(a *wire.Announcement) {
-	if a.Run == r.cfg.Run || a.Epoch < r.own.epoch || time.Since(r.own.lastRefuted) < time.Second || r.ctx.Err() != nil {
+	if a.Instance == r.cfg.Instance || a.Epoch < r.own.epoch || time.Since(r.own.lastRefuted) < time.Second || r.ctx.Err() != nil {
 		return
 	}
 	epoch := a.Epoch + 1

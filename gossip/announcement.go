@@ -18,8 +18,8 @@ type announcement struct {
 	signed *wire.Signed
 	id     peer.ID
 
-	Epoch, Version, Run, Links, Settled, Machine uint64
-	Static, Leaving                              bool
+	Epoch, Version, Instance, Links, Settled, Machine uint64
+	Static, Leaving                                   bool
 
 	Role     string
 	Commands []string
@@ -27,7 +27,7 @@ type announcement struct {
 	Removed  [][]byte
 
 	neighbors []peer.ID             // in order
-	runs      []uint64              // of each neighbor
+	instances []uint64              // of each neighbor
 	addrs     []multiaddr.Multiaddr // each ends in /p2p/ID
 	rawAddrs  [][]byte              // that addrs was made from
 }
@@ -35,7 +35,7 @@ type announcement struct {
 // parse needs the router's lock.
 func (r *Router) parse(a *wire.Announcement, signed *wire.Signed) announcement {
 	p := announcement{
-		signed: signed, id: r.known(a.Peer), Epoch: a.Epoch, Version: a.Version, Run: a.Run,
+		signed: signed, id: r.known(a.Peer), Epoch: a.Epoch, Version: a.Version, Instance: a.Instance,
 		Links: a.Links, Settled: a.Settled, Machine: a.Machine, Static: a.Static, Leaving: a.Leaving,
 		Role: a.Role, Commands: a.Commands, State: a.State, Removed: a.Removed,
 		rawAddrs: slices.Clone(a.Addrs[:min(len(a.Addrs), maxAddrs)]),
@@ -45,9 +45,9 @@ func (r *Router) parse(a *wire.Announcement, signed *wire.Signed) announcement {
 	}
 	slices.SortFunc(a.Neighbors, func(x, y *wire.Announcement_Neighbor) int { return bytes.Compare(x.Peer, y.Peer) })
 	neighbors := slices.CompactFunc(a.Neighbors, func(x, y *wire.Announcement_Neighbor) bool { return bytes.Equal(x.Peer, y.Peer) })
-	p.neighbors, p.runs = make([]peer.ID, len(neighbors)), make([]uint64, len(neighbors))
+	p.neighbors, p.instances = make([]peer.ID, len(neighbors)), make([]uint64, len(neighbors))
 	for i, n := range neighbors {
-		p.neighbors[i], p.runs[i] = r.known(n.Peer), n.Run
+		p.neighbors[i], p.instances[i] = r.known(n.Peer), n.Instance
 	}
 	if old := r.records[p.id]; old != nil && slices.EqualFunc(old.rawAddrs, p.rawAddrs, bytes.Equal) {
 		p.addrs = old.addrs
@@ -80,10 +80,10 @@ func parseAddrs(id peer.ID, raw [][]byte) []multiaddr.Multiaddr {
 	return addrs
 }
 
-// lists reports whether a announces a link to this run of p.
-func (a *announcement) lists(p peer.ID, run uint64) bool {
+// lists reports whether a announces a link to this instance of p.
+func (a *announcement) lists(p peer.ID, instance uint64) bool {
 	i, ok := slices.BinarySearch(a.neighbors, p)
-	return ok && a.runs[i] == run
+	return ok && a.instances[i] == instance
 }
 
 func (a *announcement) before(epoch, version uint64) bool {

@@ -55,8 +55,8 @@ func (b *budget) admit(lane wire.Lane, size load) bool {
 
 func (b *budget) refund(lane wire.Lane, size load) { b.lanes[lane].held.add(size, -1) }
 
-// weigh returns what it takes to hold an envelope.
-func weigh(e *wire.Envelope, signed *wire.Signed) load {
+// costOf returns what it takes to hold an envelope.
+func costOf(e *wire.Envelope, signed *wire.Signed) load {
 	size := load{max(1, len(e.Messages)), len(signed.Body)}
 	for _, m := range e.Messages {
 		req := m.GetRequest()

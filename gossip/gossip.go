@@ -48,7 +48,7 @@ type Router struct {
 	view    view
 	outbound
 	relays uint64 // the last relay's ID
-	rival  uint64 // the last other run seen with this peer's identity
+	rival  uint64 // the last other instance seen with this peer's identity
 }
 
 // neighbor is a link, with what gossip knows of it.
@@ -120,10 +120,10 @@ func (r linkHandler) Up(l *link.Link, theirs *wire.Digest) {
 	defer r.mu.Unlock()
 	n := &neighbor{Link: l, pending: map[uint64]*relay{}, digests: rate.NewLimiter(digestRate, digestRate)}
 	r.links[l.Peer] = n
-	r.sink.Changed(link.NeighborUp, l.Peer, l.Run, "")
+	r.sink.Changed(link.NeighborUp, l.Peer, l.Instance, "")
 	// Our own announcement goes last. It joins the others to the newcomer's view,
 	// which so gains them all in one step.
-	r.repair(n, theirs, false)
+	r.sendMissing(n, theirs, false)
 	r.own.links++
 	r.changed(true)
 	if r.own.unsent {
@@ -137,7 +137,7 @@ func (r linkHandler) Down(l *link.Link, reason string) {
 	defer r.mu.Unlock()
 	n := r.links[l.Peer]
 	delete(r.links, l.Peer)
-	r.sink.Changed(link.NeighborDown, l.Peer, l.Run, reason)
+	r.sink.Changed(link.NeighborDown, l.Peer, l.Instance, reason)
 	if rec := r.records[l.Peer]; rec != nil {
 		rec.reason = reason
 	}
@@ -155,7 +155,7 @@ func (r linkHandler) Frame(l *link.Link, f *wire.Frame) error {
 	case *wire.Frame_Copy:
 		return r.receive(l, f.Copy)
 	case *wire.Frame_News:
-		return r.hear(l, f.News)
+		return r.receiveNews(l, f.News)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -170,12 +170,12 @@ func (r linkHandler) Frame(l *link.Link, f *wire.Frame) error {
 		r.acknowledged(n, f.Acks.GetBroken(), link.Broken)
 	case *wire.Frame_Digest:
 		if n.digests.Allow() {
-			r.repair(n, f.Digest, true)
+			r.sendMissing(n, f.Digest, true)
 		} else {
 			r.cfg.Counters.Dropped.Add(1)
 		}
 	case *wire.Frame_Heartbeat:
-		r.compare(n, f.Heartbeat.GetView())
+		r.compareView(n, f.Heartbeat.GetView())
 	}
 	return nil
 }
@@ -186,7 +186,7 @@ func (r *Router) covered(from *link.Link, claim uint64) []peer.ID {
 	if from == nil {
 		return nil
 	}
-	if rec := r.records[from.Peer]; rec != nil && claim != 0 && rec.Links == claim && rec.Run == from.Run {
+	if rec := r.records[from.Peer]; rec != nil && claim != 0 && rec.Links == claim && rec.Instance == from.Instance {
 		return rec.neighbors
 	}
 	return nil

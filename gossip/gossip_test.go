@@ -85,8 +85,8 @@ func TestForgedAlteredAndReplayedMessagesDoNotRun(t *testing.T) {
 	first := origin.Sign(envelope(id, 10, 0, "first"))
 	altered := origin.Sign(envelope(id, 11, 1, "pay 1"))
 	altered.Body = bytes.Replace(altered.Body, []byte("pay 1"), []byte("pay 9"), 1)
-	elsewhere := envelope(id, 14, 3, "for an earlier run")
-	elsewhere.Target, elsewhere.TargetRun = []byte(nodes[0].ID()), 1
+	elsewhere := envelope(id, 14, 3, "for an earlier instance")
+	elsewhere.Target, elsewhere.TargetInstance = []byte(nodes[0].ID()), 1
 	for _, signed := range []*wire.Signed{
 		relay.Sign(envelope(id, 10, 0, "forged")), // must not use up the number
 		first, first, altered,
@@ -304,7 +304,7 @@ func TestALinkToANewRunDoesNotReviveTheOldOne(t *testing.T) {
 	relay, restarted := nettest.NewPuppet(t), nettest.NewPuppet(t)
 	relay.Join(n)
 	theirs, ours := restarted.Announcement(relay.ID()), relay.Announcement(n.ID(), restarted.ID())
-	ours.Version, ours.Neighbors[1].Run = 2, nettest.PuppetRun+1
+	ours.Version, ours.Neighbors[1].Instance = 2, nettest.PuppetInstance+1
 	members := func(news *wire.Signed) int {
 		relay.Announce(news)
 		hand(relay, relay.Sign(envelope(relay.ID(), 0, 0, "")), 0) // answered after the news is in
@@ -312,10 +312,10 @@ func TestALinkToANewRunDoesNotReviveTheOldOne(t *testing.T) {
 	}
 	relay.Announce(restarted.Sign(theirs))
 	if got := members(relay.Sign(ours)); got != 2 {
-		t.Errorf("%d members with only the old run's announcement", got)
+		t.Errorf("%d members with only the old instance's announcement", got)
 	}
-	theirs.Epoch, theirs.Run = 2, nettest.PuppetRun+1
+	theirs.Epoch, theirs.Instance = 2, nettest.PuppetInstance+1
 	if got := members(restarted.Sign(theirs)); got != 3 {
-		t.Errorf("%d members with the new run's announcement", got)
+		t.Errorf("%d members with the new instance's announcement", got)
 	}
 }

@@ -26,8 +26,8 @@ const (
 	// controlAttempts take about 20 s. A peer that turns every copy down must not
 	// use up the window that rounds depend on.
 	controlAttempts = 30
-	// maxAmends bounds the lost replies and cancellations remembered for one peer.
-	maxAmends = 4096
+	// maxOwed bounds the lost replies and cancellations remembered for one peer.
+	maxOwed = 4096
 )
 
 // outbound holds this peer's own messages until they have arrived.
@@ -93,7 +93,7 @@ func (r *Router) Post(route link.Route, m *wire.Message) (full <-chan struct{}, 
 	// A reply may be due to a caller that this peer does not see as a member yet.
 	if route.Target != "" && m.GetRequest() != nil {
 		r.refresh()
-		if to := find(r.view.members, route.Target); to == nil || to.Run != route.Run {
+		if to := find(r.view.members, route.Target); to == nil || to.Instance != route.Instance {
 			return nil, fmt.Errorf("%s is %w", route.Target, ErrNotMember)
 		}
 	}
@@ -126,7 +126,7 @@ func (r *Router) launch(l *lane, route link.Route) *flight {
 	r.seq++
 	f := &flight{route: route, envelope: &wire.Envelope{
 		Origin: []byte(r.self), Seq: r.seq, Lane: route.Lane, Slot: l.free[len(l.free)-1],
-		Ttl: route.TTL, Target: []byte(route.Target), TargetRun: route.Run,
+		Ttl: route.TTL, Target: []byte(route.Target), TargetInstance: route.Instance,
 	}}
 	l.free, l.open = l.free[:len(l.free)-1], f
 	r.flights[f] = struct{}{}
@@ -162,10 +162,10 @@ func (r *Router) sealLoop() {
 
 func (r *Router) seal(f *flight) {
 	e, target := f.envelope, f.route.Target
-	rel := &relay{waiting: 1, finish: func(outcome link.Outcome) { r.land(f, outcome) }}
+	rel := &relay{waiting: 1, finish: func(outcome link.Outcome) { r.releaseOrResend(f, outcome) }}
 	if target == r.self {
 		rel.outcome = link.Delivered
-		r.deliver(rel, r.self, r.cfg.Run, e)
+		r.deliver(rel, r.self, r.cfg.Instance, e)
 		return
 	}
 	r.mu.Lock()
@@ -173,7 +173,7 @@ func (r *Router) seal(f *flight) {
 	e.Epoch = r.own.epoch
 	e.Hurry = e.Attempt > 0 || l.load.messages >= l.window/4 || l.load.bytes >= wire.MaxInFlight/4
 	if target != "" {
-		e.Flood = e.Attempt%floodEvery == floodEvery-1 || e.Attempt == 0 && r.stranded(f)
+		e.Flood = e.Attempt%floodEvery == floodEvery-1 || e.Attempt == 0 && r.hasNoPath(f)
 	}
 	r.mu.Unlock()
 
@@ -190,16 +190,16 @@ func (r *Router) seal(f *flight) {
 	r.answer(rel, link.Done)
 }
 
-// land frees an envelope that has arrived or whose target is gone, and sends any
+// releaseOrResend frees an envelope that has arrived or whose target is gone, and sends any
 // other again. A target is gone when even a flood does not find it.
-func (r *Router) land(f *flight, outcome link.Outcome) {
+func (r *Router) releaseOrResend(f *flight, outcome link.Outcome) {
 	e := f.envelope
 	switch rec := r.records[f.route.Target]; {
 	case outcome == link.Delivered, outcome == link.Done && f.route.Target == "":
-	case f.route.Target != "" && (rec == nil || rec.Leaving || rec.Run != f.route.Run):
-	case r.stranded(f) && (e.Attempt >= replyAttempts || !f.replies && e.Flood && outcome == link.Done):
+	case f.route.Target != "" && (rec == nil || rec.Leaving || rec.Instance != f.route.Instance):
+	case r.hasNoPath(f) && (e.Attempt >= replyAttempts || !f.replies && e.Flood && outcome == link.Done):
 		for _, m := range e.Messages {
-			rec.owe(m)
+			rec.rememberOwed(m)
 		}
 		r.cfg.Counters.Dropped.Add(uint64(len(e.Messages)))
 	case e.Lane == wire.Lane_LANE_CONTROL && e.Attempt >= controlAttempts:
@@ -219,9 +219,9 @@ func (r *Router) land(f *flight, outcome link.Outcome) {
 	r.release(f)
 }
 
-// owe remembers a reply or a cancellation that is given up.
-func (rec *record) owe(m *wire.Message) {
-	if m.GetRequest() != nil || len(rec.amends) >= maxAmends {
+// rememberOwed remembers a reply or a cancellation that is given up.
+func (rec *record) rememberOwed(m *wire.Message) {
+	if m.GetRequest() != nil || len(rec.owed) >= maxOwed {
 		return
 	}
 	if reply := m.GetReply(); reply != nil {
@@ -229,22 +229,22 @@ func (rec *record) owe(m *wire.Message) {
 			Call: reply.Call, Status: wire.Reply_STATUS_FAILED, Error: "the reply was lost while no path joined the two peers; the command may have run",
 		}}}
 	}
-	rec.amends = append(rec.amends, m)
+	rec.owed = append(rec.owed, m)
 }
 
-// makeAmends ends the calls, to and from a returning member, that this peer gave
+// sendOwed ends the calls, to and from a returning member, that this peer gave
 // up on. The member may never have seen this peer go, and would wait for ever.
-func (r *Router) makeAmends(m link.Member, rec *record) {
-	amends := rec.amends
-	if rec.amends = nil; len(amends) == 0 || r.ctx.Err() != nil {
+func (r *Router) sendOwed(m link.Member, rec *record) {
+	owed := rec.owed
+	if rec.owed = nil; len(owed) == 0 || r.ctx.Err() != nil {
 		return
 	}
-	route := link.Route{Lane: wire.Lane_LANE_REPLY, Target: m.ID, Run: m.Run, TTL: wire.MaxTTL}
+	route := link.Route{Lane: wire.Lane_LANE_REPLY, Target: m.ID, Instance: m.Instance, TTL: wire.MaxTTL}
 	r.wg.Go(func() {
-		for len(amends) > 0 {
-			full, _ := r.Post(route, amends[0]) // only a request or a large message fails
+		for len(owed) > 0 {
+			full, _ := r.Post(route, owed[0]) // only a request or a large message fails
 			if full == nil {
-				amends = amends[1:]
+				owed = owed[1:]
 				continue
 			}
 			select {
@@ -256,8 +256,8 @@ func (r *Router) makeAmends(m link.Member, rec *record) {
 	})
 }
 
-// stranded reports whether f has a target to which no path is known.
-func (r *Router) stranded(f *flight) bool {
+// hasNoPath reports whether f has a target to which no path is known.
+func (r *Router) hasNoPath(f *flight) bool {
 	r.refresh()
 	return f.route.Target != "" && find(r.view.members, f.route.Target) == nil
 }
@@ -284,7 +284,7 @@ func (r *Router) Flush(patience time.Duration) (left int) {
 		for {
 			pending := 0
 			for f := range r.flights {
-				if int(f.route.Lane) == i && f.envelope.Seq <= last && !r.stranded(f) {
+				if int(f.route.Lane) == i && f.envelope.Seq <= last && !r.hasNoPath(f) {
 					pending += f.load.messages
 				}
 			}

@@ -96,7 +96,7 @@ func (r *Router) validate(_ context.Context, from peer.ID, m *pubsub.Message) pu
 			r.flood(origin, signed, nil, nil)
 			return
 		}
-		r.nudge(origin, signed, from)
+		r.sendOutsideMesh(origin, signed, from)
 		for p := range r.links {
 			if p != origin && !has(rec.neighbors, p) {
 				result = pubsub.ValidationAccept
@@ -109,9 +109,9 @@ func (r *Router) validate(_ context.Context, from peer.ID, m *pubsub.Message) pu
 	return result
 }
 
-// nudge sends an announcement over the links that GossipSub's mesh may not
+// sendOutsideMesh sends an announcement over the links that GossipSub's mesh may not
 // cover, and reports whether that was all of them.
-func (r *Router) nudge(origin peer.ID, signed *wire.Signed, from peer.ID) bool {
+func (r *Router) sendOutsideMesh(origin peer.ID, signed *wire.Signed, from peer.ID) bool {
 	var outside []*neighbor
 	for p, n := range r.links {
 		rec := r.records[p]
@@ -125,7 +125,7 @@ func (r *Router) nudge(origin peer.ID, signed *wire.Signed, from peer.ID) bool {
 		news.Links = r.own.links
 	}
 	for _, n := range outside {
-		r.pass(n, origin, news)
+		r.sendAnnouncement(n, origin, news)
 	}
 	return all
 }

@@ -78,9 +78,9 @@ func (in *inbound) note(e *wire.Envelope, ttl uint32) {
 	in.slots[e.Slot] = slot{e.Seq, e.Attempt, ttl}
 }
 
-// screen answers a copy that needs no more than that, and otherwise returns the
+// answerUnlessNew answers a copy that needs no more than that, and otherwise returns the
 // origin's record.
-func (r *Router) screen(from *link.Link, c *wire.Copy, e *wire.Envelope, ttl uint32) (*record, verdict) {
+func (r *Router) answerUnlessNew(from *link.Link, c *wire.Copy, e *wire.Envelope, ttl uint32) (*record, verdict) {
 	origin := peer.ID(e.Origin)
 	rec, v := r.records[origin], seen
 	switch {
@@ -120,7 +120,7 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 	origin, target, ttl := peer.ID(e.Origin), peer.ID(e.Target), min(c.Ttl, e.Ttl)
 
 	r.mu.Lock()
-	rec, v := r.screen(from, c, e, ttl)
+	rec, v := r.answerUnlessNew(from, c, e, ttl)
 	// On a link from the origin itself, TLS has already said who is speaking.
 	if rec != nil && origin != from.Peer {
 		r.mu.Unlock()
@@ -131,13 +131,13 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 			return nil
 		}
 		r.mu.Lock()
-		rec, v = r.screen(from, c, e, ttl)
+		rec, v = r.answerUnlessNew(from, c, e, ttl)
 	}
 	if rec == nil {
 		r.mu.Unlock()
 		return nil
 	}
-	budget, lane, size := rec.budget, e.Lane, weigh(e, c.Envelope)
+	budget, lane, size := rec.budget, e.Lane, costOf(e, c.Envelope)
 	if !budget.admit(lane, size) {
 		r.mu.Unlock()
 		r.noisy.Warn().Stringer("source", origin).Msg("holding back a peer that sends too much at once")
@@ -150,7 +150,7 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 		budget.refund(lane, size)
 		from.Ack(id, outcome, hurry)
 	}}
-	run := v == fresh && (target == "" || target == r.self && e.TargetRun == r.cfg.Run)
+	run := v == fresh && (target == "" || target == r.self && e.TargetInstance == r.cfg.Instance)
 	switch {
 	case target == r.self:
 		rel.outcome = link.Delivered
@@ -162,19 +162,19 @@ func (r *Router) receive(from *link.Link, c *wire.Copy) error {
 	if !run {
 		r.answer(rel, link.Done)
 	}
-	originRun := rec.Run
+	originInstance := rec.Instance
 	r.mu.Unlock()
 	if run {
-		r.deliver(rel, origin, originRun, e)
+		r.deliver(rel, origin, originInstance, e)
 	}
 	return nil
 }
 
 // deliver gives an envelope's messages to the sink, and answers rel once they
 // are taken. It runs outside the lock.
-func (r *Router) deliver(rel *relay, origin peer.ID, run uint64, e *wire.Envelope) {
+func (r *Router) deliver(rel *relay, origin peer.ID, instance uint64, e *wire.Envelope) {
 	r.cfg.Counters.Received.Add(uint64(len(e.Messages)))
-	r.sink.Deliver(origin, run, e.Lane, e.Messages, func() {
+	r.sink.Deliver(origin, instance, e.Lane, e.Messages, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.answer(rel, link.Done)
@@ -223,9 +223,9 @@ func (r *Router) acknowledged(n *neighbor, ids []uint64, outcome link.Outcome) {
 	}
 }
 
-// writeOff stops waiting for overdue copies in the control lane. Its handlers are
+// expireCopies stops waiting for overdue copies in the control lane. Its handlers are
 // quick and its users repeat themselves, and no one peer may hold up every round.
-func (r *Router) writeOff(now time.Time) {
+func (r *Router) expireCopies(now time.Time) {
 	for _, n := range r.links {
 		for id, rel := range n.pending {
 			if !rel.due.IsZero() && now.After(rel.due) {

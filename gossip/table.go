@@ -30,11 +30,11 @@ type record struct {
 	inbound [wire.Lanes]inbound
 	budget  *budget
 
-	amends []*wire.Message // for the replies and cancellations that found no path to it
+	owed []*wire.Message // for the replies and cancellations that found no path to it
 }
 
-// hear takes an announcement that came over a link, and floods it if it is news.
-func (r *Router) hear(from *link.Link, news *wire.News) error {
+// receiveNews takes an announcement that came over a link, and floods it if it is news.
+func (r *Router) receiveNews(from *link.Link, news *wire.News) error {
 	if r.holds(news.GetAnnouncement(), from) {
 		return nil
 	}
@@ -90,7 +90,7 @@ func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(or
 	wanted := func() bool {
 		rec := r.records[origin]
 		if origin == r.self {
-			return a.Run != r.cfg.Run && (a.Epoch >= r.own.epoch || a.Rival == r.cfg.Run)
+			return a.Instance != r.cfg.Instance && (a.Epoch >= r.own.epoch || a.Rival == r.cfg.Instance)
 		}
 		if rec != nil && !rec.before(a.Epoch, a.Version) {
 			return false
@@ -117,7 +117,7 @@ func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(or
 		return nil
 	}
 	if origin == r.self {
-		r.meetTwin(a)
+		r.handleRival(a)
 		return nil
 	}
 	rec := r.records[origin]
@@ -135,17 +135,17 @@ func (r *Router) merge(a *wire.Announcement, signed *wire.Signed, spread func(or
 	return nil
 }
 
-// meetTwin takes an announcement of another run with this peer's identity. That
-// run may be long over. If it names ours it is not, and since only the holder of
+// handleRival takes an announcement of another instance with this peer's identity. That
+// instance may be long over. If it names ours it is not, and since only the holder of
 // our key can say so, no other peer can make this one stop.
-func (r *Router) meetTwin(a *wire.Announcement) {
+func (r *Router) handleRival(a *wire.Announcement) {
 	// Of two that name each other, one must stay.
-	if a.Rival == r.cfg.Run && (r.rival != a.Run || r.cfg.Run < a.Run) {
+	if a.Rival == r.cfg.Instance && (r.rival != a.Instance || r.cfg.Instance < a.Instance) {
 		r.cfg.Yield()
 		return
 	}
-	if r.rival != a.Run {
-		r.rival = a.Run
+	if r.rival != a.Instance {
+		r.rival = a.Instance
 		r.noisy.Error().Msg(link.TwinWarning)
 	}
 	r.refute(a)
@@ -166,9 +166,9 @@ func (r *Router) digest() *wire.Digest {
 	return d
 }
 
-// repair sends n the announcements that are newer than those in its digest. Of
+// sendMissing sends n the announcements that are newer than those in its digest. Of
 // peers that are gone it sends only what corrects n's own records.
-func (r *Router) repair(n *neighbor, d *wire.Digest, ours bool) {
+func (r *Router) sendMissing(n *neighbor, d *wire.Digest, ours bool) {
 	r.refresh()
 	theirs := make(map[peer.ID]*wire.Digest_Entry, len(d.GetEntries()))
 	for _, e := range d.GetEntries() {
@@ -179,7 +179,7 @@ func (r *Router) repair(n *neighbor, d *wire.Digest, ours bool) {
 		switch e := theirs[id]; {
 		case id == r.self && !ours:
 		case id == n.Peer:
-			send = rec.Run != n.Run && rec.Epoch >= e.GetEpoch() // for it to refute
+			send = rec.Instance != n.Instance && rec.Epoch >= e.GetEpoch() // for it to refute
 		case e == nil:
 			send = rec.member || !rec.Leaving && time.Since(rec.touched) < arriving
 		default:
@@ -191,10 +191,10 @@ func (r *Router) repair(n *neighbor, d *wire.Digest, ours bool) {
 	}
 }
 
-// compare asks a neighbor for repair once its view has differed from ours for
+// compareView asks a neighbor for what is missing once its view has differed from ours for
 // longer than an announcement takes to spread. Digests grow with the network, so
 // a large one waits longer.
-func (r *Router) compare(n *neighbor, theirs uint64) {
+func (r *Router) compareView(n *neighbor, theirs uint64) {
 	if theirs == r.view.hash {
 		n.disagreed = 0
 	} else if n.disagreed++; n.disagreed >= 2+len(r.records)/smallNetwork {

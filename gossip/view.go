@@ -55,7 +55,7 @@ func (r *Router) Changed() <-chan struct{} {
 func (r linkHandler) Beat() uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.writeOff(time.Now())
+	r.expireCopies(time.Now())
 	if removed := r.cfg.Policy.Removed(); !slices.Equal(removed, r.own.removed) {
 		r.own.removed = removed
 		r.changed(true)
@@ -101,22 +101,22 @@ func (r *Router) refresh() {
 		return
 	}
 	old := r.view
-	r.view = view{members: r.explore(), changed: make(chan struct{})}
+	r.view = view{members: r.walkGraph(), changed: make(chan struct{})}
 	now := time.Now()
 	for _, m := range old.members {
-		if current := find(r.view.members, m.ID); current != nil && current.Run == m.Run {
+		if current := find(r.view.members, m.ID); current != nil && current.Instance == m.Instance {
 			continue
 		}
 		rec := r.records[m.ID]
 		rec.member, rec.touched = false, now
 		switch {
 		case r.own.leaving:
-		case rec.Run != m.Run:
-			r.sink.Changed(link.MemberFailed, m.ID, m.Run, "it has started again")
+		case rec.Instance != m.Instance:
+			r.sink.Changed(link.MemberFailed, m.ID, m.Instance, "it has started again")
 		case rec.Leaving:
-			r.sink.Changed(link.MemberLeft, m.ID, m.Run, "it has stopped")
+			r.sink.Changed(link.MemberLeft, m.ID, m.Instance, "it has stopped")
 		default:
-			r.sink.Changed(link.MemberFailed, m.ID, m.Run, cmp.Or(rec.reason, "no path leads to it"))
+			r.sink.Changed(link.MemberFailed, m.ID, m.Instance, cmp.Or(rec.reason, "no path leads to it"))
 		}
 	}
 	for _, m := range r.view.members {
@@ -126,9 +126,9 @@ func (r *Router) refresh() {
 		h.Write([]byte(m.ID))
 		h.Write(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, rec.Epoch), rec.Version))
 		r.view.hash += h.Sum64()
-		if was := find(old.members, m.ID); m.ID != r.self && (was == nil || was.Run != m.Run) {
-			r.sink.Changed(link.MemberJoined, m.ID, m.Run, "")
-			r.makeAmends(m, rec)
+		if was := find(old.members, m.ID); m.ID != r.self && (was == nil || was.Instance != m.Instance) {
+			r.sink.Changed(link.MemberJoined, m.ID, m.Instance, "")
+			r.sendOwed(m, rec)
 		}
 	}
 	r.prune()
@@ -136,13 +136,13 @@ func (r *Router) refresh() {
 	r.sink.MembersChanged()
 }
 
-// explore walks the graph breadth first from this peer.
-func (r *Router) explore() []link.Member {
+// walkGraph walks the graph breadth first from this peer.
+func (r *Router) walkGraph() []link.Member {
 	// This peer knows its own links and state first-hand, announced or not.
 	self := describe(r.self, r.records[r.self])
 	self.Commands, self.State = r.own.Commands, r.own.state
 	for p, n := range r.links {
-		if rec := r.records[p]; rec != nil && rec.Run == n.Run && !rec.Leaving {
+		if rec := r.records[p]; rec != nil && rec.Instance == n.Instance && !rec.Leaving {
 			self.Neighbors = append(self.Neighbors, p)
 		}
 	}
@@ -164,7 +164,7 @@ func (r *Router) explore() []link.Member {
 			m.Neighbors = make([]peer.ID, 0, len(rec.neighbors)+1)
 			for j, q := range rec.neighbors {
 				other := r.records[q]
-				if q != r.self && q != p && other != nil && !other.Leaving && other.Run == rec.runs[j] && other.lists(p, rec.Run) {
+				if q != r.self && q != p && other != nil && !other.Leaving && other.Instance == rec.instances[j] && other.lists(p, rec.Instance) {
 					m.Neighbors = append(m.Neighbors, q)
 				}
 			}
@@ -180,5 +180,5 @@ func (r *Router) explore() []link.Member {
 }
 
 func describe(p peer.ID, rec *record) link.Member {
-	return link.Member{ID: p, Run: rec.Run, Role: rec.Role, Addrs: rec.addrs, Commands: rec.Commands, State: rec.State, Static: rec.Static, Machine: rec.Machine, Removed: rec.Removed}
+	return link.Member{ID: p, Instance: rec.Instance, Role: rec.Role, Addrs: rec.addrs, Commands: rec.Commands, State: rec.State, Static: rec.Static, Machine: rec.Machine, Removed: rec.Removed}
 }

@@ -67,11 +67,11 @@ func (c *contact) addrs(static bool) []multiaddr.Multiaddr {
 	if len(addrs) > 0 && (static || c.failures%2 == 0) {
 		return addrs
 	}
-	return append(addrs, bare(c.announced)...)
+	return append(addrs, withoutID(c.announced)...)
 }
 
-// bare returns addresses without the peer's ID.
-func bare(addrs []multiaddr.Multiaddr) (out []multiaddr.Multiaddr) {
+// withoutID returns addresses without the peer's ID.
+func withoutID(addrs []multiaddr.Multiaddr) (out []multiaddr.Multiaddr) {
 	for _, a := range addrs {
 		if a, _ = peer.SplitAddr(a); len(a) > 0 {
 			out = append(out, a)
@@ -80,8 +80,8 @@ func bare(addrs []multiaddr.Multiaddr) (out []multiaddr.Multiaddr) {
 	return out
 }
 
-// restore fills the contacts from the folder and the bootstrap list. It needs m.mu.
-func (m *Manager) restore() {
+// restoreContacts fills the contacts from the folder and the bootstrap list. It needs m.mu.
+func (m *Manager) restoreContacts() {
 	for _, p := range m.cfg.Dir.Peers {
 		var addrs []multiaddr.Multiaddr
 		for _, text := range p.Addrs {
@@ -132,9 +132,9 @@ func (m *Manager) barredBy(p peer.ID) peer.ID {
 	return m.barred[p]
 }
 
-// learn notes what the members announce, and forgets the peers longest gone. It
+// updateContacts notes what the members announce, and forgets the peers longest gone. It
 // needs m.mu.
-func (m *Manager) learn(members []link.Member, now time.Time) {
+func (m *Manager) updateContacts(members []link.Member, now time.Time) {
 	for i := range members {
 		p := &members[i]
 		c := m.contacts[p.ID]

@@ -24,7 +24,7 @@ func (m *Manager) Connect(ctx context.Context, p peer.AddrInfo) error {
 	if p.ID == m.self {
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s", ownAddress)
 	}
-	if !m.enter() {
+	if !m.holdOpen() {
 		return errStopped
 	}
 	defer m.wg.Done()
@@ -72,18 +72,18 @@ func (m *Manager) dial(ctx context.Context, p peer.AddrInfo, purpose wire.Hello_
 	if err != nil {
 		return err
 	}
-	return m.greet(ctx, conn, purpose)
+	return m.linkOver(ctx, conn, purpose)
 }
 
-// greet makes a link of a connection.
-func (m *Manager) greet(ctx context.Context, conn network.Conn, purpose wire.Hello_Purpose) error {
+// linkOver makes a link of a connection.
+func (m *Manager) linkOver(ctx context.Context, conn network.Conn, purpose wire.Hello_Purpose) error {
 	p := conn.RemotePeer()
 	s, err := transport.Open(ctx, conn, linkProtocol)
 	if err != nil {
-		m.discard(conn)
+		m.closeUnlessLinked(conn)
 		return fmt.Errorf("%w: %w", errBrokeOff, err)
 	}
-	err = m.shake(ctx, s, true, purpose)
+	err = m.makeLink(ctx, s, true, purpose)
 	if causeOf(err) == wire.Goodbye_CAUSE_DUPLICATE {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
@@ -108,9 +108,9 @@ func placeholder(addr multiaddr.Multiaddr) peer.ID {
 	return peer.ID("\x12\x20" + string(sum[:]))
 }
 
-// identified passes a placeholder's address on to the peer that was found there. It
+// resolvePlaceholder passes a placeholder's address on to the peer that was found there. It
 // needs m.mu.
-func (m *Manager) identified(id peer.ID, c *contact, err error) bool {
+func (m *Manager) resolvePlaceholder(id peer.ID, c *contact, err error) bool {
 	failed, ok := errors.AsType[*transport.DialError](err)
 	if !c.nameless || !ok {
 		return false
@@ -128,7 +128,7 @@ func (m *Manager) identified(id peer.ID, c *contact, err error) bool {
 
 // checkOwn looks at a bootstrap address with this peer's identity. Sites often share
 // one list, which includes themselves. But a copied folder looks the same, and only
-// the run that answers tells the two apart.
+// the instance that answers tells the two apart.
 func (m *Manager) checkOwn(p peer.AddrInfo) {
 	ctx, cancel := context.WithTimeout(m.ctx, handshakeTimeout)
 	defer cancel()

@@ -49,7 +49,7 @@ func (m *Manager) dialLoop() {
 		case <-m.ctx.Done():
 			return
 		}
-		timer.Reset(m.plan(m.handler.Members()))
+		timer.Reset(m.startDueDials(m.handler.Members()))
 	}
 }
 
@@ -61,16 +61,16 @@ func find(members []link.Member, id peer.ID) *link.Member {
 	return &members[i]
 }
 
-// plan starts the dials that are due, and returns the time until the next one.
-func (m *Manager) plan(members []link.Member) time.Duration {
+// startDueDials starts the dials that are due, and returns the time until the next one.
+func (m *Manager) startDueDials(members []link.Member) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed {
 		return maxPause
 	}
 	now := time.Now()
-	m.learn(members, now)
-	m.trim(members)
+	m.updateContacts(members, now)
+	m.dropSpareLink(members)
 
 	room := maxNeighbors - len(m.links)
 	if len(members)-1 > maxNeighbors {
@@ -123,11 +123,11 @@ func (m *Manager) wants(c *contact, member *link.Member, room int) (wire.Hello_P
 	case len(member.Neighbors) < maxNeighbors:
 		return wire.Hello_PURPOSE_SPARE, room > 0
 	}
-	return wire.Hello_PURPOSE_NEEDED, m.reach() < fewNeighbors
+	return wire.Hello_PURPOSE_NEEDED, m.countLinksAndDials() < fewNeighbors
 }
 
-// reach counts the links, and the dials under way to peers that last answered.
-func (m *Manager) reach() int {
+// countLinksAndDials counts the links, and the dials under way to peers that last answered.
+func (m *Manager) countLinksAndDials() int {
 	n := len(m.links)
 	for _, c := range m.contacts {
 		if c.abort != nil && c.failures == 0 {
@@ -137,9 +137,9 @@ func (m *Manager) reach() int {
 	return n
 }
 
-// trim lets go of one link too many, as a bootstrap peer collects them. It
+// dropSpareLink lets go of one link too many, as a bootstrap peer collects them. It
 // spares a link that is in use, or that either side might need.
-func (m *Manager) trim(members []link.Member) {
+func (m *Manager) dropSpareLink(members []link.Member) {
 	if m.cfg.Static || len(m.links) <= maxNeighbors {
 		return
 	}
@@ -150,7 +150,7 @@ func (m *Manager) trim(members []link.Member) {
 		}
 		if slices.ContainsFunc(p.Neighbors, func(q peer.ID) bool { return m.links[q] != nil }) {
 			m.contacts[id].next = time.Now().Add(fullPause)
-			m.part(l, wire.Goodbye_CAUSE_FULL, "one of the two has enough neighbors")
+			m.sayGoodbye(l, wire.Goodbye_CAUSE_FULL, "one of the two has enough neighbors")
 			return
 		}
 	}
@@ -184,18 +184,18 @@ func (m *Manager) redial(id peer.ID, c *contact, purpose wire.Hello_Purpose, rel
 		if c.abort = nil; relay != "" {
 			m.punching--
 		}
-		if err != nil && ctx.Err() == nil && !m.identified(id, c, err) {
-			m.failed(id, c, err)
+		if err != nil && ctx.Err() == nil && !m.resolvePlaceholder(id, c, err) {
+			m.backOff(id, c, err)
 		}
 		m.notify()
 		signal(m.wake)
 	})
 }
 
-// failed sets the time of the next dial, and says why this peer waits. The pause
+// backOff sets the time of the next dial, and says why this peer waits. The pause
 // grows by an eighth each time, so a peer that comes back is found again within
 // an eighth of the time that it was away.
-func (m *Manager) failed(id peer.ID, c *contact, err error) {
+func (m *Manager) backOff(id peer.ID, c *contact, err error) {
 	c.failures++
 	limit := maxPause
 	if c.named != nil || m.cfg.Static {

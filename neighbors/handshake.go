@@ -65,20 +65,20 @@ type handshake struct {
 
 // accept answers a handshake that another peer opens.
 func (m *Manager) accept(s network.Stream) {
-	if !m.enter() {
+	if !m.holdOpen() {
 		_ = s.Reset()
 		return
 	}
 	defer m.wg.Done()
-	err := m.shake(m.ctx, s, false, 0)
+	err := m.makeLink(m.ctx, s, false, 0)
 	if cause := causeOf(err); cause == wire.Goodbye_CAUSE_INCOMPATIBLE || cause == wire.Goodbye_CAUSE_NOT_ADMITTED {
 		m.cfg.Counters.Dropped.Add(1)
 		m.noisy.Warn().Stringer("peer", s.Conn().RemotePeer()).Stringer("addr", s.Conn().RemoteMultiaddr()).Err(err).Msg("a peer could not join")
 	}
 }
 
-// enter makes Close wait for the caller, unless it is too late.
-func (m *Manager) enter() bool {
+// holdOpen makes Close wait for the caller, unless it is too late.
+func (m *Manager) holdOpen() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.closed {
@@ -95,19 +95,19 @@ func (m *Manager) hello(purpose wire.Hello_Purpose) *wire.Hello {
 		MaxVersion: wire.MaxVersion,
 		Network:    m.cfg.Network,
 		Nonce:      nonce,
-		Run:        m.cfg.Run,
+		Instance:   m.cfg.Instance,
 		LivenessMs: uint64(m.cfg.Liveness.Milliseconds()),
 		Purpose:    purpose,
 	}
 }
 
-// shake makes s a link, or closes it and any connection that is left without one.
-func (m *Manager) shake(ctx context.Context, s network.Stream, dialer bool, purpose wire.Hello_Purpose) error {
+// makeLink makes s a link, or closes it and any connection that is left without one.
+func (m *Manager) makeLink(ctx context.Context, s network.Stream, dialer bool, purpose wire.Hello_Purpose) error {
 	h := &handshake{Manager: m, stream: s, peer: s.Conn().RemotePeer(), dialer: dialer, ours: m.hello(purpose)}
 	h.punched = transport.Name(s.Conn().RemoteMultiaddr()) == "quic" && m.cfg.Host.HasCircuit(h.peer)
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { m.discard(s.Conn()) })()
+	defer context.AfterFunc(ctx, func() { m.closeUnlessLinked(s.Conn()) })()
 	_ = s.SetDeadline(time.Now().Add(handshakeTimeout))
 
 	err := h.run(ctx)
@@ -125,7 +125,7 @@ func (m *Manager) shake(ctx context.Context, s network.Stream, dialer bool, purp
 	// The handshake that won may be on this same connection, with its last frame
 	// still on the way. The side that chose it knows, and closes the other.
 	if !refused || !r.theirs || r.cause != wire.Goodbye_CAUSE_DUPLICATE {
-		m.discard(s.Conn())
+		m.closeUnlessLinked(s.Conn())
 	}
 	if !refused && ctx.Err() != nil {
 		return fmt.Errorf("no answer to the handshake: %w", ctx.Err())
@@ -144,18 +144,18 @@ func (h *handshake) run(ctx context.Context) error {
 		return err
 	}
 	// The dialer speaks first each time, so an outsider that dials is shown nothing.
-	if err := h.swap(h.dialer, &wire.Frame{Kind: &wire.Frame_Hello{Hello: h.ours}}, h.checkHello); err != nil {
+	if err := h.exchange(h.dialer, &wire.Frame{Kind: &wire.Frame_Hello{Hello: h.ours}}, h.checkHello); err != nil {
 		return err
 	}
 	proof := &wire.Proof{Mac: h.cfg.Policy.Prove(h.self, h.peer, h.ours.Nonce, h.theirs.Nonce)}
-	if err := h.swap(h.dialer, &wire.Frame{Kind: &wire.Frame_Proof{Proof: proof}}, h.checkProof); err != nil {
+	if err := h.exchange(h.dialer, &wire.Frame{Kind: &wire.Frame_Proof{Proof: proof}}, h.checkProof); err != nil {
 		return err
 	}
-	return h.settle()
+	return h.exchangeReady()
 }
 
-// swap sends ours and checks theirs, or the other way round.
-func (h *handshake) swap(first bool, ours *wire.Frame, check func(*wire.Frame) error) error {
+// exchange sends ours and checks theirs, or the other way round.
+func (h *handshake) exchange(first bool, ours *wire.Frame, check func(*wire.Frame) error) error {
 	if first {
 		if err := h.send(ours); err != nil {
 			return err
@@ -192,7 +192,7 @@ func (h *handshake) checkHello(f *wire.Frame) error {
 	switch t := h.theirs; {
 	case t == nil:
 		return fmt.Errorf("%w: no hello", wire.ErrMalformed)
-	case h.peer == h.self && t.Run == h.cfg.Run:
+	case h.peer == h.self && t.Instance == h.cfg.Instance:
 		return refuse(wire.Goodbye_CAUSE_DUPLICATE, "%s", ownAddress)
 	case h.peer == h.self:
 		h.noisy.Error().Msg(link.TwinWarning)
@@ -234,9 +234,9 @@ func (h *handshake) checkProof(f *wire.Frame) error {
 	return nil
 }
 
-// settle swaps Ready frames. The lower ID answers, and keeps the first of two
+// exchangeReady swaps Ready frames. The lower ID answers, and keeps the first of two
 // handshakes that cross. The higher ID takes whichever is answered.
-func (h *handshake) settle() error {
+func (h *handshake) exchangeReady() error {
 	decides := h.self < h.peer
 	ours := &wire.Frame{Kind: &wire.Frame_Ready{Ready: &wire.Ready{Digest: h.handler.Digest()}}}
 	if !decides {
@@ -265,7 +265,7 @@ func (h *handshake) settle() error {
 	l.Punched = h.punched
 	if decides {
 		old := h.links[h.peer]
-		if lost := old == h.known && !theirs.Linked; old != nil && old.Run == l.Run && !lost {
+		if lost := old == h.known && !theirs.Linked; old != nil && old.Instance == l.Instance && !lost {
 			return refuse(wire.Goodbye_CAUSE_DUPLICATE, "the two peers have a link already")
 		}
 		l.SendFirst(ours)

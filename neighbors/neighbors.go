@@ -92,7 +92,7 @@ func New(cfg link.Config) *Manager {
 func (m *Manager) Start(h link.Handler) {
 	m.mu.Lock()
 	m.handler = h
-	m.restore()
+	m.restoreContacts()
 	m.notify()
 	m.mu.Unlock()
 	m.wg.Go(m.beat)
@@ -105,10 +105,10 @@ func (m *Manager) Close() {
 	m.mu.Lock()
 	m.closed = true
 	if m.handler != nil {
-		m.learn(m.handler.Members(), time.Now())
+		m.updateContacts(m.handler.Members(), time.Now())
 	}
 	for _, l := range m.links {
-		m.part(l, wire.Goodbye_CAUSE_STOPPING, "it has stopped")
+		m.sayGoodbye(l, wire.Goodbye_CAUSE_STOPPING, "it has stopped")
 	}
 	m.mu.Unlock()
 	m.cancel()
@@ -149,10 +149,10 @@ func (m *Manager) await(ctx context.Context, done func() bool) error {
 
 // install makes l the link to its peer, in place of any other. It needs m.mu.
 func (m *Manager) install(l *link.Link, digest *wire.Digest) {
-	if old := m.links[l.Peer]; old != nil && old.Run != l.Run {
-		m.part(old, wire.Goodbye_CAUSE_REPLACED, "it has started again")
+	if old := m.links[l.Peer]; old != nil && old.Instance != l.Instance {
+		m.sayGoodbye(old, wire.Goodbye_CAUSE_REPLACED, "it has started again")
 	} else if old != nil {
-		m.part(old, wire.Goodbye_CAUSE_DUPLICATE, "it has made a new link")
+		m.sayGoodbye(old, wire.Goodbye_CAUSE_DUPLICATE, "it has made a new link")
 	}
 	m.links[l.Peer] = l
 	m.contact(l.Peer).linked()
@@ -162,7 +162,7 @@ func (m *Manager) install(l *link.Link, digest *wire.Digest) {
 	signal(m.save)
 	m.wg.Go(func() { m.serve(l) })
 	if m.cfg.Guarded && !m.cfg.Static && m.cfg.Host.Traversal != nil && canRelay(l) {
-		m.wg.Go(func() { m.reserve(l) })
+		m.wg.Go(func() { m.reserveRelay(l) })
 	}
 }
 
@@ -175,14 +175,14 @@ func (m *Manager) serve(l *link.Link) {
 			return
 		}
 		if bye != nil {
-			reason = m.heed(l.Peer, bye)
+			reason = m.handleGoodbye(l.Peer, bye)
 		}
 		m.remove(l, reason)
 	})
 }
 
-// heed acts on a neighbor's goodbye, and puts it in words. It needs m.mu.
-func (m *Manager) heed(p peer.ID, bye *wire.Goodbye) string {
+// handleGoodbye acts on a neighbor's goodbye, and puts it in words. It needs m.mu.
+func (m *Manager) handleGoodbye(p peer.ID, bye *wire.Goodbye) string {
 	c := m.contact(p)
 	switch bye.Cause {
 	case wire.Goodbye_CAUSE_DISCONNECTED:
@@ -217,8 +217,8 @@ func (m *Manager) remove(l *link.Link, reason string) {
 	signal(m.wake)
 }
 
-// part ends the current link to a peer, and tells the peer why. It needs m.mu.
-func (m *Manager) part(l *link.Link, cause wire.Goodbye_Cause, reason string) {
+// sayGoodbye ends the current link to a peer, and tells the peer why. It needs m.mu.
+func (m *Manager) sayGoodbye(l *link.Link, cause wire.Goodbye_Cause, reason string) {
 	l.Part(&wire.Goodbye{Cause: cause, Reason: reason})
 	m.remove(l, reason)
 }
@@ -234,7 +234,7 @@ func (m *Manager) Disconnect(ctx context.Context, p peer.ID) error {
 	c := m.contact(p)
 	c.parted, c.neighbor = true, false
 	signal(m.save)
-	m.part(l, wire.Goodbye_CAUSE_DISCONNECTED, "disconnected on request")
+	m.sayGoodbye(l, wire.Goodbye_CAUSE_DISCONNECTED, "disconnected on request")
 	m.mu.Unlock()
 	select {
 	case <-l.Done():
@@ -268,7 +268,7 @@ func (m *Manager) beat() {
 		m.mu.Lock()
 		for p, l := range m.links {
 			if by := m.barredBy(p); by != "" {
-				m.part(l, wire.Goodbye_CAUSE_NOT_ADMITTED, notListed(p, by))
+				m.sayGoodbye(l, wire.Goodbye_CAUSE_NOT_ADMITTED, notListed(p, by))
 			} else {
 				l.Beat(view, starved)
 			}
@@ -282,24 +282,24 @@ func (m *Manager) beat() {
 		m.notify()
 		m.mu.Unlock()
 		for _, c := range strays {
-			m.wg.Go(func() { m.reap(c) })
+			m.wg.Go(func() { m.closeStray(c) })
 		}
 		signal(m.wake)
 	}
 }
 
-// reap closes a connection that carries no link. One whose link has just ended
+// closeStray closes a connection that carries no link. One whose link has just ended
 // gets the time to deliver its goodbye.
-func (m *Manager) reap(c network.Conn) {
+func (m *Manager) closeStray(c network.Conn) {
 	select {
 	case <-time.After(link.Linger):
 	case <-m.ctx.Done():
 	}
-	m.discard(c)
+	m.closeUnlessLinked(c)
 }
 
-// discard closes c unless it carries a link.
-func (m *Manager) discard(c network.Conn) {
+// closeUnlessLinked closes c unless it carries a link.
+func (m *Manager) closeUnlessLinked(c network.Conn) {
 	m.mu.Lock()
 	keep := m.carriesLink(c)
 	m.mu.Unlock()

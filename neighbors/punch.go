@@ -37,8 +37,8 @@ func canRelay(l *link.Link) bool {
 	return !l.Punched && l.Conn.Stat().Direction == network.DirOutbound && !manet.IsIPLoopback(l.Conn.RemoteMultiaddr())
 }
 
-// reserve lets members reach this peer through l, to punch a hole.
-func (m *Manager) reserve(l *link.Link) {
+// reserveRelay lets members reach this peer through l, to punch a hole.
+func (m *Manager) reserveRelay(l *link.Link) {
 	t := m.cfg.Host.Traversal
 	ctx, cancel := context.WithTimeout(m.ctx, handshakeTimeout)
 	defer cancel()
@@ -88,7 +88,7 @@ func (m *Manager) observed() []multiaddr.Multiaddr {
 	for _, l := range append(public, private...)[:min(len(public)+len(private), maxObservers)] {
 		var theirs []multiaddr.Multiaddr
 		if member := find(m.handler.Members(), l.Peer); member != nil {
-			theirs = bare(member.Addrs)
+			theirs = withoutID(member.Addrs)
 		}
 		ctx, cancel := context.WithTimeout(m.ctx, observeTimeout)
 		if addr, err := m.cfg.Host.Traversal.Observe(ctx, l.Conn, theirs); err == nil {
@@ -122,7 +122,7 @@ func (m *Manager) relayFor(c *contact, member *link.Member, now time.Time) peer.
 // punch makes a link to a member that could not be dialed, for the reason given.
 func (m *Manager) punch(ctx context.Context, p peer.ID, c *contact, relay peer.ID, purpose wire.Hello_Purpose, undialed error) error {
 	m.observed()
-	err := m.cfg.Host.Traversal.Punch(ctx, p, relay, func(conn network.Conn) error { return m.greet(ctx, conn, purpose) })
+	err := m.cfg.Host.Traversal.Punch(ctx, p, relay, func(conn network.Conn) error { return m.linkOver(ctx, conn, purpose) })
 	if err == nil || m.linked(p) {
 		return nil
 	}

@@ -35,7 +35,7 @@ func (m *Manager) gate(s network.Stream) {
 	if !proven {
 		if timeout = handshakeTimeout; c.Stat().NumStreams > maxStrangerStreams {
 			m.cfg.Counters.Dropped.Add(1)
-			m.discard(c)
+			m.closeUnlessLinked(c)
 			return
 		}
 	}

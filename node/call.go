@@ -15,19 +15,19 @@ import (
 )
 
 const (
-	// maxRecalled is how many of the latest cancellations that found no call are
+	// maxCancelled is how many of the latest cancellations that found no call are
 	// sure to be remembered. Most are for calls that have just ended.
-	maxRecalled = 4096
+	maxCancelled = 4096
 	// strangerWait is how long a call may run for a peer that is not a member. A
 	// new member's links take up to 2 s to be announced.
 	strangerWait = 4 * time.Second
 )
 
-// callID names a call between this peer and one run of another.
+// callID names a call between this peer and one instance of another.
 type callID struct {
-	peer   peer.ID
-	run    uint64
-	number uint64
+	peer     peer.ID
+	instance uint64
+	number   uint64
 }
 
 type result struct {
@@ -44,27 +44,27 @@ type calls struct {
 	outgoing map[callID]chan result
 	incoming map[callID]context.CancelFunc
 	// A cancellation has its own lane, and may come before its call.
-	recalled, recalledBefore map[callID]bool
+	cancelled, cancelledBefore map[callID]bool
 }
 
 func (c *calls) init(limit int) {
 	c.turns = make(chan struct{}, limit)
 	c.outgoing = map[callID]chan result{}
 	c.incoming = map[callID]context.CancelFunc{}
-	c.recalled = map[callID]bool{}
+	c.cancelled = map[callID]bool{}
 }
 
 func (c *calls) open(route link.Route) (callID, <-chan result) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.last++
-	id, done := callID{route.Target, route.Run, c.last}, make(chan result, 1)
+	id, done := callID{route.Target, route.Instance, c.last}, make(chan result, 1)
 	c.outgoing[id] = done
 	return id, done
 }
 
-// settle ends an outgoing call, if it is still under way.
-func (c *calls) settle(id callID, r result) {
+// finishOutgoing ends an outgoing call, if it is still under way.
+func (c *calls) finishOutgoing(id callID, r result) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if done := c.outgoing[id]; done != nil {
@@ -80,27 +80,27 @@ func (c *calls) accept(id callID, cancel context.CancelFunc) {
 		old()
 	}
 	c.incoming[id] = cancel
-	if c.recalled[id] || c.recalledBefore[id] {
+	if c.cancelled[id] || c.cancelledBefore[id] {
 		cancel()
 	}
 }
 
-// revoke ends the context of an incoming call, now or when it comes.
-func (c *calls) revoke(id callID) {
+// cancelIncoming ends the context of an incoming call, now or when it comes.
+func (c *calls) cancelIncoming(id callID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if cancel := c.incoming[id]; cancel != nil {
 		cancel()
 		return
 	}
-	if len(c.recalled) >= maxRecalled {
-		c.recalled, c.recalledBefore = map[callID]bool{}, c.recalled
+	if len(c.cancelled) >= maxCancelled {
+		c.cancelled, c.cancelledBefore = map[callID]bool{}, c.cancelled
 	}
-	c.recalled[id] = true
+	c.cancelled[id] = true
 }
 
-// dismiss ends the context of an incoming call.
-func (c *calls) dismiss(id callID) {
+// finishIncoming ends the context of an incoming call.
+func (c *calls) finishIncoming(id callID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if cancel := c.incoming[id]; cancel != nil {
@@ -109,18 +109,18 @@ func (c *calls) dismiss(id callID) {
 	}
 }
 
-// lose ends every call to or from a peer that is no longer a member.
-func (c *calls) lose(p peer.ID, run uint64, reason string) {
+// failAllWith ends every call to or from a peer that is no longer a member.
+func (c *calls) failAllWith(p peer.ID, instance uint64, reason string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, done := range c.outgoing {
-		if id.peer == p && id.run == run {
+		if id.peer == p && id.instance == instance {
 			delete(c.outgoing, id)
 			done <- result{err: fmt.Errorf("%w any more: %s", ErrNotMember, reason)}
 		}
 	}
 	for id, cancel := range c.incoming {
-		if id.peer == p && id.run == run {
+		if id.peer == p && id.instance == instance {
 			delete(c.incoming, id)
 			cancel()
 		}
@@ -183,7 +183,7 @@ func (n *Node) exchange(ctx context.Context, to peer.ID, req *wire.Request) (*wi
 		return nil, ErrNotMember
 	}
 	id, done := n.calls.open(route)
-	defer n.calls.settle(id, result{})
+	defer n.calls.finishOutgoing(id, result{})
 	req.Call = id.number
 	if deadline, ok := ctx.Deadline(); ok {
 		req.TimeoutUs = uint64(max(1, time.Until(deadline).Microseconds()+1))
@@ -195,20 +195,20 @@ func (n *Node) exchange(ctx context.Context, to peer.ID, req *wire.Request) (*wi
 		select {
 		case r := <-done:
 			if r.err != nil {
-				n.recall(route, id.number) // the other peer may not know of the break
+				n.sendCancel(route, id.number) // the other peer may not know of the break
 			}
 			return r.reply, r.err
 		case <-s.doubt():
 			s.judge()
 			if err := s.lend(); err != nil {
-				n.recall(route, id.number)
+				n.sendCancel(route, id.number)
 				return nil, err
 			}
 		case <-n.ctx.Done():
 			return nil, ErrClosed
 		case <-ctx.Done():
 			if !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				n.recall(route, id.number)
+				n.sendCancel(route, id.number)
 			}
 			return nil, fmt.Errorf("no reply: %w", ctx.Err())
 		}
@@ -233,9 +233,9 @@ func (n *Node) takeTurn(ctx context.Context, s *sender) (taken bool, err error) 
 	return false, nil
 }
 
-// recall tells the other peer that a call is no longer wanted. The caller is not
+// sendCancel tells the other peer that a call is no longer wanted. The caller is not
 // kept waiting for credit.
-func (n *Node) recall(route link.Route, number uint64) {
+func (n *Node) sendCancel(route link.Route, number uint64) {
 	route.Lane = replyLane(route.Lane)
 	m := &wire.Message{Kind: &wire.Message_Cancel{Cancel: number}}
 	if full, _ := n.router.Post(route, m); full != nil {

@@ -60,7 +60,7 @@ type events struct {
 	mu          sync.Mutex
 	closed      bool
 	subscribers map[*subscriber]struct{}
-	running     tally
+	running     goroutineCount
 	dropped     atomic.Uint64
 }
 

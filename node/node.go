@@ -74,9 +74,9 @@ type Node struct {
 	cancel context.CancelFunc
 
 	pools    pools
-	handlers tally // of commands
-	streams  tally // handlers of streams
-	mapper   tally // of ports
+	handlers goroutineCount // of commands
+	streams  goroutineCount // handlers of streams
+	mapper   goroutineCount // of ports
 	calls    calls
 	parcels  parcels
 	events   events
@@ -130,8 +130,8 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 
 func (n *Node) start(s settings, policy *admission.Policy) error {
 	cfg := link.Config{
-		Host: n.host, Dir: n.dir, Policy: policy, Network: s.Network, Run: rand.Uint64(),
-		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log, Counters: &n.counters, Guarded: s.guarded(), Yield: n.yield,
+		Host: n.host, Dir: n.dir, Policy: policy, Network: s.Network, Instance: rand.Uint64(),
+		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log, Counters: &n.counters, Guarded: s.guarded(), Yield: n.stopForRival,
 	}
 	n.links = neighbors.New(cfg)
 	n.pools.init(n, s.Inbound)
@@ -166,8 +166,8 @@ func (n *Node) start(s settings, policy *admission.Policy) error {
 	return nil
 }
 
-// yield stops the node, and leaves its identity to the other process that has it.
-func (n *Node) yield() {
+// stopForRival stops the node, and leaves its identity to the other process that has it.
+func (n *Node) stopForRival() {
 	if !n.yielded.Swap(true) {
 		n.log.Error().Msg("stopping, because " + ErrIdentityInUse.Error())
 		go n.Close()
@@ -276,15 +276,15 @@ func (n *Node) Stats() Stats {
 	return s
 }
 
-// tally counts goroutines that run users' code, for Close to wait on. Unlike a
+// goroutineCount counts goroutines that run users' code, for Close to wait on. Unlike a
 // WaitGroup it can give up, and goroutines may start while it waits.
-type tally struct {
+type goroutineCount struct {
 	mu    sync.Mutex
 	count int
 	ended chan struct{} // nil unless someone waits
 }
 
-func (t *tally) add(delta int) {
+func (t *goroutineCount) add(delta int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.count += delta; delta < 0 && t.ended != nil {
@@ -294,7 +294,7 @@ func (t *tally) add(delta int) {
 }
 
 // wait reports whether the count fell to 0, without ever stalling for patience.
-func (t *tally) wait() bool {
+func (t *goroutineCount) wait() bool {
 	for {
 		ended := make(chan struct{})
 		t.mu.Lock()

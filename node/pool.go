@@ -80,7 +80,7 @@ func (p *pool) submit(t *task) {
 	closed := p.closed
 	if !closed {
 		p.queue = append(p.queue, t)
-		p.hire()
+		p.startWorker()
 	}
 	p.mu.Unlock()
 	if closed {
@@ -88,8 +88,8 @@ func (p *pool) submit(t *task) {
 	}
 }
 
-// hire starts a worker if there is room and work for one. It needs p.mu.
-func (p *pool) hire() {
+// startWorker starts a worker if there is room and work for one. It needs p.mu.
+func (p *pool) startWorker() {
 	if len(p.queue) > 0 && len(p.running) < p.workers+p.lent {
 		p.node.handlers.add(1)
 		go p.work(p.pop())
@@ -111,7 +111,7 @@ func (p *pool) work(t *task) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			delete(p.running, t)
-			p.hire()
+			p.startWorker()
 		}
 	}()
 	for t != nil {
@@ -134,7 +134,7 @@ func (p *pool) lend() error {
 		return ErrBusy
 	}
 	p.lent++
-	p.hire()
+	p.startWorker()
 	return nil
 }
 

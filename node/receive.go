@@ -41,21 +41,21 @@ func (b *batch) take() {
 	}
 }
 
-func (s sink) Deliver(origin peer.ID, run uint64, lane wire.Lane, messages []*wire.Message, taken func()) {
+func (s sink) Deliver(origin peer.ID, instance uint64, lane wire.Lane, messages []*wire.Message, taken func()) {
 	b := &batch{taken: taken}
 	b.left.Store(1)
 	defer b.take()
 	for _, m := range messages {
 		switch m := m.Kind.(type) {
 		case *wire.Message_Reply:
-			s.calls.settle(callID{origin, run, m.Reply.Call}, result{reply: m.Reply})
+			s.calls.finishOutgoing(callID{origin, instance, m.Reply.Call}, result{reply: m.Reply})
 		case *wire.Message_Cancel:
-			s.calls.revoke(callID{origin, run, m.Cancel})
+			s.calls.cancelIncoming(callID{origin, instance, m.Cancel})
 		case *wire.Message_Request:
 			req := m.Request
 			describe(s.log.Debug(), origin, req).Msg("received")
 			p := s.pools.pick(lane, req)
-			t := &task{p.ctx, p, callID{origin, run, req.Call}, lane, req, b}
+			t := &task{p.ctx, p, callID{origin, instance, req.Call}, lane, req, b}
 			if req.Call != 0 {
 				var cancel context.CancelFunc
 				t.ctx, cancel = withTimeout(p.ctx, req.TimeoutUs)
@@ -73,14 +73,14 @@ func (s sink) Deliver(origin peer.ID, run uint64, lane wire.Lane, messages []*wi
 func (n *Node) watchCaller(t *task) {
 	absent := func() bool {
 		m := n.router.Member(t.from.peer)
-		return m == nil || m.Run != t.from.run
+		return m == nil || m.Instance != t.from.instance
 	}
 	if !absent() {
 		return
 	}
 	timer := time.AfterFunc(strangerWait, func() {
 		if absent() {
-			n.calls.dismiss(t.from)
+			n.calls.finishIncoming(t.from)
 		}
 	})
 	context.AfterFunc(t.ctx, func() { timer.Stop() })
@@ -94,9 +94,9 @@ func withTimeout(ctx context.Context, us uint64) (context.Context, context.Cance
 	return context.WithTimeout(ctx, time.Duration(us)*time.Microsecond)
 }
 
-func (s sink) Changed(c link.Change, p peer.ID, run uint64, reason string) {
+func (s sink) Changed(c link.Change, p peer.ID, instance uint64, reason string) {
 	if c == link.MemberLeft || c == link.MemberFailed {
-		s.calls.lose(p, run, reason)
+		s.calls.failAllWith(p, instance, reason)
 	}
 	kind := [...]EventKind{
 		link.NeighborUp: NeighborUp, link.NeighborDown: NeighborDown,
@@ -111,7 +111,7 @@ func (s sink) MembersChanged() { s.links.MembersChanged() }
 func (n *Node) run(t *task) {
 	ctx, req, due := t.ctx, t.req, t.req.Call != 0
 	if due {
-		defer n.calls.dismiss(t.from)
+		defer n.calls.finishIncoming(t.from)
 		defer func() {
 			if due {
 				n.reply(t, nil, fmt.Errorf("%w: the handler ended its goroutine", commands.ErrPanicked))
@@ -165,7 +165,7 @@ func (n *Node) reply(t *task, payload []byte, err error) {
 	if err != nil {
 		r.Error = wire.Text(err.Error())
 	}
-	route := link.Route{Lane: replyLane(t.lane), Target: t.from.peer, Run: t.from.run, TTL: wire.MaxTTL}
+	route := link.Route{Lane: replyLane(t.lane), Target: t.from.peer, Instance: t.from.instance, TTL: wire.MaxTTL}
 	s := &sender{lender: t.pool.lender()}
 	defer s.done()
 	if route.Lane == wire.Lane_LANE_REPLY {

@@ -96,7 +96,7 @@ func (n *Node) route(to peer.ID, lane wire.Lane) (link.Route, error) {
 	if m == nil {
 		return link.Route{}, fmt.Errorf("%s is %w", to, ErrNotMember)
 	}
-	return link.Route{Lane: lane, Target: to, Run: m.Run, TTL: wire.MaxTTL}, nil
+	return link.Route{Lane: lane, Target: to, Instance: m.Instance, TTL: wire.MaxTTL}, nil
 }
 
 // encode checks that m can be sent, and copies all of it but the weights.

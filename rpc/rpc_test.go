@@ -151,22 +151,22 @@ func TestTypedFunction(t *testing.T) {
 	}
 }
 
-type tally struct{ total atomic.Int64 }
+type counter struct{ total atomic.Int64 }
 
-func (c *tally) Add(_ context.Context, n int64) (int64, error) { return c.total.Add(n), nil }
-func (c *tally) Get(context.Context, struct{}) (*int64, error) { return new(c.total.Load()), nil }
-func (c *tally) String() string                                { return "not for peers" }
+func (c *counter) Add(_ context.Context, n int64) (int64, error) { return c.total.Add(n), nil }
+func (c *counter) Get(context.Context, struct{}) (*int64, error) { return new(c.total.Load()), nil }
+func (c *counter) String() string                                { return "not for peers" }
 
-type tallyProxy struct {
+type counterProxy struct {
 	Add func(context.Context, int64) (int64, error)
 	Get func(context.Context, struct{}) (*int64, error)
 }
 
 func TestObject(t *testing.T) {
 	nodes, ctx := line(t, "", ""), nettest.Context(t)
-	remove, err := rpc.PublishObject(nodes[1], "tally", new(tally))
+	remove, err := rpc.PublishObject(nodes[1], "counter", new(counter))
 	must(t, err)
-	proxy, err := rpc.ObjectProxy[tallyProxy](nodes[0], nodes[1].ID(), "tally")
+	proxy, err := rpc.ObjectProxy[counterProxy](nodes[0], nodes[1].ID(), "counter")
 	must(t, err)
 	for range 3 {
 		_, err := proxy.Add(ctx, 2)
@@ -180,9 +180,9 @@ func TestObject(t *testing.T) {
 		t.Errorf("a removed object gave %v", err)
 	}
 
-	must(t, rpc.Publish(nodes[1], "tally.Get", new(tally).Get))
-	_, err = rpc.PublishObject(nodes[1], "tally", new(tally))
-	if _, kept := nodes[1].Stats().Commands["tally.Add"]; !errors.Is(err, commands.ErrExists) || kept {
+	must(t, rpc.Publish(nodes[1], "counter.Get", new(counter).Get))
+	_, err = rpc.PublishObject(nodes[1], "counter", new(counter))
+	if _, kept := nodes[1].Stats().Commands["counter.Add"]; !errors.Is(err, commands.ErrExists) || kept {
 		t.Errorf("a clash gave %v, and left half of the object: %v", err, kept)
 	}
 	for _, object := range []any{nil, 7} {
@@ -190,14 +190,14 @@ func TestObject(t *testing.T) {
 			t.Errorf("published %v", object)
 		}
 	}
-	if _, err := rpc.ObjectProxy[struct{ Add func(int) int }](nodes[0], nodes[1].ID(), "tally"); err == nil || !strings.Contains(err.Error(), "Add") {
+	if _, err := rpc.ObjectProxy[struct{ Add func(int) int }](nodes[0], nodes[1].ID(), "counter"); err == nil || !strings.Contains(err.Error(), "Add") {
 		t.Errorf("a field of the wrong form gave %v", err)
 	}
 }
 
 func TestWaitFor(t *testing.T) {
 	nodes := line(t, "", "", "")
-	must(t, rpc.Publish(nodes[1], "get", new(tally).Get))
+	must(t, rpc.Publish(nodes[1], "get", new(counter).Get))
 	_, err := rpc.WaitFor(nettest.Context(t), nodes[0], "get", 1)
 	must(t, err)
 
@@ -210,7 +210,7 @@ func TestWaitFor(t *testing.T) {
 	}
 
 	published := make(chan error, 1)
-	go func() { published <- rpc.Publish(nodes[2], "get", new(tally).Get) }()
+	go func() { published <- rpc.Publish(nodes[2], "get", new(counter).Get) }()
 	serving, err := rpc.WaitFor(nettest.Context(t), nodes[0], "get", 2)
 	if must(t, errors.Join(err, <-published)); len(serving) != 2 || slices.Contains(serving, nodes[0].ID()) {
 		t.Errorf("got %v", serving)

@@ -15,7 +15,7 @@ import (
 // follow reports the rounds until every peer has written its model, and returns
 // those peers. Kept peers are the user's to end, and the rest go on without them.
 func (n *network) follow(ctx context.Context, w Watcher, keep bool, result *Result) (done []int, err error) {
-	rounds := tallies{show: w.Round, open: map[int]*tally{}}
+	rounds := roundReports{show: w.Round, open: map[int]*roundTotal{}}
 	for live := n.Peers; len(done) < live || len(rounds.open) > 0; {
 		var quiet <-chan time.Time
 		if len(done) == live {
@@ -58,47 +58,47 @@ func (n *network) follow(ctx context.Context, w Watcher, keep bool, result *Resu
 	return done, nil
 }
 
-// tallies join the peers' reports into one for each round.
-type tallies struct {
+// roundReports joins the peers' reports into one for each round.
+type roundReports struct {
 	show          func(learner.Round)
-	open          map[int]*tally
+	open          map[int]*roundTotal
 	shown, newest int
 	lateBytes     int64 // that slow peers reported for rounds already shown
 }
 
-type tally struct {
+type roundTotal struct {
 	learner.Round
 	reports int
 }
 
-func (ts *tallies) add(r learner.Round, peers int) {
+func (rs *roundReports) add(r learner.Round, peers int) {
 	// A peer that skips a round never reports it, so none is waited for long.
 	const lag = 3
-	if r.Round <= ts.shown {
-		ts.lateBytes += r.Sent
+	if r.Round <= rs.shown {
+		rs.lateBytes += r.Sent
 		return
 	}
-	t := ts.open[r.Round]
+	t := rs.open[r.Round]
 	if t == nil {
-		t = &tally{Round: r}
-		ts.open[r.Round] = t
+		t = &roundTotal{Round: r}
+		rs.open[r.Round] = t
 	} else {
 		t.Sent, t.Seconds = t.Sent+r.Sent, max(t.Seconds, r.Seconds)
 	}
-	t.Sent, ts.lateBytes = t.Sent+ts.lateBytes, 0
-	ts.newest = max(ts.newest, r.Round)
+	t.Sent, rs.lateBytes = t.Sent+rs.lateBytes, 0
+	rs.newest = max(rs.newest, r.Round)
 	if t.reports++; t.reports >= peers {
-		ts.close(r.Round)
+		rs.close(r.Round)
 	}
-	ts.close(ts.newest - lag)
+	rs.close(rs.newest - lag)
 }
 
-func (ts *tallies) close(upTo int) {
-	for _, round := range slices.Sorted(maps.Keys(ts.open)) {
+func (rs *roundReports) close(upTo int) {
+	for _, round := range slices.Sorted(maps.Keys(rs.open)) {
 		if round <= upTo {
-			ts.show(ts.open[round].Round)
-			delete(ts.open, round)
+			rs.show(rs.open[round].Round)
+			delete(rs.open, round)
 		}
 	}
-	ts.shown = max(ts.shown, upTo)
+	rs.shown = max(rs.shown, upTo)
 }

@@ -85,7 +85,7 @@ func (j *joiner) join(ctx context.Context) (*federation.Job, error) {
 		job, err := j.joinNew(ctx, sites)
 		if errors.Is(err, federation.ErrMismatch) {
 			wait, cancel := context.WithTimeout(ctx, newsDelay)
-			if j.await(wait, func() bool { return j.started() || callRoll(j.node, j.own).hasNew(sites) }) {
+			if j.await(wait, func() bool { return j.started() || findSites(j.node, j.own).hasNew(sites) }) {
 				err = errNewSite
 			}
 			cancel()
@@ -127,7 +127,7 @@ func (j *joiner) joinStarted(ctx context.Context) (*federation.Job, error) {
 	return federation.Join(ctx, j.node, cfg, model)
 }
 
-func (j *joiner) joinNew(ctx context.Context, sites roll) (*federation.Job, error) {
+func (j *joiner) joinNew(ctx context.Context, sites siteList) (*federation.Job, error) {
 	var profiles []*schema.Profile
 	for _, c := range sites.alike {
 		profiles = append(profiles, j.profiles[c.Profile])
@@ -146,7 +146,7 @@ func (j *joiner) joinNew(ctx context.Context, sites roll) (*federation.Job, erro
 	defer func() { cancel(nil); <-watched }()
 	go func() {
 		defer close(watched)
-		if j.await(ctx, func() bool { return !j.started() && callRoll(j.node, j.own).hasNew(sites) }) {
+		if j.await(ctx, func() bool { return !j.started() && findSites(j.node, j.own).hasNew(sites) }) {
 			cancel(errNewSite)
 		}
 	}()
@@ -161,14 +161,14 @@ func (j *joiner) joinNew(ctx context.Context, sites roll) (*federation.Job, erro
 
 // gather waits until the job has started without this site, or enough sites are
 // there to start it and their profiles have been fetched.
-func (j *joiner) gather(ctx context.Context) (sites roll, err error) {
+func (j *joiner) gather(ctx context.Context) (sites siteList, err error) {
 	var most int
 	var progress, said time.Time
 	over := j.await(ctx, func() bool {
 		if j.started() {
 			return true
 		}
-		if sites = callRoll(j.node, j.own); sites.outvoted {
+		if sites = findSites(j.node, j.own); sites.outvoted {
 			err = fmt.Errorf("%w: %s; give every site the same", federation.ErrMismatch, sites.difference)
 			return true
 		}
@@ -209,7 +209,7 @@ func (j *joiner) gather(ctx context.Context) (sites roll, err error) {
 }
 
 // fetch gets the profiles of the sites, and forgets any others.
-func (j *joiner) fetch(ctx context.Context, sites roll) error {
+func (j *joiner) fetch(ctx context.Context, sites siteList) error {
 	limit := fetchTimeout
 	if j.cfg.Timeout > 0 {
 		limit = min(limit, j.cfg.Timeout)

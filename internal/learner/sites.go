@@ -107,15 +107,15 @@ func Gathering(n *node.Node) []federation.Status {
 	return jobs
 }
 
-// A roll is the sites of one job, as one of them sees them.
-type roll struct {
+// A siteList is the sites of one job, as one of them sees them.
+type siteList struct {
 	alike      []notice // with its settings, itself included
 	difference string   // how the largest other group's settings differ
 	outvoted   bool     // that group is larger than its own
 }
 
-func callRoll(n *node.Node, own notice) roll {
-	r := roll{alike: []notice{own}}
+func findSites(n *node.Node, own notice) siteList {
+	r := siteList{alike: []notice{own}}
 	groups := map[string][]notice{}
 	var largest []notice
 	for _, c := range notices(n) {
@@ -149,7 +149,7 @@ func callRoll(n *node.Node, own notice) roll {
 }
 
 // hasNew reports whether r has a site, or a table, that earlier lacks.
-func (r roll) hasNew(earlier roll) bool {
+func (r siteList) hasNew(earlier siteList) bool {
 	return slices.ContainsFunc(r.alike, func(c notice) bool {
 		return !slices.ContainsFunc(earlier.alike, func(e notice) bool { return e.from == c.from && e.Profile == c.Profile })
 	})

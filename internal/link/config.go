@@ -23,7 +23,7 @@ type Config struct {
 	Dir       *peerdir.Dir
 	Policy    *admission.Policy
 	Network   string
-	Run       uint64 // random, and new at each start
+	Instance  uint64 // random; it tells this process from any other with its identity
 	Liveness  time.Duration
 	Static    bool
 	Guarded   bool            // admission is settled, so the peer may be reached from other machines
@@ -62,7 +62,7 @@ type Handler interface {
 // nothing in it may be changed.
 type Member struct {
 	ID        peer.ID
-	Run       uint64
+	Instance  uint64
 	Role      string
 	Addrs     []multiaddr.Multiaddr // each ends in /p2p/ID
 	Neighbors []peer.ID             // in order; only links that both ends announce
@@ -99,17 +99,17 @@ const (
 type Sink interface {
 	// Deliver hands over messages for this peer, each exactly once. The origin's
 	// credit returns when taken is called, which may be before Deliver returns.
-	Deliver(origin peer.ID, run uint64, lane wire.Lane, messages []*wire.Message, taken func())
+	Deliver(origin peer.ID, instance uint64, lane wire.Lane, messages []*wire.Message, taken func())
 	// Changed and MembersChanged must not call back into package gossip.
-	Changed(c Change, p peer.ID, run uint64, reason string)
+	Changed(c Change, p peer.ID, instance uint64, reason string)
 	MembersChanged()
 }
 
-// Route says where a message goes: to one run of one peer, or with no Target to
+// Route says where a message goes: to one instance of one peer, or with no Target to
 // every peer within TTL regossips.
 type Route struct {
-	Lane   wire.Lane
-	Target peer.ID
-	Run    uint64
-	TTL    uint32
+	Lane     wire.Lane
+	Target   peer.ID
+	Instance uint64
+	TTL      uint32
 }

@@ -26,11 +26,11 @@ const maxFrameRate = 50_000
 // Link is the stream to one neighbor. Nothing that queues a frame ever blocks:
 // the origins' credit bounds the queues.
 type Link struct {
-	Peer    peer.ID
-	Run     uint64 // of the neighbor's process
-	Conn    network.Conn
-	Started time.Time
-	Punched bool // the connection came of hole punching
+	Peer     peer.ID
+	Instance uint64 // of the neighbor's process
+	Conn     network.Conn
+	Started  time.Time
+	Punched  bool // the connection came of hole punching
 
 	host     *transport.Host
 	received func() uint64 // bytes of Conn
@@ -55,7 +55,7 @@ type Link struct {
 func New(cfg Config, s network.Stream, theirs *wire.Hello) *Link {
 	return &Link{
 		Peer:     s.Conn().RemotePeer(),
-		Run:      theirs.Run,
+		Instance: theirs.Instance,
 		Conn:     s.Conn(),
 		Started:  time.Now(),
 		host:     cfg.Host,

@@ -83,11 +83,11 @@ func (l *Link) queue(add func(*outbox)) {
 		add(&l.out)
 	}
 	l.mu.Unlock()
-	l.rouse()
+	l.wakeWriter()
 }
 
-// rouse wakes the writer.
-func (l *Link) rouse() {
+// wakeWriter wakes the writer.
+func (l *Link) wakeWriter() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
@@ -108,7 +108,7 @@ func (l *Link) HoldNews(origin peer.ID, news *wire.News, wait time.Duration) {
 		return
 	}
 	if len(l.out.news) == 0 {
-		time.AfterFunc(wait, l.rouse)
+		time.AfterFunc(wait, l.wakeWriter)
 	}
 	l.out.addNews(origin, news)
 }
@@ -189,9 +189,9 @@ func (l *Link) Ack(id uint64, outcome Outcome, hurry bool) {
 	case countAcks(acks) >= maxAcks:
 		l.endLocked("it has stopped reading", nil)
 	case hurry || outcome == Broken:
-		l.rouse()
+		l.wakeWriter()
 	case first && l.ackTimer == nil:
-		l.ackTimer = time.AfterFunc(ackDelay, l.rouse)
+		l.ackTimer = time.AfterFunc(ackDelay, l.wakeWriter)
 	case first:
 		l.ackTimer.Reset(ackDelay)
 	}

@@ -25,18 +25,18 @@ type Puppet struct {
 	Stream network.Stream    // the link's
 	Policy *admission.Policy // holds the network key, if Join needs one
 
-	t    testing.TB
-	key  crypto.PrivKey
-	runs map[peer.ID]uint64 // of the nodes that it has joined
+	t         testing.TB
+	key       crypto.PrivKey
+	instances map[peer.ID]uint64 // of the nodes that it has joined
 }
 
-// PuppetRun is the run number of every puppet.
-const PuppetRun = 1
+// PuppetInstance is the instance of every puppet.
+const PuppetInstance = 1
 
 // NewPuppet returns a puppet with a new identity and no connection.
 func NewPuppet(t testing.TB) *Puppet {
 	t.Helper()
-	p := &Puppet{t: t, runs: map[peer.ID]uint64{}, Policy: new(admission.Policy)}
+	p := &Puppet{t: t, instances: map[peer.ID]uint64{}, Policy: new(admission.Policy)}
 	var err error
 	p.key, _, err = crypto.GenerateEd25519Key(rand.Reader)
 	p.check(err)
@@ -74,7 +74,7 @@ func (p *Puppet) Dial(to Target) {
 
 // Hello returns a Hello that a node with the default network accepts.
 func (p *Puppet) Hello() *wire.Hello {
-	return &wire.Hello{MinVersion: 1, MaxVersion: 1, Network: "p2pnode", Nonce: make([]byte, 32), Run: PuppetRun, LivenessMs: 8000}
+	return &wire.Hello{MinVersion: 1, MaxVersion: 1, Network: "p2pnode", Nonce: make([]byte, 32), Instance: PuppetInstance, LivenessMs: 8000}
 }
 
 // Join becomes a neighbor of a node, and a member.
@@ -87,16 +87,16 @@ func (p *Puppet) Join(to Target) {
 		&wire.Frame{Kind: &wire.Frame_Proof{Proof: &wire.Proof{Mac: p.Policy.Prove(p.ID(), to.ID(), p.Hello().Nonce, theirs.Nonce)}}},
 		&wire.Frame{Kind: &wire.Frame_Ready{Ready: &wire.Ready{}}},
 	)
-	p.runs[to.ID()] = theirs.Run
+	p.instances[to.ID()] = theirs.Instance
 	p.Expect(func(f *wire.Frame) bool { return f.GetReady() != nil })
 	p.Announce(p.Sign(p.Announcement(to.ID())))
 }
 
 // Announcement returns the puppet's first announcement, with these neighbors.
 func (p *Puppet) Announcement(neighbors ...peer.ID) *wire.Announcement {
-	a := &wire.Announcement{Peer: []byte(p.ID()), Epoch: 1, Version: 1, Run: PuppetRun}
+	a := &wire.Announcement{Peer: []byte(p.ID()), Epoch: 1, Version: 1, Instance: PuppetInstance}
 	for _, id := range neighbors {
-		a.Neighbors = append(a.Neighbors, &wire.Announcement_Neighbor{Peer: []byte(id), Run: cmp.Or(p.runs[id], PuppetRun)})
+		a.Neighbors = append(a.Neighbors, &wire.Announcement_Neighbor{Peer: []byte(id), Instance: cmp.Or(p.instances[id], PuppetInstance)})
 	}
 	return a
 }

@@ -25,10 +25,10 @@ import (
 const format = 1
 
 const (
-	lockFile     = "lock"
-	identityFile = "identity.json"
-	runFile      = "run.json"
-	peersFile    = "peers.json"
+	lockFile      = "lock"
+	identityFile  = "identity.json"
+	lastStartFile = "run.json"
+	peersFile     = "peers.json"
 )
 
 var (
@@ -53,7 +53,7 @@ type identity struct {
 	Key    []byte `json:"key"`
 }
 
-type run struct {
+type lastStart struct {
 	Format int    `json:"format"`
 	Epoch  uint64 `json:"epoch"`
 	Port   int    `json:"port,omitempty"`
@@ -72,9 +72,9 @@ type Dir struct {
 	// Damaged lists files that were unreadable, and that a peer can do without.
 	Damaged []error
 
-	lock *flock.Flock
-	mu   sync.Mutex
-	run  run
+	lock      *flock.Flock
+	mu        sync.Mutex
+	lastStart lastStart
 }
 
 // Open locks the folder, creating it and an identity if need be, and starts a
@@ -101,7 +101,7 @@ func Open(path string) (_ *Dir, err error) {
 		return nil, err
 	}
 	var known peers
-	for name, into := range map[string]any{runFile: &d.run, peersFile: &known} {
+	for name, into := range map[string]any{lastStartFile: &d.lastStart, peersFile: &known} {
 		if err := d.load(name, into); errors.Is(err, ErrDamaged) {
 			d.Damaged = append(d.Damaged, err)
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -111,7 +111,7 @@ func Open(path string) (_ *Dir, err error) {
 	d.Peers = known.Peers
 	// The count survives a clock that jumps back, and the clock survives a folder
 	// restored from a backup.
-	return d, d.SetEpoch(max(d.run.Epoch+1, uint64(max(time.Now().UnixMilli(), 0))))
+	return d, d.SetEpoch(max(d.lastStart.Epoch+1, uint64(max(time.Now().UnixMilli(), 0))))
 }
 
 func (d *Dir) loadIdentity() error {
@@ -150,32 +150,32 @@ func (d *Dir) Close() error {
 func (d *Dir) Epoch() uint64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.run.Epoch
+	return d.lastStart.Epoch
 }
 
 // SetEpoch records the epoch in use.
 func (d *Dir) SetEpoch(epoch uint64) error {
-	return d.update(func(r *run) { r.Epoch = max(r.Epoch, epoch) })
+	return d.update(func(r *lastStart) { r.Epoch = max(r.Epoch, epoch) })
 }
 
 // Port returns the port kept from an earlier start, or 0.
 func (d *Dir) Port() int {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.run.Port
+	return d.lastStart.Port
 }
 
 // SetPort keeps the port for later starts.
 func (d *Dir) SetPort(port int) error {
-	return d.update(func(r *run) { r.Port = port })
+	return d.update(func(r *lastStart) { r.Port = port })
 }
 
-func (d *Dir) update(change func(*run)) error {
+func (d *Dir) update(change func(*lastStart)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.run.Format = format
-	change(&d.run)
-	return d.save(runFile, d.run)
+	d.lastStart.Format = format
+	change(&d.lastStart)
+	return d.save(lastStartFile, d.lastStart)
 }
 
 // SetPeers replaces the known peers.

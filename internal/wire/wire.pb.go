@@ -457,8 +457,9 @@ type Hello struct {
 	MaxVersion uint32                 `protobuf:"varint,2,opt,name=max_version,json=maxVersion,proto3" json:"max_version,omitempty"`
 	Network    string                 `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
 	Nonce      []byte                 `protobuf:"bytes,4,opt,name=nonce,proto3" json:"nonce,omitempty"`
-	// Random, and new at each start of the process.
-	Run uint64 `protobuf:"fixed64,5,opt,name=run,proto3" json:"run,omitempty"`
+	// Random, and fixed for the life of the process. Unlike an epoch it has no order,
+	// and differs between two processes that start from copies of one folder.
+	Instance uint64 `protobuf:"fixed64,5,opt,name=instance,proto3" json:"instance,omitempty"`
 	// The silence after which the sender drops a link.
 	LivenessMs    uint64        `protobuf:"varint,6,opt,name=liveness_ms,json=livenessMs,proto3" json:"liveness_ms,omitempty"`
 	Purpose       Hello_Purpose `protobuf:"varint,7,opt,name=purpose,proto3,enum=p2pnode.wire.Hello_Purpose" json:"purpose,omitempty"`
@@ -524,9 +525,9 @@ func (x *Hello) GetNonce() []byte {
 	return nil
 }
 
-func (x *Hello) GetRun() uint64 {
+func (x *Hello) GetInstance() uint64 {
 	if x != nil {
-		return x.Run
+		return x.Instance
 	}
 	return 0
 }
@@ -876,7 +877,7 @@ type Announcement struct {
 	// Grows with each start of the peer.
 	Epoch     uint64                   `protobuf:"varint,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Version   uint64                   `protobuf:"varint,3,opt,name=version,proto3" json:"version,omitempty"`
-	Run       uint64                   `protobuf:"fixed64,4,opt,name=run,proto3" json:"run,omitempty"`
+	Instance  uint64                   `protobuf:"fixed64,4,opt,name=instance,proto3" json:"instance,omitempty"`
 	Role      string                   `protobuf:"bytes,5,opt,name=role,proto3" json:"role,omitempty"`
 	Addrs     [][]byte                 `protobuf:"bytes,6,rep,name=addrs,proto3" json:"addrs,omitempty"`
 	Neighbors []*Announcement_Neighbor `protobuf:"bytes,7,rep,name=neighbors,proto3" json:"neighbors,omitempty"`
@@ -892,9 +893,9 @@ type Announcement struct {
 	Leaving bool `protobuf:"varint,13,opt,name=leaving,proto3" json:"leaving,omitempty"`
 	// Equal for peers that share a loopback interface, and 0 if unknown.
 	Machine uint64 `protobuf:"fixed64,14,opt,name=machine,proto3" json:"machine,omitempty"`
-	// The run of another process with this identity, which should stop.
+	// The instance of another process with this identity, which should stop.
 	Rival uint64 `protobuf:"fixed64,15,opt,name=rival,proto3" json:"rival,omitempty"`
-	// Peers that have been taken off the allow list since this run began.
+	// Peers that have been taken off the allow list since this instance began.
 	Removed       [][]byte `protobuf:"bytes,16,rep,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -951,9 +952,9 @@ func (x *Announcement) GetVersion() uint64 {
 	return 0
 }
 
-func (x *Announcement) GetRun() uint64 {
+func (x *Announcement) GetInstance() uint64 {
 	if x != nil {
-		return x.Run
+		return x.Instance
 	}
 	return 0
 }
@@ -1113,8 +1114,8 @@ type Envelope struct {
 	// The TTL that the envelope set out with.
 	Ttl uint32 `protobuf:"varint,7,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Empty in a broadcast.
-	Target    []byte `protobuf:"bytes,8,opt,name=target,proto3" json:"target,omitempty"`
-	TargetRun uint64 `protobuf:"fixed64,9,opt,name=target_run,json=targetRun,proto3" json:"target_run,omitempty"`
+	Target         []byte `protobuf:"bytes,8,opt,name=target,proto3" json:"target,omitempty"`
+	TargetInstance uint64 `protobuf:"fixed64,9,opt,name=target_instance,json=targetInstance,proto3" json:"target_instance,omitempty"`
 	// The envelope has a target, but travels like a broadcast.
 	Flood    bool       `protobuf:"varint,10,opt,name=flood,proto3" json:"flood,omitempty"`
 	Messages []*Message `protobuf:"bytes,11,rep,name=messages,proto3" json:"messages,omitempty"`
@@ -1210,9 +1211,9 @@ func (x *Envelope) GetTarget() []byte {
 	return nil
 }
 
-func (x *Envelope) GetTargetRun() uint64 {
+func (x *Envelope) GetTargetInstance() uint64 {
 	if x != nil {
-		return x.TargetRun
+		return x.TargetInstance
 	}
 	return 0
 }
@@ -1839,8 +1840,8 @@ func (x *Digest_Entry) GetVersion() uint64 {
 type Announcement_Neighbor struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Peer  []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
-	// A link to one run must not revive the announcement of another.
-	Run           uint64 `protobuf:"fixed64,2,opt,name=run,proto3" json:"run,omitempty"`
+	// A link to one instance must not revive the announcement of another.
+	Instance      uint64 `protobuf:"fixed64,2,opt,name=instance,proto3" json:"instance,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1882,9 +1883,9 @@ func (x *Announcement_Neighbor) GetPeer() []byte {
 	return nil
 }
 
-func (x *Announcement_Neighbor) GetRun() uint64 {
+func (x *Announcement_Neighbor) GetInstance() uint64 {
 	if x != nil {
-		return x.Run
+		return x.Instance
 	}
 	return 0
 }
@@ -1957,15 +1958,15 @@ const file_wire_proto_rawDesc = "" +
 	"\x04news\x18\a \x01(\v2\x12.p2pnode.wire.NewsH\x00R\x04news\x12(\n" +
 	"\x04copy\x18\b \x01(\v2\x12.p2pnode.wire.CopyH\x00R\x04copy\x12(\n" +
 	"\x04acks\x18\t \x01(\v2\x12.p2pnode.wire.AcksH\x00R\x04acksB\x06\n" +
-	"\x04kind\"\xa8\x02\n" +
+	"\x04kind\"\xb2\x02\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vmin_version\x18\x01 \x01(\rR\n" +
 	"minVersion\x12\x1f\n" +
 	"\vmax_version\x18\x02 \x01(\rR\n" +
 	"maxVersion\x12\x18\n" +
 	"\anetwork\x18\x03 \x01(\tR\anetwork\x12\x14\n" +
-	"\x05nonce\x18\x04 \x01(\fR\x05nonce\x12\x10\n" +
-	"\x03run\x18\x05 \x01(\x06R\x03run\x12\x1f\n" +
+	"\x05nonce\x18\x04 \x01(\fR\x05nonce\x12\x1a\n" +
+	"\binstance\x18\x05 \x01(\x06R\binstance\x12\x1f\n" +
 	"\vliveness_ms\x18\x06 \x01(\x04R\n" +
 	"livenessMs\x125\n" +
 	"\apurpose\x18\a \x01(\x0e2\x1b.p2pnode.wire.Hello.PurposeR\apurpose\"C\n" +
@@ -2004,12 +2005,12 @@ const file_wire_proto_rawDesc = "" +
 	"\aversion\x18\x03 \x01(\x04R\aversion\":\n" +
 	"\x06Signed\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1c\n" +
-	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xc2\x04\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\"\xd6\x04\n" +
 	"\fAnnouncement\x12\x12\n" +
 	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x18\n" +
-	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x10\n" +
-	"\x03run\x18\x04 \x01(\x06R\x03run\x12\x12\n" +
+	"\aversion\x18\x03 \x01(\x04R\aversion\x12\x1a\n" +
+	"\binstance\x18\x04 \x01(\x06R\binstance\x12\x12\n" +
 	"\x04role\x18\x05 \x01(\tR\x04role\x12\x14\n" +
 	"\x05addrs\x18\x06 \x03(\fR\x05addrs\x12A\n" +
 	"\tneighbors\x18\a \x03(\v2#.p2pnode.wire.Announcement.NeighborR\tneighbors\x12\x14\n" +
@@ -2022,17 +2023,17 @@ const file_wire_proto_rawDesc = "" +
 	"\aleaving\x18\r \x01(\bR\aleaving\x12\x18\n" +
 	"\amachine\x18\x0e \x01(\x06R\amachine\x12\x14\n" +
 	"\x05rival\x18\x0f \x01(\x06R\x05rival\x12\x18\n" +
-	"\aremoved\x18\x10 \x03(\fR\aremoved\x1a0\n" +
+	"\aremoved\x18\x10 \x03(\fR\aremoved\x1a:\n" +
 	"\bNeighbor\x12\x12\n" +
-	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x10\n" +
-	"\x03run\x18\x02 \x01(\x06R\x03run\x1a8\n" +
+	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x1a\n" +
+	"\binstance\x18\x02 \x01(\x06R\binstance\x1a8\n" +
 	"\n" +
 	"StateEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"V\n" +
 	"\x04News\x128\n" +
 	"\fannouncement\x18\x01 \x01(\v2\x14.p2pnode.wire.SignedR\fannouncement\x12\x14\n" +
-	"\x05links\x18\x02 \x01(\x04R\x05links\"\xc8\x02\n" +
+	"\x05links\x18\x02 \x01(\x04R\x05links\"\xd2\x02\n" +
 	"\bEnvelope\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\fR\x06origin\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\x12\x10\n" +
@@ -2041,9 +2042,8 @@ const file_wire_proto_rawDesc = "" +
 	"\x04slot\x18\x05 \x01(\rR\x04slot\x12\x18\n" +
 	"\aattempt\x18\x06 \x01(\rR\aattempt\x12\x10\n" +
 	"\x03ttl\x18\a \x01(\rR\x03ttl\x12\x16\n" +
-	"\x06target\x18\b \x01(\fR\x06target\x12\x1d\n" +
-	"\n" +
-	"target_run\x18\t \x01(\x06R\ttargetRun\x12\x14\n" +
+	"\x06target\x18\b \x01(\fR\x06target\x12'\n" +
+	"\x0ftarget_instance\x18\t \x01(\x06R\x0etargetInstance\x12\x14\n" +
 	"\x05flood\x18\n" +
 	" \x01(\bR\x05flood\x121\n" +
 	"\bmessages\x18\v \x03(\v2\x15.p2pnode.wire.MessageR\bmessages\x12\x14\n" +

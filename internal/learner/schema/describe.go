@@ -168,13 +168,13 @@ func (d *describer) label(c *table.Column) (Summary, Finding, error) {
 		if s.Numbers == nil {
 			d.rows = rowsWhere(len(codes), func(row int) bool { return codes[row] != table.Missing })
 		}
-		tally := d.tally(values, codes)
-		if len(tally.common) > maxClasses || len(tally.common) == 0 && tally.rare > maxNumberedClasses {
+		counts := d.countCategories(values, codes)
+		if len(counts.common) > maxClasses || len(counts.common) == 0 && counts.rare > maxNumberedClasses {
 			return s, f, fmt.Errorf("%s: the label, %s, has %d classes that %d or more rows share, and needs 1 to %d; check `label` and `min-count`",
-				d.table.Name, c, len(tally.common), d.minCount, maxClasses)
+				d.table.Name, c, len(counts.common), d.minCount, maxClasses)
 		}
-		s.Categories, f.Rare = tally.common, tally.rare
-		details = append([]string{count(len(tally.common), "class", "classes")}, details...)
+		s.Categories, f.Rare = counts.common, counts.rare
+		details = append([]string{count(len(counts.common), "class", "classes")}, details...)
 	}
 	if len(d.rows) < d.minCount {
 		return s, f, fmt.Errorf("%s: %s has a value in %s; nothing is shared that rests on fewer than %d (`min-count`)",
@@ -208,19 +208,19 @@ func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
 		if err != nil {
 			return s, f, err
 		}
-		tally := d.tally(values, codes)
-		if !wanted && tally.identifies() {
+		counts := d.countCategories(values, codes)
+		if !wanted && counts.identifies() {
 			return leaveOut("so many of its values differ that they may identify people" + remedy)
 		}
-		if len(tally.common) > maxCategories {
-			return s, f, fmt.Errorf("%s: %s has %d categories, and the most is %d; group them, or raise `min-count`", d.table.Name, c, len(tally.common), maxCategories)
+		if len(counts.common) > maxCategories {
+			return s, f, fmt.Errorf("%s: %s has %d categories, and the most is %d; group them, or raise `min-count`", d.table.Name, c, len(counts.common), maxCategories)
 		}
-		s.Categories = tally.common
+		s.Categories = counts.common
 		for i, word := range s.Categories {
 			s.Categories[i] = table.Key(word)
 		}
 		f.Role, f.Detail = Category, count(len(s.Categories), "category", "categories")
-		f.Missing, f.Rare = len(d.rows)-tally.filled, tally.rare
+		f.Missing, f.Rare = len(d.rows)-counts.filled, counts.rare
 
 	default:
 		values, err := c.Numbers()
@@ -241,15 +241,15 @@ func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
 	return s, f, nil
 }
 
-// A tally splits a column's values into those that may leave and the rest.
-type tally struct {
+// categoryCounts splits a column's values into those that may leave and the rest.
+type categoryCounts struct {
 	common           []string // sorted, and never nil
 	rare             int
 	filled, rareRows int
 }
 
-func (d *describer) tally(values []string, codes []int32) tally {
-	t := tally{common: []string{}}
+func (d *describer) countCategories(values []string, codes []int32) categoryCounts {
+	t := categoryCounts{common: []string{}}
 	counts := make([]int, len(values))
 	for _, row := range d.rows {
 		if code := codes[row]; code != table.Missing {

@@ -58,7 +58,7 @@ func yesOrNo(c *table.Column, rows int) bool {
 
 // identifies reports whether words are too varied to be categories. Names that
 // recur, as with several visits by each patient, are caught by their number.
-func (t tally) identifies() bool {
+func (t categoryCounts) identifies() bool {
 	most := min(max(12, int(math.Sqrt(float64(t.filled)))), maxCategories)
 	return 2*t.rareRows > t.filled || len(t.common) > most
 }
