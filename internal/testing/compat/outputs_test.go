@@ -197,7 +197,7 @@ func (v version) tourPrograms(t testing.TB) []string {
 	for _, args := range [][]string{
 		{"version"},
 		{"--dry-run", "--data", data, "--label", "state"},
-		{"--peers", "1", "--rounds", "2", "--data", data, "--label", "state", "-o", model, "--log-format", "json"},
+		{"--dir", t.TempDir(), "--peers", "1", "--rounds", "2", "--data", data, "--label", "state", "-o", model, "--log-format", "json"},
 		{"predict", model, data},
 		{"testnet", "--peers", "2", "--rounds", "2"},
 	} {
