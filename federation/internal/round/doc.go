@@ -26,7 +26,8 @@
 //  3. A ballot that adopts has one value. One that sums can have several, since each
 //     trainer takes the optimizer's step itself, and a user's strategy may give other
 //     bits on another machine. At most one of them can be chosen. A proposer that
-//     meets several waits for more promises until only one can have been.
+//     meets several waits for more promises until only one can have been, or until
+//     every seat has answered and only lost votes leave it open.
 //
 //  4. A vote, a promise or a goodbye is on disk before it is sent: see Actions.Save.
 //     The model is not, as that would cost a round more than all else. A peer that

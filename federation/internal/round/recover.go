@@ -33,7 +33,12 @@ func (m *Machine) recoverVote(b Ballot, promisers []*Status) (highest Vote, ok b
 	if len(values) == 1 {
 		highest.Value = values[0]
 	}
-	return highest, len(values) <= 1 || m.rule().quorum.AllowsForks()
+	// Once every seat has answered, only votes that are lost could tell them apart.
+	silent := slices.ContainsFunc(m.head.Roster, func(seat Seat) bool {
+		s := m.statuses[seat.Peer]
+		return s == nil || !includes(promisers, s)
+	})
+	return highest, len(values) <= 1 || !silent || m.rule().quorum.AllowsForks()
 }
 
 // mayHaveChosen reports whether value is chosen under b, or can still come to be.

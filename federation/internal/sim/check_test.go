@@ -194,7 +194,8 @@ func (w *world) checkRound(n *node, m *round.Manifest) {
 }
 
 // gone reports whether a round may be run again: every disk that its voters had it on
-// has failed them. A job's start has no roster to answer for it, so there one is enough.
+// has failed them. One is enough for a job's start, which has no roster to answer for it,
+// and where lost votes were all that told two values apart.
 func (w *world) gone(c *committed) bool {
 	failed := 0
 	for voter, losses := range c.voters {
@@ -205,7 +206,7 @@ func (w *world) gone(c *committed) bool {
 	if c.decider.disk.losses > 0 && (c.Round == 0 || len(c.voters) == 0) {
 		return true // its own vote may never have been sent
 	}
-	return failed > 0 && (failed == len(c.voters) || c.Round == 0)
+	return failed > 0 && (failed == len(c.voters) || c.Round == 0 || w.diverges)
 }
 
 // checkFork sees a peer give up its history for another.

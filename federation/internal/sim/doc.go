@@ -8,4 +8,5 @@
 //	go test ./federation/internal/sim -run Seeds -seeds 100000 -timeout 0 -v
 //	go test ./federation/internal/sim -run Seeds -seed 1234 -v   # replay, with a transcript
 //	go test ./federation/internal/sim -run Scenarios -rewrite    # then read the difference
+//	go test ./federation/internal/sim -tags mutation -run PutBack -v
 package sim

@@ -137,6 +137,9 @@ func (s *scenario) act(n *node, verb string, values map[string]string) {
 		p.later(0, func() { p.engine.Cancel(c.call, context.Canceled) })
 	case "drop-result":
 		c.dropsResult = true
+	case "abandon":
+		s.trace("%s's program dies", n)
+		p.later(0, func() { p.engine.Abandon(c.trainer) })
 	case "close":
 		p.close(func() {})
 	case "kill":
