@@ -74,7 +74,7 @@ var mutations = []mutation{
 	}, {
 		name: "a peer that has lost a vote counts", file: inRound + "count.go",
 		right: "case s.Amnesia:", wrong: "case false:",
-		caught: "has two models",
+		tests: "Scenarios/06", caught: "has two models",
 	}, {
 		name: "a sync that failed counts", file: inStore + "sync.go",
 		right: "if err != nil {\n\t\ts.unsynced = true", wrong: "if false {\n\t\ts.unsynced = true",
@@ -82,7 +82,7 @@ var mutations = []mutation{
 	}, {
 		name: "a second sync of the same pages is trusted", file: inStore + "sync.go",
 		right: "if failed {", wrong: "if failed && false {",
-		caught: "on stable storage, and is back at",
+		pkg: "./" + inStore, tests: "SyncFailed", caught: "the second trusted the same file",
 	}, {
 		name: "what a killed process left counts as synced", file: inStore + "open.go",
 		right: "head.ID(), s.inherited(c.History)", wrong: "head.ID(), s.current",
@@ -110,7 +110,7 @@ var mutations = []mutation{
 	}, {
 		name: "a chosen model is not adopted", file: inRound + "lead.go",
 		right: "case !best.Value.IsZero():", wrong: "case false:",
-		caught: "has two models",
+		tests: "Scenarios/03", caught: "has two models",
 	}, {
 		name: "a round takes more than it selects", file: inRound + "method.go",
 		right: "f.offers = f.offers[:min(k, len(f.offers))]", wrong: "f.offers = filter(trainers, m.offered)",

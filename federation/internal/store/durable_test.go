@@ -64,8 +64,8 @@ func TestNothingIsDeletedUntilItsSuccessorIsOnDisk(t *testing.T) {
 
 	// The process is killed, and the next cannot know what has been synced.
 	folder.sick = false
-	s, _ = reopen(t, folder)
-	if err := errors.Join(s.Tidy(), s.Sync(), s.Tidy()); err != nil || !has(folder, safe) {
+	s, found := reopen(t, folder)
+	if err := errors.Join(s.Save(found), s.Tidy(), s.Sync(), s.Tidy()); err != nil || !has(folder, safe) {
 		t.Fatalf("after a restart and %v, the last safe model is there: %v", err, has(folder, safe))
 	}
 	advanceBy(t, s, 1)

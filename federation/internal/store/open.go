@@ -66,7 +66,7 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 		return nil, Contents{}, err
 	}
 
-	s.advance(c.Record)
+	s.advance(c.Record, false)
 	s.found, s.durable = head.ID(), s.inherited(c.History)
 	return s.Store, c, nil
 }

@@ -48,6 +48,9 @@ type Store struct {
 	// found is the head that Open found. A sync of it proves nothing, since a failed
 	// one of the earlier process may have dropped its pages without a trace.
 	found codec.Hash
+	// unsaved says that no Save has succeeded since. The next Open may then need any
+	// blob to find that head again.
+	unsaved bool
 	// placed says that the folder's own name is on stable storage.
 	placed bool
 	// unsynced and untidy say that Sync and Tidy have something to do.
@@ -176,7 +179,7 @@ func (s *Store) Save(c Contents) error {
 		}
 		s.state = changed
 	}
-	s.advance(c.Record)
+	s.advance(c.Record, true)
 	return nil
 }
 
@@ -214,7 +217,7 @@ func (s *Store) replace(name string, fill func(io.Writer) error) error {
 }
 
 // advance keeps the checkpoints of the head, of the round before and of the vote.
-func (s *Store) advance(r round.Record) {
+func (s *Store) advance(r round.Record, saved bool) {
 	current := slices.Concat(s.checkpoint(r.History.Head()), s.checkpoint(r.Accepted))
 	if head := r.History.Head(); head != nil {
 		current = append(current, s.checkpoint(r.History.At(head.Round-1))...)
@@ -222,4 +225,5 @@ func (s *Store) advance(r round.Record) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.history, s.current, s.unsynced, s.untidy = r.History, current, true, true
+	s.unsaved = !saved
 }

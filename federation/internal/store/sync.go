@@ -137,7 +137,7 @@ func (s *Store) Tidy() (err error) {
 	for _, b := range slices.Concat(s.manifests(), s.current, s.durable) {
 		delete(unneeded, b)
 	}
-	maps.DeleteFunc(unneeded, func(b Blob, _ *file) bool { return s.leased[b] > 0 })
+	maps.DeleteFunc(unneeded, func(b Blob, _ *file) bool { return s.leased[b] > 0 || s.unsaved })
 	for b := range unneeded {
 		delete(s.blobs, b)
 		delete(s.specs, b.Hash)
