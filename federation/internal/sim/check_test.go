@@ -329,7 +329,7 @@ func (w *world) checkReleased(p *process) {
 	if p.disk.names["state"] != nil || p.mount.dead {
 		return
 	}
-	if p.client != nil && p.head != nil && p.onExit == nil {
+	if p.said.Term != 0 && p.head != nil && p.onExit == nil {
 		w.fail("%s has deleted its job, at round %d", p, p.head.Round)
 	}
 	p.head, p.safe, p.said = nil, nil, round.Status{}
