@@ -17,7 +17,8 @@ import (
 type pendingCall struct {
 	*engine.Call
 	answers chan answer
-	// barriers holds the newest change of the roster that waits for the user's barrier.
+	// barriers holds the change of the roster that waits for the user's barrier. The
+	// engine asks for one at a time.
 	barriers chan Change
 	// confirmation is nil unless the caller passes the result on, and may fail to.
 	confirmation *receipt.Receipt
@@ -33,10 +34,6 @@ func newCall(ctx context.Context, self peer.ID, c *engine.Call) *pendingCall {
 	c.Receipt = p.confirmation != nil
 	c.Done = func(r *engine.Result, err error) { p.answers <- answer{r, err} }
 	c.Barrier = func(from *round.Manifest, next []peer.ID) {
-		select {
-		case <-p.barriers:
-		default:
-		}
 		p.barriers <- change(rosterOf(from, self), next)
 	}
 	return p
@@ -69,7 +66,7 @@ func (p *pendingCall) wait(ctx context.Context, owner *service.Owner, cfg Config
 			if err := cfg.BeforeScale(ctx, c); err != nil {
 				cutShort(fmt.Errorf("the barrier before scaling: %w", err))
 			} else {
-				owner.Do(func(e *engine.Engine) { e.Cleared(next) })
+				owner.Do(func(e *engine.Engine) { e.Cleared(p.Call, next) })
 			}
 		}
 	}

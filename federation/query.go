@@ -77,14 +77,10 @@ func Forget(n *node.Node, name string) error {
 	if err != nil {
 		return err
 	}
-	o := s.Find(name)
-	if o == nil || !o.Ask(func(e *engine.Engine) { err = e.Forget() }) || errors.Is(err, engine.ErrNoPart) {
+	if err = s.Forget(name); errors.Is(err, engine.ErrNoPart) {
 		return unknown(n, name)
 	}
-	if err != nil {
-		return err
-	}
-	return o.Wait()
+	return err
 }
 
 // query has a job's owner start on a question, and waits until it is done.

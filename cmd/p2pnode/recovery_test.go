@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/proctest"
+	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 )
 
 func TestASiteThatMissedTheEndGetsTheModelFromTheHub(t *testing.T) {

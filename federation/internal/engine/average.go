@@ -83,7 +83,7 @@ func (c *Call) check(next func()) {
 		c.Updates[0].Round = c.base.Round
 	}
 	// A caller that learns of each failure itself pays for a fingerprint only then.
-	eager := c.Receipt || c.Kind == Once || len(e.delivery.open.Made) > 0
+	eager := c.Receipt || c.Kind == Once || len(e.delivery.open) > 0
 	st, base, updates := e.Store, c.base, c.Updates
 	var checked *contribution
 	var room []byte
@@ -187,13 +187,14 @@ func (c *Call) sendOffer(o *offer) {
 }
 
 func (c *Call) awaitRound(o *offer) {
-	c.await(func() bool { return c.moved() || o.void || o.barrier != nil }, func() {
+	c.await(func() bool { return !c.inBarrier && (c.moved() || o.void || o.barrier != nil) }, func() {
 		switch {
 		case c.moved():
 			c.pursue()
 		case o.void:
 			c.fail(fmt.Errorf("round %d: %w; the model is unchanged", c.base.Round+1, ErrNoSamples))
 		default:
+			c.inBarrier = true
 			c.Barrier(c.result.From, o.barrier)
 			o.barrier = nil
 			c.awaitRound(o)

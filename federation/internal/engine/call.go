@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -63,6 +64,11 @@ type Call struct {
 	contribution *contribution
 	// offer is set from when it is made until its round is over.
 	offer *offer
+	// inBarrier says that the caller runs the barrier, whose error the call must not outrun.
+	inBarrier bool
+	// mayStopShort says that the call has a model to hand over, and only waits for a newer
+	// one. stopShort says that its time has run out meanwhile.
+	mayStopShort, stopShort bool
 	// offered says that this call has made an offer.
 	offered bool
 	// room is for the round's model. It is found before the weights flow, whose buffers
@@ -105,13 +111,20 @@ func (e *Engine) Cancel(c *Call, cause error) {
 	if c.engine == nil || c.ending || c.err != nil {
 		return
 	}
+	if c.mayStopShort && (errors.Is(cause, ErrTimeout) || errors.Is(cause, context.DeadlineExceeded)) {
+		c.stopShort = true
+		return
+	}
 	if c.err = cause; errors.Is(cause, ErrTimeout) {
 		c.err = fmt.Errorf("%w, waiting for %s", cause, e.outlook().Waiting)
 	}
 }
 
 // Cleared says that the user's barrier has run for the next roster.
-func (e *Engine) Cleared(next []peer.ID) { e.machine.Clear(next) }
+func (e *Engine) Cleared(c *Call, next []peer.ID) {
+	c.inBarrier = false
+	e.machine.Clear(next)
+}
 
 // wake takes the call's next step if it can, and reports whether it did.
 func (c *Call) wake(saved bool) bool {
@@ -207,7 +220,7 @@ func (c *Call) answer() {
 // settleTrainer decides, for a call that has enrolled its trainer, whether that stays.
 func (c *Call) settleTrainer(then func()) {
 	e, t := c.engine, c.Trainer
-	mayRepeat := t.Spec.Mode.AsyncUpdates > 0 && len(e.delivery.open.Made) > 0
+	mayRepeat := t.Spec.Mode.AsyncUpdates > 0 && len(e.delivery.open) > 0
 	switch {
 	case c.Kind != Join && c.Kind != Once, c.Kind == Join && c.err == nil:
 		then()
@@ -224,7 +237,7 @@ func (c *Call) settleTrainer(then func()) {
 		policy := t.Policy
 		policy.Barrier = false
 		stay := func() {
-			t.owned = false
+			t.owned, t.frozen = false, frozen{}
 			then()
 		}
 		if e.resident != nil && *e.resident == policy {

@@ -9,7 +9,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 )
 
-// maxOpenOffers bounds the different updates that are remembered for one round.
+// maxOpenOffers bounds the offers that are remembered.
 const maxOpenOffers = 64
 
 // delivery is what is known to have reached the trainer. A call whose result has not
@@ -25,9 +25,10 @@ type delivery struct {
 	sent *Result
 	// first is the round that answered the call which open has counted.
 	first holding
-	// open has the offers since held, to the last round that had any. Those to earlier
-	// rounds are known not to have counted. A fingerprint is 0 only during its own call.
-	open store.Offers
+	// open has the offers since held, oldest first. One that a round has passed over stays,
+	// since it may have counted on the side of a fork that wins. A fingerprint is 0 only
+	// during its own call. A save may be reading the list, so it is never changed in place.
+	open []store.Offer
 	// lasting says that open must outlast a restart, as its caller does.
 	lasting bool
 }
@@ -43,9 +44,9 @@ func (h *holding) set(to holding) {
 	*h = to
 }
 
-func (d *delivery) toSave() store.Offers {
+func (d *delivery) toSave() []store.Offer {
 	if !d.lasting {
-		return store.Offers{}
+		return nil
 	}
 	return d.open
 }
@@ -104,10 +105,10 @@ func (e *Engine) Confirm(r *Result) {
 	}
 	d.held.set(d.next)
 	d.first.set(holding{})
-	if len(d.toSave().Made) > 0 {
+	if len(d.toSave()) > 0 {
 		e.machine.Resave()
 	}
-	d.next, d.sent, d.open = holding{}, nil, store.Offers{}
+	d.next, d.sent, d.open = holding{}, nil, nil
 	if r.Forked {
 		e.machine.Told()
 	}
@@ -117,25 +118,21 @@ func (e *Engine) Confirm(r *Result) {
 // that has been offered to that round before keeps its ID, so a sum that has begun
 // with it is not in vain.
 func (d *delivery) noteOffer(base *round.Manifest, id uint64, update *contribution, lasting bool) uint64 {
-	if d.open.After != base.Ref() {
-		d.open = store.Offers{After: base.Ref()}
-		d.first.set(holding{})
-	}
 	d.lasting = lasting
-	if i := slices.IndexFunc(d.open.Made, func(o store.Offer) bool { return o.Fingerprint == update.fingerprint }); i >= 0 {
-		return d.open.Made[i].ID
+	d.first.set(holding{})
+	made := store.Offer{After: base.Ref(), ID: id, Fingerprint: update.fingerprint}
+	if i := slices.IndexFunc(d.open, func(o store.Offer) bool { return o.After == made.After && o.Fingerprint == made.Fingerprint }); i >= 0 {
+		return d.open[i].ID
 	}
-	// A save under way may be reading the old list.
-	kept := d.open.Made[max(0, len(d.open.Made)+1-maxOpenOffers):]
-	d.open.Made = append(slices.Clip(kept), store.Offer{ID: id, Fingerprint: update.fingerprint})
+	d.open = append(slices.Clip(d.open[max(0, len(d.open)+1-maxOpenOffers):]), made)
 	return id
 }
 
 func (d *delivery) setFingerprint(fingerprint uint64) {
-	d.open.Made = slices.Clone(d.open.Made)
-	for i := range d.open.Made {
-		if d.open.Made[i].Fingerprint == 0 {
-			d.open.Made[i].Fingerprint = fingerprint
+	d.open = slices.Clone(d.open)
+	for i := range d.open {
+		if d.open[i].Fingerprint == 0 {
+			d.open[i].Fingerprint = fingerprint
 		}
 	}
 }
@@ -144,40 +141,39 @@ func (d *delivery) setFingerprint(fingerprint uint64) {
 type fate uint8
 
 const (
-	// uncounted: there are none, their round is still open, or it went on without them.
+	// uncounted: there are none, or their rounds are still open or went on without them.
 	uncounted fate = iota
-	// counted: their round has counted this very update.
+	// counted: a round has counted this very update.
 	counted
-	// superseded: it has counted another, which this one may include.
+	// superseded: one has counted another, which this one may include.
 	superseded
 	// unknown: this update was among them, and the history no longer tells.
 	unknown
 )
 
 func (d *delivery) fateOf(update *contribution, self peer.ID, history round.History) fate {
-	after := d.open.After
-	if len(d.open.Made) == 0 || len(update.parts) == 0 || after.JobID != history.Head().JobID {
-		return uncounted
-	}
-	same := func(o store.Offer) bool { return o.Fingerprint == update.fingerprint }
-	if after.Round+1 < history[0].Round {
-		if slices.ContainsFunc(d.open.Made, same) {
-			return unknown
+	found := uncounted
+	for _, o := range d.open {
+		if len(update.parts) == 0 || o.After.JobID != history.Head().JobID {
+			continue
 		}
-		return superseded
+		same, next := o.Fingerprint == update.fingerprint, history.At(o.After.Round+1)
+		// Any offer but the last was followed by another because it did not count.
+		if o.After.Round+1 < history[0].Round && o.After == d.open[len(d.open)-1].After {
+			if found = max(found, superseded); same {
+				found = unknown
+			}
+		}
+		if next == nil || next.Parent != o.After.ID {
+			continue
+		}
+		if c, _ := next.Contribution(self); c.Offer == o.ID && same {
+			return counted
+		} else if c.Offer == o.ID {
+			found = max(found, superseded)
+		}
 	}
-	next := history.At(after.Round + 1)
-	if next == nil || next.Parent != after.ID {
-		return uncounted
-	}
-	c, _ := next.Contribution(self)
-	switch i := slices.IndexFunc(d.open.Made, func(o store.Offer) bool { return o.ID == c.Offer }); {
-	case i < 0:
-		return uncounted
-	case same(d.open.Made[i]):
-		return counted
-	}
-	return superseded
+	return found
 }
 
 // firstResult is the round that answered the call which counted, if that is known and

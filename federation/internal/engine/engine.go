@@ -37,9 +37,11 @@ type Config struct {
 	Epoch uint64
 	// MaxKept bounds, in bytes, a last round that is kept for trainers who missed it.
 	MaxKept int64
-	Log     zerolog.Logger
-	Store   *store.Store
-	Host    Host
+	// Forgotten is the ID of a job of this name that the user has had this peer forget.
+	Forgotten string
+	Log       zerolog.Logger
+	Store     *store.Store
+	Host      Host
 }
 
 // Engine is one job on one peer. Only Inbox, Store and Check are safe for any but the owner.
@@ -93,6 +95,7 @@ func New(cfg Config, found store.Contents) *Engine {
 		announces: map[peer.ID]bool{}, shunned: map[[2]peer.ID]time.Duration{},
 		disk: disk{saved: found}, resident: found.Resident, delivery: delivery{open: found.Open, lasting: true},
 	}
+	e.machine.Decline(cfg.Forgotten)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	if found.Resident != nil && found.History != nil {
 		e.resume(*found.Resident)

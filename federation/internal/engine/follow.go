@@ -70,13 +70,14 @@ func (c *Call) catchUp(next func()) {
 		if head := m.Head(); head != last {
 			downloads, last = downloads+1, head
 		}
-		return last != nil && (downloads > 2 || !m.Behind())
+		return last != nil && (c.stopShort || downloads > 2 || !m.Behind())
 	}, next)
 }
 
 func (c *Call) handNewest() {
 	e, m := c.engine, c.engine.machine
 	hand := func() {
+		c.mayStopShort = false
 		// After a fork, the history may tell otherwise than before the wait.
 		if c.contribution != nil {
 			c.result.Included = e.delivery.fateOf(c.contribution, e.Self, m.History()) == counted
@@ -87,6 +88,7 @@ func (c *Call) handNewest() {
 	if _, in := m.Head().Contribution(e.Self); in && c.Kind != Follow && c.Kind != Turn {
 		hand() // it is at hand, and waiting for a newer one would cost a download
 	} else {
+		c.mayStopShort = true
 		c.catchUp(hand)
 	}
 }

@@ -48,6 +48,7 @@ func (e *Engine) Linger(done func()) {
 	began := e.Host.Now()
 	_, moved := e.Host.Serving()
 	movedAt, logged := began, false
+	e.machine.Leaving(true)
 	e.await(maxLinger, func() bool {
 		now, o := e.Host.Now(), e.machine.Outlook()
 		sessions, total := e.Host.Serving()
@@ -60,7 +61,10 @@ func (e *Engine) Linger(done func()) {
 			logged = true
 		}
 		return !needed || now-movedAt > e.Timing.Stall
-	}, done)
+	}, func() {
+		e.machine.Leaving(false)
+		done()
+	})
 }
 
 // Close says goodbye, lingers and stops. A resident trainer comes back at the next start.
@@ -69,17 +73,18 @@ func (e *Engine) Close() {
 	e.sayGoodbye(e.trainer, func() { e.Linger(e.stop) })
 }
 
-// Forget says goodbye and stops, after which the job's files are to be deleted.
-func (e *Engine) Forget() error {
+// Forget says goodbye and stops, after which the job's files are to be deleted. It
+// returns the job's ID, if it has one yet.
+func (e *Engine) Forget() (jobID string, err error) {
 	if !e.machine.Outlook().Known && !Worth(e.disk.saved.Record) {
-		return ErrNoPart
+		return "", ErrNoPart
 	}
 	if e.trainer != nil && e.trainer.owned {
-		return fmt.Errorf("%w: stop its trainer first", ErrBusy)
+		return "", fmt.Errorf("%w: stop its trainer first", ErrBusy)
 	}
 	e.closing, e.forgotten = true, true
 	e.Leave(e.trainer, e.stop)
-	return nil
+	return e.machine.Outlook().Newest.JobID, nil
 }
 
 // Retire forgets a job that concerns nobody, and reports whether it did. That rests on

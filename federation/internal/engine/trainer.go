@@ -77,7 +77,7 @@ func (c *Call) enrol(next func()) {
 			return
 		}
 		if resident := e.trainer; resident != nil {
-			t.residual, t.frozen = resident.residual, resident.frozen
+			t.residual = resident.residual
 			resident.staged.Release()
 		}
 		e.trainer = t

@@ -104,7 +104,7 @@ func (a *Anchor) firstAfter() int {
 // not before the anchor.
 func (l lineage) leadsThrough(r Ref) bool {
 	if a := l.anchor; a != nil && !r.IsZero() {
-		if i := r.Round - a.firstAfter(); r.ID == a.Round.ID || i >= 0 && i < len(a.Next) && a.Next[i] == r.ID {
+		if i := r.Round - a.firstAfter(); r == a.Round || i >= 0 && i < len(a.Next) && a.Next[i] == r.ID {
 			return true
 		}
 	}
@@ -114,7 +114,7 @@ func (l lineage) leadsThrough(r Ref) bool {
 // confirm moves the anchor up to r, which the history leads through.
 func (l lineage) confirm(r Ref) lineage {
 	switch old := l.anchor; {
-	case old == nil || !r.Beats(old.Round):
+	case old == nil || !r.Beats(old.Round) || r.Round > l.Head().Round:
 	case r.ID == l.Head().ID():
 		l.anchor = nil
 	default:
@@ -143,14 +143,19 @@ func (m *Machine) hearsay(l lineage) lineage {
 	return l
 }
 
-// fetched is the lineage that a history from another peer would have here.
-func (m *Machine) fetched(h History) lineage {
+// fetched is the lineage that a history from another peer would have here. confirmed
+// is the best known when it was asked for, as all who know of one may have moved on since.
+func (m *Machine) fetched(h History, confirmed Ref) lineage {
 	if !h.Has(m.me.Head) {
 		unknown := &Anchor{}
 		if h[0].Round == 0 {
 			unknown.Roster = []peer.ID{}
 		}
-		return m.hearsay(lineage{h, unknown})
+		l := lineage{h, unknown}
+		if h.Has(confirmed) {
+			l = l.confirm(confirmed)
+		}
+		return m.hearsay(l)
 	}
 	l := m.lineage
 	for _, next := range h[m.me.Head.Round+1-h[0].Round:] {

@@ -7,7 +7,7 @@ import (
 )
 
 // A trainer that is away when a job ends may come back after all the others have
-// gone. So those that finish say who has missed the end, and their neighbors that do
+// gone. So those that finish say, as they leave, who has missed the end, and their neighbors that do
 // not train, such as a hub, keep the last round until each of those has it.
 
 // MaxMissed bounds the trainers that a last round is kept for.
@@ -44,13 +44,25 @@ func (m *Machine) served(p peer.ID) bool {
 	return s != nil && (m.current(s) || m.isAhead(s))
 }
 
+// Leaving says whether this peer waits to leave the job. It asks others to keep the last
+// round only during the first such wait.
+func (m *Machine) Leaving(waits bool) {
+	if m.leaving = waits; !waits {
+		m.unserved = nil
+	}
+}
+
+// Decline has this peer keep no round of a job that its user has forgotten.
+func (m *Machine) Decline(jobID string) { m.declined = jobID }
+
 // publishMissed names those of the unserved that cannot fetch the head from here,
 // once no trainer has rounds to go.
 func (m *Machine) publishMissed() {
-	if len(m.unserved) == 0 {
+	m.unserved = slices.DeleteFunc(m.unserved, m.served)
+	if len(m.unserved) == 0 || !m.leaving {
+		m.me.Missed = nil
 		return
 	}
-	m.unserved = slices.DeleteFunc(m.unserved, m.served)
 	var missed Peers
 	if m.finished(&m.me) && m.allFinished() {
 		missed = slices.DeleteFunc(slices.Clone(m.unserved), func(p peer.ID) bool {
@@ -90,7 +102,7 @@ func (m *Machine) keepForMissed() {
 		return
 	}
 	for _, s := range m.peers {
-		if s.Missed == nil || !m.live(s.Peer) || !m.isAhead(s) || !slices.Contains(m.links[m.me.Peer], s.Peer) {
+		if s.Missed == nil || s.Head.JobID == m.declined || !m.live(s.Peer) || !m.isAhead(s) || !slices.Contains(m.links[m.me.Peer], s.Peer) {
 			continue
 		}
 		missed := slices.DeleteFunc(slices.Clone(*s.Missed), func(p peer.ID) bool {

@@ -99,6 +99,8 @@ type Machine struct {
 	refusals []Refusal
 	// unserved lists former trainers that are not known to have the job's last round.
 	unserved Peers
+	leaving  bool
+	declined string // the ID of a job
 	suspects suspects
 
 	open openRound

@@ -21,10 +21,11 @@ type Task struct {
 	// KeepFor is set if a peer that does not train fetches the round for these trainers.
 	KeepFor Peers
 
-	over     bool
-	report   Report
-	started  time.Duration
-	progress time.Duration // when report.Moved last grew
+	confirmed Ref // the best known at its start
+	over      bool
+	report    Report
+	started   time.Duration
+	progress  time.Duration // when report.Moved last grew
 }
 
 // Over reports whether the task has ended or been stopped.
@@ -56,7 +57,7 @@ func (m *Machine) Done(t *Task, result History) {
 	case !t.Receives:
 	case t.Plan == nil:
 		m.catchUp = nil
-		if l := m.fetched(result); !m.lineage.Has(l.Head().Ref()) && l.standing().Beats(m.me.Standing()) {
+		if l := m.fetched(result, t.confirmed); !m.lineage.Has(l.Head().Ref()) && l.standing().Beats(m.me.Standing()) {
 			m.commit(l)
 			if m.keptFor, m.keeper = t.KeepFor, t.KeepFor != nil; m.keeper {
 				m.me.Policy.Last = m.head.Round
@@ -202,7 +203,7 @@ func (m *Machine) fetchNewer() {
 			holders = append(holders, s.Peer)
 		}
 	}
-	m.catchUp = &Task{Holders: holders, Receives: true}
+	m.catchUp = &Task{Holders: holders, Receives: true, confirmed: m.best().Confirmed}
 	m.out.Start = append(m.out.Start, m.catchUp)
 }
 

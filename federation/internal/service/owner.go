@@ -42,6 +42,7 @@ type Owner struct {
 	announced map[peer.ID][]byte
 }
 
+// newOwner needs s.mu.
 func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, found store.Contents) *Owner {
 	o := &Owner{service: s, introducer: introducer, stateKey: statePrefix + job, woken: make(chan struct{}, 1), ended: make(chan struct{})}
 	cfg := engine.Config{
@@ -50,6 +51,11 @@ func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, foun
 	}
 	if s.node.Dir() == "" {
 		cfg.MaxKept = maxKeptInMemory
+	}
+	for _, f := range s.forgotten {
+		if f.name == job {
+			cfg.Forgotten = f.id
+		}
 	}
 	o.engine = engine.New(cfg, found)
 	o.wake()

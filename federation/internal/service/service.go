@@ -98,6 +98,8 @@ type Service struct {
 	// owners has a job until its files are closed or deleted, so that no two engines
 	// ever share a folder.
 	owners map[string]*Owner
+	// forgotten has the last jobs that the user has had this peer forget, oldest first.
+	forgotten []forgottenJob
 }
 
 // Of returns a node's service, and starts it if need be.
@@ -226,6 +228,29 @@ func (s *Service) owner(job string, from peer.ID) (*Owner, error) {
 	}
 	s.owners[job] = s.newOwner(job, from, store.New(s.folderOf(job)), store.Contents{})
 	return s.owners[job], nil
+}
+
+type forgottenJob struct{ name, id string }
+
+// Forget deletes this peer's copy of a job, and keeps it from coming back for the sake
+// of a trainer that missed its end.
+func (s *Service) Forget(job string) error {
+	var id string
+	err := engine.ErrNoPart
+	o := s.Find(job)
+	if o != nil {
+		o.Ask(func(e *engine.Engine) {
+			if id, err = e.Forget(); err == nil {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.forgotten = append(s.forgotten[max(0, len(s.forgotten)+1-engine.MaxJobs):], forgottenJob{job, id})
+			}
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return o.Wait()
 }
 
 // Find returns the owner of a job, or nil.

@@ -130,7 +130,7 @@ func (c *client) average() {
 func (c *client) begin(call *engine.Call) {
 	p, e, u := c.process, c.process.engine, c.update
 	c.call, call.Receipt = call, c.receipts
-	call.Barrier = func(_ *round.Manifest, next []peer.ID) { p.later(c.latency(), func() { e.Cleared(next) }) }
+	call.Barrier = func(_ *round.Manifest, next []peer.ID) { p.later(c.latency(), func() { e.Cleared(call, next) }) }
 	call.Done = func(r *engine.Result, err error) {
 		c.call = nil
 		for _, given := range call.Updates {

@@ -133,3 +133,20 @@ func TestAVoteOutlastsTheStateFile(t *testing.T) {
 		t.Fatalf("a peer that promised in round 4, and left, finds %+v", found.Saved)
 	}
 }
+
+func TestAVoteOnAShorterHistoryIsNotTakenForPast(t *testing.T) {
+	dir := Dir(t.TempDir())
+	s := New(dir)
+	advanceBy(t, s, 6)
+	longer, _ := os.ReadFile(dir.Path(stateName))
+	other := *s.History()[2]
+	other.Samples++
+	c := holding(append(s.History()[:2:2], other.Seal(other.Model)))
+	c.Saved.Vote.Promised = round.Ballot{Attempt: 2, Proposer: trainer}
+	if err := errors.Join(s.Save(c), os.WriteFile(dir.Path(stateName), longer, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	if _, found := reopen(t, dir); found.Saved.ForgotBefore != 4 {
+		t.Fatalf("a peer that promised in round 3 of another history finds %+v", found.Saved)
+	}
+}

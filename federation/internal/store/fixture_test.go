@@ -33,7 +33,7 @@ func fixture(t *testing.T, name string) Dir {
 // The fixture's vote is in the file of votes alone.
 func TestFormat1WithVotesStillOpens(t *testing.T) {
 	ballot := round.Ballot{Attempt: 3, Proposer: trainer, Epoch: 2}
-	offers := Offers{After: round.Ref{Round: 1, ID: round.Hash{1}}, Made: []Offer{{ID: 9, Fingerprint: 77}}}
+	offers := []Offer{{After: round.Ref{Round: 1, ID: round.Hash{1}}, ID: 9, Fingerprint: 77}}
 	anchor := &round.Anchor{Round: round.Ref{ID: round.Hash{2}}, Roster: []peer.ID{trainer}, Next: []round.Hash{{3}}}
 	if *writeFixture != "" {
 		s := New(Dir(*writeFixture))

@@ -170,9 +170,11 @@ func (c *Contents) honor(p pledge) {
 		saved.Term, saved.Left = p.Term, p.Left
 	}
 	saved.Epoch, saved.ForgotBefore, saved.Vote = p.Epoch, max(saved.ForgotBefore, p.ForgotBefore), round.Vote{}
+	// After a fork, the state file may name a longer history than the pledge was made on.
+	passed := p.Head.IsZero() || slices.ContainsFunc(c.History, func(m *round.Manifest) bool { return m.ID() == p.Head })
 	if p.Head == saved.Head {
 		saved.Vote = p.Vote
-	} else if p.Reached > c.Reached() {
+	} else if p.Reached > c.Reached() || !passed {
 		c.forgetUpTo(p.Reached)
 	}
 }

@@ -21,21 +21,16 @@ type Contents struct {
 	// Resident is set if the peer stays a trainer between calls, and so across restarts.
 	Resident *round.Policy
 	// Open is what a call that may be repeated after a restart has offered.
-	Open Offers
+	Open []Offer
 }
 
-// Offers are those that this peer has made to one round, for calls whose result is
-// not known to have arrived.
-type Offers struct {
-	// After is the round before, which was the head then.
-	After round.Ref `cbor:"1,keyasint,omitzero"`
-	Made  []Offer   `cbor:"2,keyasint,omitempty"`
-}
-
-// Offer ties an offer's ID to a fingerprint of its update, which never leaves the peer.
+// Offer is one that this peer has made, for a call whose result is not known to have arrived.
 type Offer struct {
-	ID          uint64 `cbor:"1,keyasint"`
-	Fingerprint uint64 `cbor:"2,keyasint"`
+	// After is the round before the one that it was made to.
+	After round.Ref `cbor:"1,keyasint"`
+	ID    uint64    `cbor:"2,keyasint"`
+	// Fingerprint is that of its update, and never leaves the peer.
+	Fingerprint uint64 `cbor:"3,keyasint"`
 }
 
 // state is the content of the state file.
@@ -44,7 +39,7 @@ type state struct {
 	Job      string        `cbor:"2,keyasint"`
 	Saved    round.Saved   `cbor:"3,keyasint"`
 	Resident *round.Policy `cbor:"4,keyasint,omitempty"`
-	Open     Offers        `cbor:"5,keyasint,omitzero"`
+	Open     []Offer       `cbor:"5,keyasint,omitempty"`
 	// HasVotes says that there is a file of votes, so that its loss shows.
 	HasVotes bool `cbor:"6,keyasint,omitempty"`
 	// Synced names committed rounds to fall back on after a loss of power.

@@ -3,8 +3,8 @@
 //
 // The votes are on stable storage when Save returns. Everything else has only been
 // renamed into place, which outlasts a crash of the process, and is on stable storage
-// after the next Sync. The package starts no work by itself: when to sync and when to
-// delete is left to the engine.
+// after the next Sync. When to sync and to tidy is left to the engine, except
+// that a large model tidies first, to be written over an obsolete one.
 package store
 
 import (
