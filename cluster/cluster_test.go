@@ -17,7 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/p2pnode/p2pnode/cluster"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 )
 

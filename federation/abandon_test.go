@@ -4,7 +4,7 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 )
 
 func TestATrainerThatAbandonsAJobKeepsItsSeat(t *testing.T) {

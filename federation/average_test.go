@@ -13,7 +13,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/p2pnode/p2pnode/internal/mean"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/weights"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/weights"
 )
 

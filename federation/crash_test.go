@@ -17,7 +17,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/codec"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 )
 

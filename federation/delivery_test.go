@@ -6,8 +6,8 @@ import (
 	"math"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/internal/receipt"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 )
 
 // unconfirming is the context of a call whose result never arrives.

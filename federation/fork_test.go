@@ -3,7 +3,7 @@ package federation
 import (
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 )
 
 func TestAMajoritysRoundsOutlastALongerHistoryOfAMinority(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"

@@ -11,7 +11,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/internal/codec"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 )
 

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/p2pnode/p2pnode/commands"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 	"github.com/p2pnode/p2pnode/node"

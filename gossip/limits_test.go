@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/p2pnode/p2pnode/commands"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/internal/wire"
 	"github.com/p2pnode/p2pnode/node"
 )

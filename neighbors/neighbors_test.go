@@ -16,7 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/p2pnode/p2pnode/internal/admission"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 	"github.com/p2pnode/p2pnode/node"

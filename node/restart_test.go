@@ -12,7 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/commands"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 )
 

@@ -3,7 +3,7 @@ package node_test
 import (
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 )
 

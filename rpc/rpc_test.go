@@ -14,7 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/p2pnode/p2pnode/commands"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/rpc"
 )

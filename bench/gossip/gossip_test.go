@@ -20,7 +20,7 @@ import (
 	"github.com/multiformats/go-multiaddr"
 
 	"github.com/p2pnode/p2pnode/commands"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/node"
 )

@@ -21,7 +21,7 @@ import (
 	"github.com/marcopolo/simnet"
 
 	"github.com/p2pnode/p2pnode/federation"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/internal/api"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 	"github.com/p2pnode/p2pnode/node"
 )

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/p2pnode/p2pnode/federation"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )

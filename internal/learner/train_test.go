@@ -18,8 +18,8 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
-	"github.com/p2pnode/p2pnode/internal/nettest"
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )

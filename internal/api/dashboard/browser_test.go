@@ -23,7 +23,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/internal/testing/proctest"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"

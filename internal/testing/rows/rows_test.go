@@ -20,7 +20,7 @@ var rows = [][]string{
 	2: {"node"},
 	3: {"federation", "cluster", "rpc"},
 	4: {"edge", "internal/api", "internal/learner"},
-	5: {"cmd", "testnet", "examples", "bench", "internal/testing", "internal/nettest"},
+	5: {"cmd", "testnet", "examples", "bench", "internal/testing"},
 }
 
 func rowOf(path string) int {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/p2pnode/p2pnode/internal/nettest"
+	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 )
 
 func adjacency(n int, edges []nettest.Edge) [][]int {
