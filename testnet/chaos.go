@@ -43,7 +43,7 @@ func (c ChaosConfig) Check() error {
 	case !(c.Megabytes >= 0.001 && c.Megabytes <= 1000):
 		return fmt.Errorf("`model-mb` is %v; give 0.001 to 1000", c.Megabytes)
 	}
-	return c.Network.check()
+	return c.checkNetwork()
 }
 
 // A ChaosResult describes a run in which every check held.

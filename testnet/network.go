@@ -43,7 +43,7 @@ type Network struct {
 	Flags    []string // for every peer
 }
 
-func (c Network) check() error {
+func (c Network) checkNetwork() error {
 	if c.Peers < 1 || c.Peers > maxPeers {
 		return fmt.Errorf("`peers` is %d; a testnet has 1 to %d", c.Peers, maxPeers)
 	}
@@ -61,7 +61,7 @@ type network struct {
 }
 
 func newNetwork(cfg Network) (*network, error) {
-	if err := cfg.check(); err != nil {
+	if err := cfg.checkNetwork(); err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "p2pnode-testnet-")

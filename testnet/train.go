@@ -43,7 +43,7 @@ func (c Config) Check() error {
 	if c.Rounds < 1 {
 		return fmt.Errorf("`rounds` is %d; give 1 or more", c.Rounds)
 	}
-	if err := c.Network.check(); err != nil {
+	if err := c.checkNetwork(); err != nil {
 		return err
 	}
 	return c.Trial.check(c.Peers)
