@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
@@ -255,7 +256,7 @@ func (c *Call) settleTrainer(then func()) {
 func (c *Call) logWait() {
 	e := c.engine
 	quiet := e.Host.Now() - c.loggedAt
-	if c.ending || c.next == nil || quiet < e.Timing.Beat/TicksPerBeat || !e.Log.Info().Enabled() {
+	if c.ending || c.next == nil || quiet < e.Timing.Beat/TicksPerBeat || e.Log.GetLevel() > zerolog.InfoLevel {
 		return
 	}
 	o := e.outlook()

@@ -90,6 +90,8 @@ func New(cfg Config, found store.Contents) *Engine {
 	if seat, ok := found.History.Head().Seat(cfg.Self); ok && found.Saved.Term == 0 {
 		found.Saved.Term = seat.Term // the record was lost
 	}
+	// With a clock that has jumped back, processes that could save nothing must still differ.
+	cfg.Epoch = max(cfg.Epoch, found.Saved.Epoch+1+cfg.Host.Random()%1024)
 	e := &Engine{
 		Config: cfg, machine: round.New(cfg.Self, cfg.Job, cfg.Timing, cfg.Epoch, found.Record),
 		announces: map[peer.ID]bool{}, shunned: map[[2]peer.ID]time.Duration{},

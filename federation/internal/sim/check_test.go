@@ -150,6 +150,10 @@ func (w *world) checkCommit(p *process, history round.History) {
 		holders[p.node] = true
 	}
 	if old != nil && !w.leadsThrough(head, old) {
+		// Of a round that is older than all manifests that it got, a peer cannot tell.
+		if p.client != nil && p.headLosses == p.disk.losses && old.Round >= history[0].Round {
+			p.client.lost = true
+		}
 		w.checkFork(p, old, head)
 	}
 	if p.head, p.headLosses = head, p.disk.losses; p.safe != nil && !w.leadsThrough(head, p.safe) {
@@ -211,9 +215,6 @@ func (w *world) gone(c *committed) bool {
 
 // checkFork sees a peer give up its history for another.
 func (w *world) checkFork(p *process, old, head *round.Manifest) {
-	if p.client != nil && p.headLosses == p.disk.losses {
-		p.client.lost = true
-	}
 	lost := old
 	for lost.Round > 0 && !w.leadsThrough(head, w.rounds[lost.Parent].Manifest) {
 		lost = w.rounds[lost.Parent].Manifest

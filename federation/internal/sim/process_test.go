@@ -95,9 +95,11 @@ func (p *process) startEngine(st *store.Store, found store.Contents) {
 		log = zerolog.New(p).Level(zerolog.WarnLevel)
 	}
 	// Where the record is there, it must be enough to order the processes.
-	epoch := uint64(p.now/ms) + 1
+	epoch := uint64(p.now + time.Hour)
 	if found.Saved.Epoch > 0 && p.disk.losses == 0 {
 		epoch = 1
+	} else if p.steady {
+		epoch = uint64(p.now/ms) + 1
 	}
 	p.engine = engine.New(engine.Config{Self: p.id, Job: "job", Timing: timing, Epoch: epoch, MaxKept: 1 << 20, Log: log, Store: st, Host: p}, found)
 	p.view, p.heard = map[peer.ID][]peer.ID{p.id: nil}, map[*node]int{}
@@ -200,7 +202,13 @@ func (n *node) stallDisk(length time.Duration) {
 
 func (p *process) Now() time.Duration { return p.now }
 
-func (p *process) Random() uint64 { return p.rng.Uint64() }
+func (p *process) Random() uint64 {
+	if p.steady {
+		p.drawn++
+		return p.drawn << 32
+	}
+	return p.rng.Uint64()
+}
 
 // Go runs work in one piece, but a process can die in the middle of it.
 func (p *process) Go(work func() (then func())) {

@@ -129,7 +129,7 @@ func (s *storm) drawPeers() {
 
 // drawFaults strikes at random for a while. Each fault is undone by s.end.
 func (s *storm) drawFaults() {
-	const stormy = 20 * sec
+	const stormy = 15 * sec
 	s.end, s.pace = stormy, 300*ms
 	s.loss, s.repeat, s.lag = 0.3*s.rng.Float64(), 0.2*s.rng.Float64(), 0.1*s.rng.Float64()
 	if s.chance(0.4) {
@@ -155,7 +155,7 @@ func (s *storm) drawFaults() {
 	if s.chance(0.5) {
 		faults = append(faults, s.powerCut, s.powerCut, s.powerCut, s.blackout, s.damage, s.fill)
 	}
-	for at, gap := s.between(0, 4*sec), s.between(sec, 8*sec); at < stormy; at += s.between(0, gap) {
+	for at, gap := s.between(0, 3*sec), s.between(sec, 6*sec); at < stormy; at += s.between(0, gap) {
 		length := min(s.between(10*ms, pick(&s.clock, sec, 15*sec)), stormy-at)
 		n, fault := pick(&s.clock, s.nodes...), pick(&s.clock, faults...)
 		s.after(at, func() {

@@ -28,8 +28,9 @@ type world struct {
 	nodes  []*node
 	byID   map[peer.ID]*node
 	levels map[peer.ID]round.Level
-	// steady makes every delay the same, for a scenario.
+	// steady leaves nothing to chance, for a scenario. drawn then stands in for it.
 	steady bool
+	drawn  uint64
 	// loss, repeat and lag are the chances for a control message, and swallow for
 	// a piece of a sum.
 	loss, repeat, lag, swallow float64

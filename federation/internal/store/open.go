@@ -68,6 +68,12 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 
 	s.advance(c.Record, false)
 	s.found, s.durable = head.ID(), s.inherited(c.History)
+	const named = 16 // keeps a vote within its slot
+	for _, m := range c.History {
+		if slices.Contains(committed, m.ID()) && s.blobs[Blob{Model, m.Model}] != nil && len(s.synced) < named {
+			s.synced = append(s.synced, m.ID())
+		}
+	}
 	return s.Store, c, nil
 }
 

@@ -43,8 +43,10 @@ type Store struct {
 	// has put on stable storage or, before that, whatever may be there from an earlier
 	// process. No blob in either is deleted.
 	current, durable []Blob
-	// synced names the heads of the last Sync that succeeded and of the last that began.
-	synced [2]codec.Hash
+	// synced names the heads that durable has, oldest first, and syncing that of the last
+	// Sync that began. After a loss of power, nothing else may show them to be committed.
+	synced  []codec.Hash
+	syncing codec.Hash
 	// found is the head that Open found. A sync of it proves nothing, since a failed
 	// one of the earlier process may have dropped its pages without a trace.
 	found codec.Hash
@@ -166,14 +168,14 @@ func (s *Store) Ancestry(head *round.Manifest) round.History {
 // not overlap.
 func (s *Store) Save(c Contents) error {
 	s.mu.Lock()
-	synced := s.synced
+	synced := append(slices.Clip(s.synced), s.syncing)
 	s.mu.Unlock()
 	if err := s.saveVotes(c, synced); err != nil {
 		return s.writeError(votesName, err)
 	}
 	state := stateOf(c)
 	if changed := codec.Marshal(state.lessVote()); !bytes.Equal(changed, s.state) {
-		state.Synced = synced[:]
+		state.Synced = synced
 		if err := s.write(stateName, writing(sealed(state))); err != nil {
 			return s.writeError(stateName, err)
 		}

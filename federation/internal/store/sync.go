@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
 // file is what is known of a stored blob.
@@ -35,7 +37,7 @@ func (s *Store) Sync() error {
 		return nil
 	}
 	current, head := s.current, s.history.Head().ID()
-	s.unsynced, s.synced[1] = false, head
+	s.unsynced, s.syncing = false, head
 	var due []Blob
 	for _, b := range slices.Concat(current, s.manifests()) {
 		if f := s.blobs[b]; f != nil && !f.synced && !slices.Contains(due, b) {
@@ -58,8 +60,10 @@ func (s *Store) Sync() error {
 		current = slices.Concat(current, s.durable)
 		slices.SortFunc(current, compare)
 		current = slices.Compact(current)
+	} else {
+		s.synced = []codec.Hash{head}
 	}
-	s.durable, s.synced[0] = current, head
+	s.durable = current
 	return nil
 }
 

@@ -71,9 +71,9 @@ func (p pledge) covers(next pledge) bool {
 	return p == next
 }
 
-func (s *Store) saveVotes(c Contents, synced [2]codec.Hash) error {
+func (s *Store) saveVotes(c Contents, synced []codec.Hash) error {
 	f := &s.votes
-	next := votes{votesVersion, f.last.Serial + 1, c.Job, pledgeOf(c.Record), synced[:], nil}
+	next := votes{votesVersion, f.last.Serial + 1, c.Job, pledgeOf(c.Record), synced, nil}
 	if anchor := c.Saved.Anchor; anchor != nil {
 		next.Confirmed = &anchor.Round
 	}
