@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/p2pnode/p2pnode/internal/testing/proctest"
@@ -88,8 +89,8 @@ func TestAMajorityKeepsItsRoundsAndTheLoserIsToldOnce(t *testing.T) {
 func TestTheBuiltInLearnerTellsOfLostRounds(t *testing.T) {
 	hub, dirs := proctest.Start(t, "--static"), []string{t.TempDir(), t.TempDir()}
 	site := func(i, rounds int, flags ...string) *proctest.Process {
-		return proctest.Spawn(t, append(flags, "--static", "--dir", dirs[i], "--data", savedBytes(t, []byte(siteTable(i))),
-			"--label=diagnosis", "--min-peers=1", fmt.Sprint("--rounds=", rounds))...)
+		return proctest.Spawn(t, append([]string{"--static", "--dir", dirs[i], "--data", savedBytes(t, []byte(siteTable(i))),
+			"--label=diagnosis", "--min-peers=1", fmt.Sprint("--rounds=", rounds)}, flags...)...)
 	}
 	first := site(0, 1, "--bootstrap", hub.Addr())
 	site(1, 1, "--bootstrap", hub.Addr()).Output()
@@ -100,15 +101,13 @@ func TestTheBuiltInLearnerTellsOfLostRounds(t *testing.T) {
 	// With the hub gone, each goes on alone.
 	site(1, 2).Output()
 	site(0, 4).Output()
-	winner := proctest.Start(t, "--static", "--dir", dirs[0])
-	// The loser's peer learns of the longer history before its site trains again.
-	loser := proctest.Start(t, "--static", "--dir", dirs[1], "--bootstrap", winner.Addr())
-	proctest.Eventually(t, "the longer history is known", func() bool { return loser.Status().Jobs[0].Round == 4 })
-	if err := loser.Kill(); err != nil {
-		t.Fatal(err)
+	// Each now needs the other, so the loser cannot get ahead before it has heard the winner.
+	hub = proctest.Start(t, "--static")
+	winner := site(0, 6, "--bootstrap", hub.Addr(), "--min-peers=2")
+	wantWords(t, site(1, 6, "--bootstrap", hub.Addr(), "--min-peers=2").Output(), "ended at round 6", "side were lost")
+	if out := winner.Output(); strings.Contains(out, "were lost") {
+		t.Errorf("the winner says:\n%s", out)
 	}
-	loser.Wait()
-	wantWords(t, site(1, 6, "--bootstrap", winner.Addr()).Output(), "ended at round 6", "side were lost")
 }
 
 func TestTheTextOfAverageTellsOfLostRounds(t *testing.T) {

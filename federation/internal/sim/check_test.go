@@ -38,7 +38,8 @@ type record struct {
 type committed struct {
 	*round.Manifest
 	weight float64
-	// voters had voted for it when it was first committed, each after so many losses of its disk.
+	// voters are the seats that had voted for it when it was first committed, each
+	// after so many losses of its disk.
 	voters map[*node]int
 	// holders have had it as their head or in their history.
 	holders map[*node]bool
@@ -176,7 +177,7 @@ func (w *world) checkRound(n *node, m *round.Manifest) {
 	w.rounds[m.ID()], w.newest = c, max(w.newest, m.Round)
 	c.byMajority = n.client.policy.MinPeers == 0 && (m.Round == 0 || w.rounds[m.Parent].byMajority)
 	for _, voter := range w.nodes {
-		if voter.vote == m.ID() {
+		if voter.vote == m.ID() && (m.Round == 0 || slices.Contains(w.rounds[m.Parent].Trainers(), voter.id)) {
 			c.voters[voter] = voter.voteLosses
 		}
 	}
