@@ -106,6 +106,7 @@ func TestAPeerThatTheHubRemovesLosesItsOtherLinks(t *testing.T) {
 
 	allow(stays)
 	nettest.Converge(t, []*node.Node{hub, stays}, 1)
+	nettest.Eventually(t, "the peer knows that its links are gone", func() bool { return len(goes.Neighbors()) == 0 })
 	wantError(t, goes.Connect(nettest.Context(t), stays.Addrs()[0]), "`allow` file of "+hub.ID().String())
 	allow(stays, goes)
 	nettest.Converge(t, []*node.Node{hub, stays, goes}, 3)

@@ -59,7 +59,7 @@ func (c *Call) assumeBase() {
 	switch c.base = head; {
 	case mode.AsyncUpdates == 0 && mode.Select == 0:
 	// In these jobs rounds do not wait for this peer, and may have passed it by.
-	case held != nil && held.JobID == head.JobID:
+	case held != nil:
 		c.base = held
 	case first.Round == 0 && (c.Trainer.founds || head.Round == 0) && e.delivery.assumeHeld(e.Store, first, mode.AsyncUpdates > 0):
 		c.base = first

@@ -51,9 +51,9 @@ func (c *Call) finishedAt(m *round.Manifest) bool {
 	return last > 0 && m.Round >= last
 }
 
-// refuseFinished ends the call if there is no round after its base.
+// refuseFinished ends the call if there is no round after its base, unless that was lost.
 func (c *Call) refuseFinished() bool {
-	if c.finishedAt(c.base) {
+	if c.finishedAt(c.base) && !c.engine.machine.History().Drops(c.base) {
 		c.fail(fmt.Errorf("%w: %q is at round %d, and its last is %d; raise `rounds` to go on", ErrFinished, c.engine.Job, c.base.Round, c.Trainer.Policy.Last))
 	}
 	return c.ending
