@@ -19,6 +19,8 @@ const (
 type disk struct {
 	// saved is what the last save that succeeded wrote.
 	saved store.Contents
+	// hasSaved says that one has. Until then, saved is what was found in the folder.
+	hasSaved bool
 	// At most one save, one sync and one tidying are under way.
 	saving, syncing, tidying        bool
 	savingSince, nextSync, nextTidy time.Duration
@@ -40,14 +42,16 @@ func (e *Engine) save(acts round.Actions) {
 			e.disk.saving = false
 			release(leases)
 			if err == nil {
-				e.disk.saved = next
+				e.disk.saved, e.disk.hasSaved = next, true
 				e.perform(acts)
 				return
 			}
 			for _, task := range acts.Start {
 				e.machine.Failed(task, "")
 			}
-			e.machine.Revert(e.disk.saved.Record)
+			if e.machine.Revert(e.disk.saved.Record); !e.disk.hasSaved {
+				e.machine.Doubt()
+			}
 			e.halt(err)
 		}
 	})

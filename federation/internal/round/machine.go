@@ -84,6 +84,8 @@ type Machine struct {
 	// voteUnsaved says that me.Vote is among that. Until it is on disk, not even this
 	// peer may count it.
 	voteUnsaved bool
+	// doubted says that me must not be shown in full: see Doubt.
+	doubted bool
 	// firstUnused is a round from which on this peer has never used the first attempt,
 	// in this process or any other. It only grows.
 	firstUnused int

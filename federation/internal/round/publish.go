@@ -17,6 +17,7 @@ func (m *Machine) publish(beat bool) {
 	m.me.Amnesia = m.round() < m.forgotBefore
 	if m.unsaved {
 		m.out.Save, m.unsaved, m.voteUnsaved = m.record(), false, false
+		m.toAll, m.doubted = m.toAll || m.doubted, false
 	}
 	var to peer.ID
 	if m.me.Role == Trainer {
@@ -33,6 +34,9 @@ func (m *Machine) publish(beat bool) {
 		m.published = m.me
 	}
 	status := m.published
+	if m.doubted {
+		status.Role, status.Term, status.Vote, status.Amnesia = Holder, 0, Vote{}, true
+	}
 	if changed {
 		m.out.Announce = &status
 	}

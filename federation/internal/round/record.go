@@ -76,5 +76,10 @@ func (m *Machine) Revert(r Record) {
 	m.out.Commit, m.out.Dropped = nil, nil
 }
 
+// Doubt says that the record which Revert went back to was found on a disk that has
+// saved nothing since, and so may not be on stable storage. Until a save succeeds, this
+// peer then tells only which round it holds.
+func (m *Machine) Doubt() { m.doubted = true }
+
 // Resave has the next Advance ask for a save, for what the engine stores beside the record.
 func (m *Machine) Resave() { m.unsaved = true }

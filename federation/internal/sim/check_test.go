@@ -59,10 +59,13 @@ type stored struct {
 	// vote is the last that it has sent, and voteLosses the disk's losses by then.
 	vote       round.Hash
 	voteLosses int
-	// said is the last status that it has sent.
-	said round.Status
+	// said is the last status that it has sent, and joined says that any was a trainer's.
+	said   round.Status
+	joined bool
 	// damaged says that files have been spoiled since it last ran.
 	damaged, wasFull bool
+	// blindFork says that it has changed sides without the manifests to tell so.
+	blindFork bool
 }
 
 func newRecord() record {
@@ -97,6 +100,7 @@ func (w *world) observe(p *process, s *round.Status) {
 	}
 	was := p.said
 	p.said = *s
+	p.joined = p.joined || s.Term != 0
 	sameRound := s.Head == was.Head
 	if s.Term == was.Term && was.Role == round.Left && s.Role == round.Trainer && !p.damaged {
 		w.fail("%s is back in the term in which it said goodbye", p)
@@ -152,7 +156,9 @@ func (w *world) checkCommit(p *process, history round.History) {
 	}
 	if old != nil && !w.leadsThrough(head, old) {
 		// Of a round that is older than all manifests that it got, a peer cannot tell.
-		if p.client != nil && p.headLosses == p.disk.losses && old.Round >= history[0].Round {
+		if old.Round < history[0].Round {
+			p.blindFork = true
+		} else if p.client != nil && p.headLosses == p.disk.losses {
 			p.client.lost = true
 		}
 		w.checkFork(p, old, head)
@@ -331,10 +337,10 @@ func (w *world) checkReleased(p *process) {
 	if p.disk.names["state"] != nil || p.mount.dead {
 		return
 	}
-	if p.said.Term != 0 && p.head != nil && p.onExit == nil {
+	if p.client != nil && p.joined && p.head != nil && p.onExit == nil {
 		w.fail("%s has deleted its job, at round %d", p, p.head.Round)
 	}
-	p.head, p.safe, p.said = nil, nil, round.Status{}
+	p.head, p.safe, p.said, p.joined = nil, nil, round.Status{}, false
 }
 
 // label names a manifest in the transcript, by the order in which they have come up.

@@ -101,7 +101,7 @@ func (w *world) expect(m *round.Manifest) (want, within float64) {
 				base = w.ancestor(parent.Manifest, 0)
 			}
 			staleness := parent.Round - base.Round
-			if !w.leadsThrough(parent.Manifest, base) || !mode.Takes(staleness) {
+			if !w.leadsThrough(parent.Manifest, base) && !u.by.blindFork || !mode.Takes(staleness) {
 				w.fail("round %d counts an update of %s from round %d, which is too old or of another history", m.Round, u.by, base.Round)
 			}
 			change = (u.value - w.rounds[base.ID()].weight) / math.Sqrt(float64(1+staleness))

@@ -150,3 +150,13 @@ func TestAVoteOnAShorterHistoryIsNotTakenForPast(t *testing.T) {
 		t.Fatalf("a peer that promised in round 3 of another history finds %+v", found.Saved)
 	}
 }
+
+func TestDamageToTheRoundBeforeDoesNotPromoteAVote(t *testing.T) {
+	dir := Dir(t.TempDir())
+	s := New(dir)
+	vote, _ := commitMany(s, 3)
+	spoil(t, dir, stateName, votesName, Blob{Manifest, vote.Parent}.name(), Blob{Model, vote.Base}.name())
+	if _, found, err := Open(dir, func(error) {}); err != nil || found.History.Head().ID() == vote.ID() {
+		t.Fatalf("a round that nothing shows to be committed is the head, or: %v", err)
+	}
+}

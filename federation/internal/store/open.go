@@ -202,7 +202,6 @@ func (s *opening) findAccepted(c *Contents) (err error) {
 // says that no whole record of votes tells how far the peer had got.
 func (s *opening) fallBack(c *Contents, committed []codec.Hash, blind bool, cause error) (head *round.Manifest) {
 	var manifests []*round.Manifest
-	damaged := slices.ContainsFunc(slices.Collect(maps.Keys(s.damaged)), func(b Blob) bool { return b.Kind == Manifest })
 	for _, b := range slices.SortedFunc(maps.Keys(s.blobs), compare) {
 		if b.Kind != Manifest {
 			continue
@@ -221,7 +220,12 @@ func (s *opening) fallBack(c *Contents, committed []codec.Hash, blind bool, caus
 		}
 		// The model of the round before is deleted only once a later one is committed,
 		// which must then be the damaged one.
-		if blind && damaged && !newest.Base.IsZero() && s.blobs[Blob{Model, newest.Base}] == nil {
+		before := Blob{Model, newest.Base}
+		deleted := !newest.Base.IsZero() && s.blobs[before] == nil && s.damaged[before] == nil
+		later := slices.ContainsFunc(slices.Collect(maps.Keys(s.damaged)), func(b Blob) bool {
+			return b.Kind == Manifest && !slices.ContainsFunc(manifests, func(m *round.Manifest) bool { return m.Parent == b.Hash })
+		})
+		if blind && deleted && later {
 			committed = append(committed, newest.ID())
 		}
 	}
