@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"slices"
@@ -47,7 +48,8 @@ func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) 
 
 // policy checks c, and says when this trainer's rounds start and end.
 func (c Config) policy() (round.Policy, error) {
-	if err := settings.Job.Complete(&c); err != nil {
+	c.Peers = cmp.Or(c.Peers, len(c.Sites))
+	if err := cmp.Or(settings.Job.Complete(&c), c.checkSites()); err != nil {
 		return round.Policy{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return round.Policy{
@@ -65,6 +67,7 @@ func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
 	}
 	m := spec.Mode{AsyncUpdates: c.Buffer, MaxStaleness: c.MaxStaleness, Select: c.Select}
 	m.SetOthers(settings.Job.Agreed(&c))
+	m.SetSites(c.Sites)
 	if m.Pack, err = pack.Parse(c.Compress); err != nil {
 		return m, err
 	}

@@ -21,6 +21,7 @@ var notSettings = map[string]string{
 	"Init":        "each client has its own way to give the starting weights",
 	"Frozen":      "it belongs to the model, and is compared as its layout",
 	"Settings":    "it holds the caller's own",
+	"Sites":       "other clients take it from the study file",
 	"BeforeScale": "it is code",
 	"AfterScale":  "it is code",
 }

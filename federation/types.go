@@ -80,6 +80,9 @@ type Config struct {
 
 	// The fields below shape the result, so all trainers must agree on them.
 
+	// Sites, if set, lists the only peers that may train and vote, each under the name
+	// by which it is shown. Other members may still carry. Peers then defaults to all.
+	Sites map[string]peer.ID
 	// Strategy turns a round's updates into its model. The default is FedAvg.
 	Strategy strategy.Strategy
 	// Compress is "bf16" or "int8" to send each round's change, and not its

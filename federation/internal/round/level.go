@@ -14,9 +14,11 @@ const (
 	Basic Level = iota
 	// Keeping peers keep a job's last model for the trainers that missed it.
 	Keeping
+	// Secure peers take part in secure jobs, and in those that list their sites.
+	Secure
 
 	// Latest is this release's.
-	Latest = Keeping
+	Latest = Secure
 )
 
 func (m *Machine) outdated(p peer.ID) bool {

@@ -19,6 +19,8 @@ type Method struct {
 	Pack   pack.Format
 	// Needs is the level of every peer in a plan.
 	Needs Level
+	// Sites lists, sorted, the peers that may train and vote. If it is nil, anyone may.
+	Sites []peer.ID
 	// AsyncUpdates, if set, is how many updates start a round.
 	AsyncUpdates int
 	// Select, if set, is how many trainers a round takes updates from.

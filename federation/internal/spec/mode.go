@@ -181,7 +181,7 @@ func (m Mode) needs() round.Level {
 
 // Method is the part of the spec that rounds are planned from.
 func (s *Spec) Method() round.Method {
-	return round.Method{Runs: s.runs, Gather: s.Mode.Gather, Pack: s.Mode.Pack, Needs: s.Mode.needs(), AsyncUpdates: s.Mode.AsyncUpdates, Select: s.Mode.Select}
+	return round.Method{Runs: s.runs, Gather: s.Mode.Gather, Pack: s.Mode.Pack, Needs: s.Mode.needs(), Sites: s.sites, AsyncUpdates: s.Mode.AsyncUpdates, Select: s.Mode.Select}
 }
 
 // Fits reports whether a plan sums what the job's trainers expect.

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"lukechampine.com/blake3"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
@@ -47,6 +48,9 @@ type Spec struct {
 	metadata       map[string]string
 	// runs part the data by kind, and by whether it is always plainly averaged.
 	runs []round.Run
+	// sites and siteNames are nil unless the job lists its sites.
+	sites     []peer.ID
+	siteNames map[peer.ID]string
 }
 
 func describe(m *weights.Model) (layout.Layout, error) {
@@ -148,6 +152,9 @@ func Decode(b []byte) (*Spec, error) {
 		return nil, fmt.Errorf("the job's settings, tensor names or metadata are not readable UTF-8 text: %w", err)
 	}
 	s.unfold()
+	if err := s.readSites(); err != nil {
+		return nil, err
+	}
 	return s, s.divide()
 }
 

@@ -15,6 +15,7 @@ var rows = [][]string{
 	0: {
 		"commands", "weights", "strategy", "internal/codec", "internal/disk", "internal/heap", "internal/layout",
 		"internal/mean", "internal/receipt", "internal/settings", "internal/table", "internal/treesum", "internal/wire",
+		"internal/names", "internal/study",
 	},
 	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport"},
 	2: {"node"},

@@ -1,0 +1,37 @@
+package federation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/internal/names"
+	"github.com/p2pnode/p2pnode/internal/settings"
+)
+
+// checkSites refuses a list of sites with which the job could never start.
+func (c Config) checkSites() error {
+	if c.Sites == nil {
+		return nil
+	}
+	if n := len(c.Sites); n == 0 || n > settings.MaxPeers {
+		return fmt.Errorf("%d sites are listed; list 1 to %d, or give no list to take anyone", n, settings.MaxPeers)
+	} else if max(c.Peers, c.MinPeers) > n {
+		return fmt.Errorf("the job would wait for %d trainers, and only %d sites are listed; lower `peers` and `min-peers`", max(c.Peers, c.MinPeers), n)
+	}
+	listed := map[peer.ID]string{}
+	for _, name := range slices.Sorted(maps.Keys(c.Sites)) {
+		id := c.Sites[name]
+		if err := names.Check(name); err != nil {
+			return fmt.Errorf("among the sites, %w", err)
+		} else if _, err := peer.IDFromBytes([]byte(id)); err != nil {
+			return fmt.Errorf("site %q has no valid ID; make one from its text with peer.Decode", name)
+		} else if other, taken := listed[id]; taken {
+			return fmt.Errorf("the sites %q and %q have the same ID; list each peer once", other, name)
+		}
+		listed[id] = name
+	}
+	return nil
+}
