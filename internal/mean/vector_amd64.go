@@ -65,3 +65,58 @@ func carryVectors(words []uint64, exponent, one uint64) (seen uint64, n int) {
 	}
 	return carries(&words[0], n, exponent, one), n
 }
+
+// Each of these takes a positive multiple of 8 elements.
+
+//go:noescape
+func addWords(dst, src *byte, n int, sign int32)
+
+//go:noescape
+func largestF32(update, base *float32, n int) (largest float64, seen uint32)
+
+//go:noescape
+func fixF32(dst *int32, update, base *float32, n int, factor float64)
+
+//go:noescape
+func unfixF32(dst *float32, changes *int32, base *float32, n int, unit float64)
+
+// wrapVectors does the work of Wrap for the first 32-bit integers, and says for how many bytes.
+func wrapVectors(dst, src []byte, subtract bool) int {
+	n, sign := len(dst)/4&^7, int32(1)
+	if !hasVectors || n == 0 {
+		return 0
+	}
+	if subtract {
+		sign = -1
+	}
+	addWords(&dst[0], &src[:4*n][0], n, sign)
+	return 4 * n
+}
+
+// largestVectors does the work of LargestChange for the first elements, and says how
+// many. seen has every bit that is set in one of update's.
+func largestVectors(update, base []float32) (largest float64, seen uint32, n int) {
+	if n = len(update) &^ 7; !hasVectors || n == 0 {
+		return 0, 0, 0
+	}
+	largest, seen = largestF32(&update[0], &base[:n][0], n)
+	return largest, seen, n
+}
+
+func fixVectors(dst []int32, update, base []float32, factor float64) int {
+	n := len(dst) &^ 7
+	if !hasVectors || n == 0 {
+		return 0
+	}
+	fixF32(&dst[0], &update[:n][0], &base[:n][0], n, factor)
+	return n
+}
+
+func unfixVectors(dst []float32, changes []int32, base []float32, unit float64) int {
+	n := len(dst) &^ 7
+	if !hasVectors || n == 0 {
+		return 0
+	}
+	unfixF32(&dst[0], &changes[:n][0], &base[:n][0], n, unit)
+	return n
+}

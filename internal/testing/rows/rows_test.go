@@ -14,7 +14,7 @@ const module = "github.com/p2pnode/p2pnode/"
 var rows = [][]string{
 	0: {
 		"commands", "weights", "strategy", "internal/codec", "internal/disk", "internal/heap", "internal/layout",
-		"internal/mean", "internal/receipt", "internal/settings", "internal/table", "internal/treesum", "internal/wire",
+		"internal/joining", "internal/mean", "internal/receipt", "internal/secure", "internal/settings", "internal/table", "internal/treesum", "internal/wire",
 		"internal/names", "internal/study",
 	},
 	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport"},
