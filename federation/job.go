@@ -56,6 +56,9 @@ func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model 
 	if c.Trainer, err = cfg.trainer(model, starts, n.Logger()); err != nil {
 		return nil, err
 	}
+	if !c.Trainer.Spec.Method().Admits(n.ID()) {
+		return nil, cfg.notListed(n)
+	}
 	s, err := service.Of(n)
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/settings"
+	"github.com/p2pnode/p2pnode/node"
 )
 
 // checkSites refuses a list of sites with which the job could never start.
@@ -34,4 +35,13 @@ func (c Config) checkSites() error {
 		listed[id] = name
 	}
 	return nil
+}
+
+// notListed tells a peer that its own list of sites leaves it out.
+func (c Config) notListed(n *node.Node) error {
+	remedy := "have every site add this ID, or run the peer in the folder whose ID is listed"
+	if n.Dir() == "" {
+		remedy = "a peer with no folder has a new ID at each start, so give it the folder whose ID is listed"
+	}
+	return fmt.Errorf("%w: only the sites that %q lists may train, and this peer's ID, %q, is not among them; %s", ErrInvalid, c.Name, n.ID(), remedy)
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
@@ -85,6 +87,9 @@ func (e *Engine) limitKept(c *copying, t *transfer) error {
 	}
 	limit := e.MaxKept
 	c.fits = func(m *round.Manifest, sp *spec.Spec) error {
+		if slices.ContainsFunc(t.task.Holders, func(p peer.ID) bool { return !sp.Method().Admits(p) }) {
+			return errors.New("a peer that offers the round is not among the job's sites")
+		}
 		size := int64(sp.Size() + sp.FrozenSize())
 		if !m.State.IsZero() {
 			size += int64(sp.StateSize())

@@ -88,7 +88,7 @@ func (m *Machine) awaitedKeepers() []peer.ID {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(m.links[m.me.Peer]), func(p peer.ID) bool {
-		return m.levels[p] < Keeping || m.served(p) || m.statuses[p] != nil && m.statuses[p].Term != 0
+		return m.levels[p] < Keeping || m.served(p) || m.outsiderIsServed(p) || m.statuses[p] != nil && m.statuses[p].Term != 0
 	})
 }
 
@@ -109,7 +109,7 @@ func (m *Machine) keepForMissed() {
 			return m.statuses[p] != nil && m.statuses[p].Head == s.Head
 		})
 		if len(missed) > 0 {
-			m.catchUp = &Task{Holders: m.holdersOf(s.Head), Receives: true, KeepFor: missed}
+			m.catchUp = &Task{Holders: m.trainersHolding(s.Head), Receives: true, KeepFor: missed}
 			m.out.Start = append(m.out.Start, m.catchUp)
 			return
 		}

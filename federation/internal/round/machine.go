@@ -99,6 +99,8 @@ type Machine struct {
 	absent   map[peer.ID]bool // members that no longer announce the job
 	foreign  []string         // IDs of other jobs of this name, which do not fit this one
 	refusals []Refusal
+	// outsiders has the newest status of each member that the job's sites leave out.
+	outsiders map[peer.ID]*Status
 	// unserved lists former trainers that are not known to have the job's last round.
 	unserved Peers
 	leaving  bool
@@ -200,6 +202,7 @@ func (m *Machine) Join(policy Policy, founder Founder, method Method) {
 	}
 	m.me.Role, m.me.Policy, m.me.Refused, m.method, m.keptFor = Trainer, policy, "", method, nil
 	m.noteRefusal(&m.me)
+	m.expelOutsiders()
 	if t := m.catchUp; t != nil && t.KeepFor != nil {
 		m.stop(t)
 		m.catchUp = nil
@@ -272,11 +275,11 @@ func (m *Machine) Receive(from peer.ID, msg Message) {
 	switch {
 	case msg.Status != nil:
 		m.receiveStatus(from, msg.Status)
-	case msg.Plan != nil && from == msg.Plan.Ballot.Proposer:
+	case msg.Plan != nil && m.method.Admits(from) && from == msg.Plan.Ballot.Proposer:
 		m.receivePlan(msg.Plan)
 	case msg.Report != nil:
 		m.receiveReport(from, msg.Report)
-	case msg.Notice != nil:
+	case msg.Notice != nil && m.method.Admits(from):
 		m.receiveNotice(msg.Notice)
 	}
 }

@@ -38,6 +38,9 @@ func (m *Machine) Announced(s *Status) {
 }
 
 func (m *Machine) receiveStatus(from peer.ID, s *Status) {
+	if m.setAside(from, s) {
+		return
+	}
 	old := m.statuses[s.Peer]
 	// Only a goodbye is passed on by others, as its author may be gone.
 	if s.Peer == m.me.Peer || from != s.Peer && !m.vacated(s) || old != nil && old.newer(s) {

@@ -72,6 +72,7 @@ func (m *Machine) Outlook() Outlook {
 		o.Waiting = fmt.Sprintf("updates: %d of %d trainers have offered", len(o.Offered), len(o.Trainers))
 	}
 	if o.Blocked {
+		o.Waiting += m.explainSites()
 		for _, r := range m.refusals {
 			o.Waiting += "; " + r.String()
 		}

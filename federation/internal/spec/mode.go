@@ -117,7 +117,7 @@ func (m Mode) settings() map[string]string {
 }
 
 func (m Mode) diff(o Mode, here, there string) []string {
-	if diffs := diffSettings(m.settings(), o.settings(), here, there); len(diffs) > 0 {
+	if diffs := diffAgreed(m.settings(), o.settings(), here, there); len(diffs) > 0 {
 		return diffs
 	}
 	if m.Slots != o.Slots || m.Gather != o.Gather {

@@ -29,7 +29,7 @@ func TestSitesArePartOfTheSpec(t *testing.T) {
 	if m := open.Method(); !m.Admits(c) || m.Needs != round.Basic {
 		t.Errorf("without sites, the method is %+v", m)
 	}
-	if err := listed.Diff(with(map[string]peer.ID{"a": a, "b": c}), "here", "there"); err == nil || !strings.Contains(err.Error(), `"sites.b"`) {
+	if err := listed.Diff(with(map[string]peer.ID{"a": a, "b": c}), "here", "there"); err == nil || !strings.Contains(err.Error(), `the ID of site "b" is`) {
 		t.Errorf("got %v", err)
 	}
 }
