@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/study"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -61,6 +62,13 @@ func (c Config) complete() (Config, error) {
 	c.Liveness = cmp.Or(c.Liveness, time.Minute)
 	c.MaxSamples = cmp.Or(c.MaxSamples, maxSamples)
 	c.Versions = cmp.Or(c.Versions, 16)
+	if c.Job.Study != nil {
+		s, err := study.Parse(c.Job.Study)
+		if err != nil {
+			return c, invalid("`study`: %v", err)
+		}
+		c.Job.Name = cmp.Or(c.Job.Name, s.Name)
+	}
 	switch {
 	case c.Job.Name == "":
 		return c, invalid("a gateway needs a job; name one in `job`")

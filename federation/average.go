@@ -136,7 +136,7 @@ func (j *Job) call(ctx context.Context, c *engine.Call) (Result, error) {
 	}
 	r, err := pending.wait(ctx, j.owner, j.cfg)
 	if err != nil || r.Train {
-		return Result{}, err
+		return Result{}, shown(j.node).InError(err)
 	}
 	j.mu.Lock()
 	j.held = r

@@ -67,7 +67,9 @@ func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
 	}
 	m := spec.Mode{AsyncUpdates: c.Buffer, MaxStaleness: c.MaxStaleness, Select: c.Select}
 	m.SetOthers(settings.Job.Agreed(&c))
-	m.SetSites(c.Sites)
+	if err := c.describeStudy(&m); err != nil {
+		return m, err
+	}
 	if m.Pack, err = pack.Parse(c.Compress); err != nil {
 		return m, err
 	}

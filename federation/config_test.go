@@ -22,6 +22,7 @@ var notSettings = map[string]string{
 	"Frozen":      "it belongs to the model, and is compared as its layout",
 	"Settings":    "it holds the caller's own",
 	"Sites":       "other clients take it from the study file",
+	"Study":       "it is a file, which each client passes in its own way",
 	"BeforeScale": "it is code",
 	"AfterScale":  "it is code",
 }

@@ -18,6 +18,7 @@ import (
 type Job struct {
 	owner   *service.Owner
 	trainer *engine.Trainer
+	node    *node.Node
 	self    peer.ID
 	cfg     Config
 	resumed bool
@@ -50,9 +51,12 @@ func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model)
 // enter runs a call that makes the node a trainer. model gives the layout and, if
 // starts is set, the starting weights.
 func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model *weights.Model, starts bool) (*Job, error) {
+	cfg, err := cfg.withStudy()
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := cfg.limit(ctx)
 	defer cancel()
-	var err error
 	if c.Trainer, err = cfg.trainer(model, starts, n.Logger()); err != nil {
 		return nil, err
 	}
@@ -63,12 +67,15 @@ func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model 
 	if err != nil {
 		return nil, err
 	}
-	j, pending := &Job{trainer: c.Trainer, self: n.ID(), cfg: cfg}, newCall(ctx, n.ID(), c)
+	if cfg.Sites != nil {
+		_ = n.ListNames(service.NamesKey(cfg.Name), cfg.Sites) // they have been checked
+	}
+	j, pending := &Job{trainer: c.Trainer, node: n, self: n.ID(), cfg: cfg}, newCall(ctx, n.ID(), c)
 	if j.owner, err = s.Do(cfg.Name, pending.begin); err != nil {
 		return nil, err
 	}
 	j.held, err = pending.wait(ctx, j.owner, cfg)
-	return j, err
+	return j, shown(n).InError(err)
 }
 
 func (j *Job) latest() *engine.Result {
@@ -99,7 +106,7 @@ func (j *Job) Size() int { return len(rosterOf(j.latest().Round, j.self)) }
 func (j *Job) Resumed() bool { return j.resumed }
 
 // Status says what the job is doing and what it waits for.
-func (j *Job) Status() Status { return statusOf(j.cfg.Name, j.owner.Snapshot()) }
+func (j *Job) Status() Status { return statusOf(j.node, j.cfg.Name, j.owner.Snapshot()) }
 
 // Leave says goodbye, so that no round waits for this trainer, and returns once
 // no other trainer needs the model from it. Closing the node leaves too.

@@ -24,7 +24,7 @@ func Jobs(n *node.Node) []Status {
 	s.Refresh()
 	for _, o := range s.All() {
 		if snapshot := o.Snapshot(); snapshot.Known {
-			jobs = append(jobs, statusOf(o.Job(), snapshot))
+			jobs = append(jobs, statusOf(n, o.Job(), snapshot))
 		}
 	}
 	slices.SortFunc(jobs, func(a, b Status) int { return cmp.Compare(a.Job, b.Job) })
@@ -103,9 +103,9 @@ func query(ctx context.Context, n *node.Node, name string, start func(e *engine.
 	case errors.Is(err, engine.ErrNoPart):
 		return unknown(n, name)
 	case err == nil || errors.Is(err, ErrUnknownJob):
-		return err
+		return shown(n).InError(err)
 	}
-	return fmt.Errorf("job %q: %w", name, err)
+	return fmt.Errorf("job %q: %w", name, shown(n).InError(err))
 }
 
 func unknown(n *node.Node, name string) error {

@@ -7,13 +7,14 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
-func statusOf(job string, s engine.Snapshot) Status {
+func statusOf(n *node.Node, job string, s engine.Snapshot) Status {
 	list := func(peers []peer.ID) []peer.ID { return append([]peer.ID{}, peers...) } // never null in JSON
 	status := Status{
-		Job: job, State: Running, Round: s.Newest.Round, LastRound: s.Last, Trainer: s.Trains, Waiting: s.Waiting,
+		Job: job, State: Running, Round: s.Newest.Round, LastRound: s.Last, Trainer: s.Trains, Waiting: shown(n).In(s.Waiting),
 		Roster: list(nil), Holders: list(s.Holders), Trainers: list(s.Trainers), Offered: list(s.Offered), Selected: list(s.Selected),
 		Moved: s.Moved, Total: s.Total, Contributed: Counts{}, Absent: Counts{}, Rounds: s.Rounds, Retries: s.Retries,
 	}

@@ -1,16 +1,52 @@
 package federation
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/settings"
+	"github.com/p2pnode/p2pnode/internal/study"
 	"github.com/p2pnode/p2pnode/node"
 )
+
+// withStudy takes from the study file what c leaves unsaid.
+func (c Config) withStudy() (Config, error) {
+	if c.Study == nil {
+		return c, nil
+	}
+	s, err := study.Parse(c.Study)
+	if err == nil && c.Sites != nil && s.Sites != nil && !maps.Equal(c.Sites, s.Sites) {
+		err = errors.New("it lists other sites than Sites does; give one list")
+	}
+	if err != nil {
+		return c, fmt.Errorf("%w: `study`: %w", ErrInvalid, err)
+	}
+	if c.Name, c.Peers = cmp.Or(c.Name, s.Name), cmp.Or(c.Peers, s.Size); s.Sites != nil {
+		c.Sites = s.Sites
+	}
+	return c, nil
+}
+
+// describeStudy has the job's trainers agree on their sites and their study files.
+func (c Config) describeStudy(m *spec.Mode) error {
+	if m.SetSites(c.Sites); c.Study == nil {
+		return nil
+	}
+	s, err := study.Parse(c.Study)
+	if err == nil {
+		m.SetStudy(s.Meaning)
+	}
+	return err
+}
+
+func shown(n *node.Node) names.Shown { return n.Names() }
 
 // checkSites refuses a list of sites with which the job could never start.
 func (c Config) checkSites() error {

@@ -42,7 +42,7 @@ var (
 	ErrClosed = engine.ErrClosed
 )
 
-// Config describes a trainer's part in a job. Only Name is required.
+// Config describes a trainer's part in a job. Only Name is required, or a Study with one.
 type Config struct {
 	// Name is the job's name, at most 128 bytes. Joining a name again resumes it.
 	Name string
@@ -83,6 +83,9 @@ type Config struct {
 	// Sites, if set, lists the only peers that may train and vote, each under the name
 	// by which it is shown. Other members may still carry. Peers then defaults to all.
 	Sites map[string]peer.ID
+	// Study is the content of a study file. It gives Name, Peers and Sites where those
+	// are not set. Files that differ in more than comments and layout are a mismatch.
+	Study []byte
 	// Strategy turns a round's updates into its model. The default is FedAvg.
 	Strategy strategy.Strategy
 	// Compress is "bf16" or "int8" to send each round's change, and not its

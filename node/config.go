@@ -13,6 +13,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -51,6 +52,9 @@ type Config struct {
 
 	// Network keeps unrelated peers apart. The default is "p2pnode".
 	Network string
+	// Name is what people are shown in place of the peer's ID, such as "zurich". It has
+	// up to 64 bytes: letters, digits, dots, hyphens, underscores and single spaces.
+	Name string
 	// Role is a label that group calls can select.
 	Role string
 	// Logger gets a line for each message at debug level. nil is silent.
@@ -99,6 +103,9 @@ func (c Config) check() (settings, error) {
 	}
 	if err := wire.CheckName(c.Role); err != nil && c.Role != "" {
 		return s, fmt.Errorf("role: %w", err)
+	}
+	if err := names.Check(c.Name); err != nil && c.Name != "" {
+		return s, fmt.Errorf("`name`: %w", err)
 	}
 
 	var err error

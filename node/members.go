@@ -46,6 +46,7 @@ func (n *Node) Members() []Member {
 		for i, m := range source {
 			s.members[i] = Member{m.ID, m.Role, m.Addrs, m.Neighbors, m.Commands, m.State}
 		}
+		n.hearNames(s.members)
 	}
 	return s.members
 }

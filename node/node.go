@@ -22,6 +22,7 @@ import (
 	"github.com/p2pnode/p2pnode/gossip"
 	"github.com/p2pnode/p2pnode/internal/admission"
 	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/neighbors"
@@ -82,6 +83,7 @@ type Node struct {
 	events   events
 	attached attachments
 	snapshot snapshot
+	names    names.Book
 
 	closing  atomic.Bool
 	yielded  atomic.Bool
@@ -153,6 +155,9 @@ func (n *Node) start(s settings, policy *admission.Policy) error {
 	profile := link.Profile{Role: s.Role, Addrs: addrs, Commands: n.registry.names(), Machine: transport.Machine()}
 	if n.router, err = gossip.New(cfg, profile, s.Outbound, sink{n}); err != nil {
 		return err
+	}
+	if s.Name != "" {
+		_ = n.router.SetState(nameKey, []byte(s.Name)) // it is the first value, and small
 	}
 	if s.MapPorts {
 		listeners := n.host.Network().ListenAddresses()

@@ -39,7 +39,7 @@ the next average here, unless the peer is stopped or has forgotten the job.`,
 	f.job.add(fs)
 	// The script that repeats this verb decides how often.
 	redefine(fs, "rounds", "0", fs.Lookup("rounds").Usage+" (default: none)")
-	require(cmd, "job", "samples", "output")
+	require(cmd, "samples", "output")
 	return cmd
 }
 
@@ -104,6 +104,9 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 func (f *averageFlags) offer() (o api.Offer, err error) {
 	if o.Config, err = f.job.config(); err != nil {
 		return o, err
+	}
+	if o.Config.Name == "" {
+		return o, usagef("--job is missing; name the job, or give a --study that has a name")
 	}
 	if o.Samples = f.samples; o.Samples < 0 {
 		return o, usagef("--samples is %d; give the number of examples behind the update, or 0 to only receive", o.Samples)

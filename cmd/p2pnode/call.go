@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/internal/names"
 )
 
 func newCallCommand() *cobra.Command {
@@ -18,7 +19,7 @@ func newCallCommand() *cobra.Command {
 		Long: `Run a command on other peers and print the replies. The exit status is 1 if any
 of them fails.
 
-PEER is a peer's ID, the last characters of it, or its address.`,
+PEER is a peer's name, its ID, the last characters of that, or its address.`,
 		Example: `  p2pnode call 12D3Koo... ping
   p2pnode call --all ping
   p2pnode call --role site say hello`,
@@ -45,9 +46,9 @@ PEER is a peer's ID, the last characters of it, or its address.`,
 			return err
 		}
 		if group {
-			return printReplies(v, replies)
+			return printReplies(v, replies, c.Names(ctx))
 		}
-		return printReply(v, replies[0])
+		return c.Names(ctx).InError(printReply(v, replies[0]))
 	})
 	cmd.Flags().BoolVar(&req.All, "all", false, "call every other member")
 	cmd.Flags().StringVar(&req.Role, "role", "", "call every other member whose role is `NAME`")
@@ -67,8 +68,9 @@ func printReply(v *verb, r api.Reply) (err error) {
 	return err
 }
 
-func printReplies(v *verb, replies []api.Reply) (err error) {
+func printReplies(v *verb, replies []api.Reply, shown names.Shown) (err error) {
 	failed, out := 0, newColumns(v.out)
+	out.names = shown
 	for _, r := range replies {
 		text := replyText(r)
 		if r.Error != nil {

@@ -12,7 +12,7 @@ func newDisconnectCommand() *cobra.Command {
 		Short: "Drop a neighbor, until the next connect",
 		Long: `Drop a neighbor. Neither side dials the other again until the next connect.
 
-PEER is a peer's ID, the last characters of it, or its address.`,
+PEER is a peer's name, its ID, the last characters of that, or its address.`,
 		Example: "  p2pnode disconnect 12D3Koo...",
 		Args:    needs("PEER"),
 	}, func(ctx context.Context, v *verb, args []string) error {

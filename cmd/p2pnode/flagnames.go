@@ -63,14 +63,18 @@ func (w flagWriter) Write(entry []byte) (int, error) {
 	if !bytes.ContainsRune(entry, '`') {
 		return w.out.Write(entry)
 	}
-	_, err := w.out.Write(sentenceField.ReplaceAllFunc(entry, func(field []byte) []byte {
+	_, err := w.out.Write(rewordSentences(entry, withFlags))
+	return len(entry), err
+}
+
+func rewordSentences(entry []byte, reword func(string) string) []byte {
+	return sentenceField.ReplaceAllFunc(entry, func(field []byte) []byte {
 		parts := sentenceField.FindSubmatch(field)
 		var sentence string
 		if json.Unmarshal(parts[2], &sentence) != nil {
 			return field
 		}
-		spelled, _ := json.Marshal(withFlags(sentence)) // any string can be encoded
+		spelled, _ := json.Marshal(reword(sentence)) // any string can be encoded
 		return slices.Concat(parts[1], spelled)
-	}))
-	return len(entry), err
+	})
 }

@@ -102,7 +102,7 @@ func TestOnlySettingsAreSpelledAsFlags(t *testing.T) {
 func TestTheLogSpellsItsSentencesAndNotItsData(t *testing.T) {
 	const data = "`dir` \",\"message\":\"`dir`"
 	var text, asJSON bytes.Buffer
-	for _, logger := range []zerolog.Logger{textLogger(&text, false), jsonLogger(&asJSON)} {
+	for _, logger := range []zerolog.Logger{newLogger(textWriter(&text, false)), newLogger(jsonWriter(&asJSON))} {
 		logger.Info().Str("text", data).Str("reason", "`allow`").Err(errors.New("`open`")).Msg("use `announce`, not \"`listen`\"")
 	}
 	wantWords(t, text.String(), "`dir`", "--allow", "--open", "use --announce, not \"`listen`\"")

@@ -43,22 +43,27 @@ func dataFolder() (string, error) {
 	return filepath.Join(base, "p2pnode"), nil
 }
 
+// slot is one of the folders of peers that are given none.
+func slot(number int) (string, error) {
+	data, err := dataFolder()
+	return filepath.Join(data, fmt.Sprintf("peer-%d", number)), err
+}
+
 // openNode starts a node in its folder, or else in the first free slot.
 func openNode(ctx context.Context, cfg node.Config) (*node.Node, error) {
 	if cfg.Dir != "" {
 		return node.New(ctx, cfg)
 	}
-	data, err := dataFolder()
-	if err != nil {
-		return nil, err
-	}
-	for slot := 1; slot <= maxSlots; slot++ {
-		cfg.Dir = filepath.Join(data, fmt.Sprintf("peer-%d", slot))
+	for number := 1; number <= maxSlots; number++ {
+		var err error
+		if cfg.Dir, err = slot(number); err != nil {
+			return nil, err
+		}
 		if n, err := node.New(ctx, cfg); !errors.Is(err, node.ErrDirInUse) {
 			return n, err
 		}
 	}
-	return nil, fmt.Errorf("all %d slots in %s are in use; name a folder with --dir", maxSlots, data)
+	return nil, fmt.Errorf("all %d slots in %s are in use; name a folder with --dir", maxSlots, filepath.Dir(cfg.Dir))
 }
 
 // listRunning lets findPeer find the peer in dir, until unlist is called.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/internal/names"
 )
 
 func newHistoryCommand() *cobra.Command {
@@ -34,8 +35,27 @@ func newHistoryCommand() *cobra.Command {
 func printHistory(out columns, history []federation.Manifest) {
 	out.row("ROUND", "HASH", "CONTRIBUTORS", "SAMPLES", "METRICS")
 	for _, m := range history {
-		out.row(m.Round, orDash(shortHash(m.Hash)), len(m.Contributors), m.Samples, orDash(metricsText(m.Metrics)))
+		out.row(m.Round, orDash(shortHash(m.Hash)), contributorsText(m, out.names), m.Samples, orDash(metricsText(m.Metrics)))
 	}
+}
+
+// contributorsText counts a round's contributors, and names the first that have names.
+func contributorsText(m federation.Manifest, shown names.Shown) string {
+	const most = 6
+	var named []string
+	for _, c := range m.Contributors {
+		if name, ok := shown[c.ID]; ok {
+			named = append(named, name)
+		}
+	}
+	slices.Sort(named)
+	text := fmt.Sprint(len(m.Contributors))
+	if named = named[:min(len(named), most)]; len(named) > 0 {
+		if text += ": " + strings.Join(named, ", "); len(named) < len(m.Contributors) {
+			text += fmt.Sprintf(" and %d more", len(m.Contributors)-len(named))
+		}
+	}
+	return text
 }
 
 func metricsText(metrics map[string]float64) string {

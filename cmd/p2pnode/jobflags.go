@@ -8,18 +8,22 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/settings"
+	"github.com/p2pnode/p2pnode/internal/study"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
 // jobFlags name a job, and give it a flag for each entry of settings.Job.
 type jobFlags struct {
-	name, initFile string
-	set            *pflag.FlagSet
+	name, initFile, studyFile string
+	set                       *pflag.FlagSet
+	// study is nil without --study, and until readStudy or config.
+	study *study.Study
 }
 
 func (f *jobFlags) add(fs *pflag.FlagSet) {
 	f.set = fs
 	fs.StringVar(&f.name, "job", "", "the job's `NAME`; a name that has run before is resumed")
+	fs.StringVar(&f.studyFile, "study", "", "the study `FILE`, the same at every site, which names the job and its sites")
 	for _, s := range settings.Job {
 		if s.Name != "rounds" {
 			addSetting(fs, s)
@@ -65,9 +69,34 @@ func redefine(fs *pflag.FlagSet, name, value, usage string) {
 	flag.DefValue, flag.Usage = flag.Value.String(), usage
 }
 
-// config leaves Name empty if --job was not given.
+// readStudy reads the file once, since it may be a pipe.
+func (f *jobFlags) readStudy() (err error) {
+	switch {
+	case f.study != nil || !f.set.Lookup("study").Changed:
+	case f.studyFile == "":
+		return usagef("--study is empty; name a file, or leave the flag out")
+	default:
+		if f.study, err = study.Read(f.studyFile); err != nil {
+			return usageError{err}
+		}
+	}
+	return nil
+}
+
+// jobName is empty unless --job or the study file gives one.
+func (f *jobFlags) jobName() string {
+	if f.study != nil && f.study.Name != "" && !f.set.Lookup("job").Changed {
+		return f.study.Name
+	}
+	return f.name
+}
+
+// config gives what the flags say, and else the study file. Name is that of jobName.
 func (f *jobFlags) config() (federation.Config, error) {
-	c := federation.Config{Name: f.name, Init: f.initFile != ""}
+	if err := f.readStudy(); err != nil {
+		return federation.Config{}, err
+	}
+	c := federation.Config{Name: f.jobName(), Init: f.initFile != ""}
 	for _, s := range settings.Job {
 		flag := f.set.Lookup(s.Name)
 		// The zero of a flag that was left out is not a value: --max-staleness 0 is.
@@ -80,6 +109,11 @@ func (f *jobFlags) config() (federation.Config, error) {
 		}
 		if err := s.Set(&c, texts...); err != nil {
 			return c, usageError{err}
+		}
+	}
+	if s := f.study; s != nil {
+		if c.Study, c.Sites = []byte(s.Text), s.Sites; s.Size > 0 && !f.set.Lookup("peers").Changed {
+			c.Peers = s.Size
 		}
 	}
 	if err := settings.Job.Check(&c); err != nil {

@@ -52,6 +52,6 @@ func printForgotten(out columns, f api.Forgotten) {
 		out.row("it would resume from these peers, until they forget it too:")
 	}
 	for _, id := range f.Holders {
-		out.row("  " + id)
+		out.row("  " + out.names.In(id))
 	}
 }

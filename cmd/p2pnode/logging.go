@@ -15,6 +15,7 @@ import (
 
 type logFlags struct {
 	format, level string
+	names         logNames
 }
 
 func (f *logFlags) add(fs *pflag.FlagSet) {
@@ -30,12 +31,13 @@ func (f *logFlags) logger(out io.Writer) (zerolog.Logger, error) {
 	}
 	switch f.format {
 	case "json":
-		return jsonLogger(out).Level(level), nil
+		out = jsonWriter(out)
 	case "text":
-		return textLogger(out, isTerminal(os.Stderr) && os.Getenv("NO_COLOR") == "").Level(level), nil
+		out = textWriter(out, isTerminal(os.Stderr) && os.Getenv("NO_COLOR") == "")
 	default:
 		return zerolog.Nop(), usagef("--log-format is %q; use text or json", f.format)
 	}
+	return newLogger(nameWriter{out, &f.names, f.format == "json"}).Level(level), nil
 }
 
 // adoptLibp2pLog brings libp2p's errors into the log's format, until ctx ends:
@@ -53,12 +55,12 @@ func adoptLibp2pLog(ctx context.Context, logger zerolog.Logger) {
 	gologshim.SetDefaultHandler(zerolog.NewSlogHandler(logger.Level(zerolog.ErrorLevel).Hook(untilStop)))
 }
 
-func jsonLogger(out io.Writer) zerolog.Logger {
-	return zerolog.New(flagWriter{printableJSONWriter{out}}).With().Timestamp().Logger()
-}
+func newLogger(w io.Writer) zerolog.Logger { return zerolog.New(w).With().Timestamp().Logger() }
 
-func textLogger(out io.Writer, color bool) zerolog.Logger {
-	return zerolog.New(flagWriter{zerolog.ConsoleWriter{
+func jsonWriter(out io.Writer) io.Writer { return flagWriter{printableJSONWriter{out}} }
+
+func textWriter(out io.Writer, color bool) io.Writer {
+	return flagWriter{zerolog.ConsoleWriter{
 		Out:        out,
 		NoColor:    !color,
 		TimeFormat: time.TimeOnly,
@@ -72,7 +74,7 @@ func textLogger(out io.Writer, color bool) zerolog.Logger {
 			}
 			return nil
 		},
-	}}).With().Timestamp().Logger()
+	}}
 }
 
 func printableValue(value any) any {

@@ -39,7 +39,7 @@ func main() {
 	}
 	message := withOrigins(withFlags(err.Error()), cmd.Flags())
 	if format := cmd.Flags().Lookup("log-format"); format != nil && format.Value.String() == "json" {
-		logger := jsonLogger(os.Stderr)
+		logger := newLogger(jsonWriter(os.Stderr))
 		logger.Error().Msg(message)
 		os.Exit(status)
 	}

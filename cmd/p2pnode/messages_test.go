@@ -128,7 +128,7 @@ func TestTextFromAPeerCannotDriveTheTerminal(t *testing.T) {
 
 func TestEveryKindOfLogFieldIsHarmless(t *testing.T) {
 	var text, asJSON bytes.Buffer
-	for _, logger := range []zerolog.Logger{textLogger(&text, false), jsonLogger(&asJSON)} {
+	for _, logger := range []zerolog.Logger{newLogger(textWriter(&text, false)), newLogger(jsonWriter(&asJSON))} {
 		logger.Info().Str("s", hostile).Str("del", "\x7f").Err(errors.New(hostile)).Strs("list", []string{hostile}).
 			Interface("map", map[string]string{hostile: hostile}).Msg(hostile)
 	}

@@ -11,12 +11,14 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
 	"github.com/p2pnode/p2pnode/internal/heap"
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -30,12 +32,15 @@ type peerFlags struct {
 	json          bool
 	stopWithStdin bool
 
+	// sites are those that the study file lists.
+	sites map[string]peer.ID
 	// greet, if set, writes the first line of the log.
 	greet func(*node.Node, zerolog.Logger)
 }
 
 func (f *peerFlags) add(fs *pflag.FlagSet) {
 	c := &f.node
+	fs.StringVar(&c.Name, "name", "", "the `NAME` that people are shown in place of this peer's ID (default: its name in --study)")
 	fs.StringArrayVar(&c.Bootstrap, "bootstrap", nil, "join through the peer at `ADDR`, a multiaddr or HOST:PORT, retried until it answers; repeatable")
 	fs.StringArrayVar(&c.Listen, "listen", nil, "listen on the multiaddr `ADDR`, for TCP or QUIC; repeatable (default: loopback, on a port that is kept)")
 	fs.StringArrayVar(&c.Announce, "announce", nil, "the `ADDR` that others should dial, where it differs; repeatable")
@@ -94,6 +99,11 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 		}
 		defer metrics.Close()
 	}
+	listed := names.Shown{}
+	for name, id := range f.sites {
+		listed[id] = name
+	}
+	f.log.names.Store(&listed)
 	cfg := f.node
 	cfg.Logger = &logger
 	n, err := openNode(context.WithoutCancel(ctx), cfg)
@@ -108,9 +118,10 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 			err = errors.Join(err, closeErr)
 		}
 	}()
-	if err := federation.Serve(n); err != nil {
+	if err := errors.Join(n.ListNames("study", f.sites), federation.Serve(n)); err != nil {
 		return err
 	}
+	go f.log.names.follow(ctx, n)
 	if f.greet != nil {
 		f.greet(n, first)
 	}
@@ -146,7 +157,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 			logger.Info().Msg("others join with: " + line)
 		}
 		if err := work(ctx, n); !errors.Is(err, context.Canceled) || ctx.Err() == nil {
-			return err
+			return names.Shown(n.Names()).InError(err)
 		}
 		return fmt.Errorf("%w before the job's last round; run the same command to resume", context.Cause(ctx))
 	}

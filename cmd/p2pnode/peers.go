@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -20,7 +21,13 @@ func newPeersCommand() *cobra.Command {
 }
 
 func printMembers(out columns, members []api.Member) {
-	out.row("PEER", "IS", "ROLE", "NEIGHBORS", "REACHED", "ADDRESS")
+	row := func(name string, cells ...any) {
+		if len(out.names) > 0 {
+			cells = slices.Insert(cells, 1, any(name))
+		}
+		out.row(cells...)
+	}
+	row("NAME", "PEER", "IS", "ROLE", "NEIGHBORS", "REACHED", "ADDRESS")
 	for _, m := range members {
 		is, how, addr := "member", "through neighbors", ""
 		if m.Self {
@@ -33,6 +40,6 @@ func printMembers(out columns, members []api.Member) {
 		if len(m.Addrs) > 0 {
 			addr = m.Addrs[0]
 		}
-		out.row(m.ID, is, orDash(m.Role), len(m.Neighbors), orDash(how), orDash(addr))
+		row(orDash(m.Name), m.ID.String(), is, orDash(m.Role), len(m.Neighbors), orDash(how), orDash(addr))
 	}
 }

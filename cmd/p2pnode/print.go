@@ -12,7 +12,10 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"golang.org/x/term"
+
+	"github.com/p2pnode/p2pnode/internal/names"
 )
 
 func isTerminal(f *os.File) bool {
@@ -82,16 +85,23 @@ func note(format string, a ...any) {
 	fmt.Fprintln(stderr, printable(fmt.Sprintf(format, a...)))
 }
 
-// columns lines up rows of cells, each made printable.
-type columns struct{ w *tabwriter.Writer }
+// columns lines up rows of cells, each made printable. A cell that is a peer.ID is
+// shown by its name, if names has one.
+type columns struct {
+	w     *tabwriter.Writer
+	names names.Shown
+}
 
 func newColumns(w io.Writer) columns {
-	return columns{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
+	return columns{w: tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
 }
 
 func (c columns) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
+		if id, ok := cell.(peer.ID); ok {
+			cell = c.names.Of(id)
+		}
 		texts[i] = printable(fmt.Sprint(cell))
 	}
 	fmt.Fprintln(c.w, strings.TrimRight(strings.Join(texts, "\t"), "\t"))

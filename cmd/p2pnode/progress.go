@@ -14,6 +14,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
 	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -33,7 +34,7 @@ type progress struct {
 }
 
 // idStart is all but the last six characters of a peer's ID. The verbs and the
-// dashboard know a peer by those.
+// dashboard know a peer with no name by those.
 var idStart = regexp.MustCompile(`\b12D3Koo\w{39}`)
 
 // onTerminal has to fit one row, so it shortens IDs.
@@ -130,6 +131,7 @@ func withRoundsBar(job string, work peerWork) peerWork {
 		defer showProgress(ctx, func(context.Context) progress {
 			for _, status := range append(federation.Jobs(n), learner.Gathering(n)...) {
 				if status.Job == job {
+					status.Waiting = names.Shown(n.Names()).In(status.Waiting)
 					return bar.at(status, time.Now())
 				}
 			}

@@ -38,6 +38,12 @@ variable beats the file.`,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return fillFlags(cmd) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cmd.SetOut(stderr.beside(cmd.OutOrStdout()))
+			if err := job.readStudy(); err != nil {
+				return err
+			}
+			if err := peer.takeStudy(job.study, job.name != "" || train.data != "" || gateway.cfg.Listen != ""); err != nil {
+				return err
+			}
 			work, err := gateway.prepare(cmd, &job, &train)
 			if err != nil {
 				return err
@@ -54,7 +60,7 @@ variable beats the file.`,
 				}
 			}
 			if work != nil && peer.log.format == "text" {
-				work = withRoundsBar(cmp.Or(job.name, defaultJob), work)
+				work = withRoundsBar(cmp.Or(job.jobName(), defaultJob), work)
 			}
 			return peer.run(cmd.Context(), work)
 		},
@@ -71,7 +77,7 @@ variable beats the file.`,
 		newSendCommand(), newCallCommand(), newWatchCommand(),
 		newAverageCommand(), newModelCommand(), newHistoryCommand(), newJobsCommand(), newDashboardCommand())
 	addGroup(root, "Without a peer:",
-		newKeygenCommand(), newDeviceCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
+		newIDCommand(), newKeygenCommand(), newDeviceCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
 	addCompletions(root)
 	return root
 }
@@ -111,10 +117,11 @@ func addFlagGroups(root *cobra.Command, groups ...flagGroup) {
 		"{{with .Annotations.flags}}{{.}}{{else}}Flags:\n{{.LocalFlags.FlagUsagesWrapped 100 | trimTrailingWhitespaces}}{{end}}", 1))
 }
 
-// refuseJobFlags keeps a peer that does not train from ignoring them silently.
+// refuseJobFlags keeps a peer that does not train from ignoring them silently. It does
+// take names from a study file.
 func refuseJobFlags(fs *pflag.FlagSet) (err error) {
 	fs.Visit(func(f *pflag.Flag) {
-		if slices.Contains(f.Annotations[groupAnnotation], jobFlagsTitle) {
+		if slices.Contains(f.Annotations[groupAnnotation], jobFlagsTitle) && f.Name != "study" {
 			err = usagef("--%s is for a peer that trains; add --data PATH, or --job NAME for the built-in digits", f.Name)
 		}
 	})

@@ -25,7 +25,10 @@ func newStatusCommand() *cobra.Command {
 }
 
 func printStatus(out columns, s api.Status) {
-	out.row("peer", s.ID)
+	out.row("peer", s.ID.String())
+	if s.Name != "" {
+		out.row("name", s.Name)
+	}
 	for _, addr := range s.Addrs {
 		out.row("address", addr)
 	}
@@ -35,7 +38,7 @@ func printStatus(out columns, s api.Status) {
 	out.row("folder", s.Dir)
 	out.row("network", counted(len(s.Members), "member")+", "+counted(len(s.Neighbors), "neighbor"))
 	for _, l := range s.Links {
-		out.row("neighbor", fmt.Sprintf("%s: %s", l.Peer, reached(l)))
+		out.row("neighbor", fmt.Sprintf("%s: %s", out.names.Of(l.Peer), reached(l)))
 	}
 	out.row("traffic", fmt.Sprintf("%s sent, %s received", byteCount(int64(s.BytesSent)), byteCount(int64(s.BytesReceived))))
 	for _, name := range slices.Sorted(maps.Keys(s.Commands)) {
@@ -65,6 +68,6 @@ func printJobStatus(out columns, job federation.Status) {
 		out.row("", "  "+doing)
 	}
 	for _, id := range slices.Sorted(maps.Keys(job.Absent)) {
-		out.row("", fmt.Sprintf("  %s has missed %s in a row", id, counted(job.Absent[id], "round")))
+		out.row("", fmt.Sprintf("  %s has missed %s in a row", out.names.Of(id), counted(job.Absent[id], "round")))
 	}
 }

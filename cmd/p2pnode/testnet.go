@@ -64,6 +64,9 @@ that they commit is checked.`,
 }
 
 func (f *testnetFlags) run(cmd *cobra.Command) error {
+	if cmd.Flags().Changed("study") {
+		return usagef("--study names real sites, and a testnet makes its own; give --job and --peers")
+	}
 	job, err := f.job.config()
 	if err != nil {
 		return err

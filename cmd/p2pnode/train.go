@@ -11,7 +11,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -103,13 +102,16 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 	if err != nil {
 		return nil, false, err
 	}
-	if jobCfg.Name == "" && f.data == "" && !f.dryRun {
+	if job.name == "" && f.data == "" && !f.dryRun {
 		f.own.VisitAll(func(flag *pflag.Flag) {
 			if flag.Changed {
 				err = usagef("--%s is for a peer that trains; add --data PATH, or --job NAME for the built-in digits", flag.Name)
 			}
 		})
 		return nil, false, err
+	}
+	if job.study != nil {
+		return nil, false, usagef("the built-in learner does not read --study yet; give --job and --peers")
 	}
 	if jobCfg.Rounds == 0 {
 		return nil, false, usagef("--rounds is 0; the built-in learner needs a last round")
@@ -163,7 +165,7 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 		if asJSON {
 			err = printJSONLine(cmd.OutOrStdout(), summary)
 		} else {
-			err = printSummary(cmd.OutOrStdout(), summary, n.ID(), f.output)
+			err = printSummary(cmd.OutOrStdout(), summary, n, f.output)
 		}
 		if err == nil && f.stay {
 			n.Logger().Info().Msg("serving the model until stopped")
@@ -190,8 +192,9 @@ func (f *trainFlags) greet(n *node.Node, logger zerolog.Logger) {
 
 const forkedSummary = "The network split on the way, and the rounds of this peer's side were lost."
 
-func printSummary(w io.Writer, s *learner.Summary, self peer.ID, output string) error {
+func printSummary(w io.Writer, s *learner.Summary, n *node.Node, output string) error {
 	out := newColumns(w)
+	out.names = n.Names()
 	out.row(fmt.Sprintf("Job %s ended at round %d with model %s.", s.Job, s.Round, shortHash(s.Hash)))
 	if s.Forked {
 		out.row(forkedSummary)
@@ -203,7 +206,7 @@ func printSummary(w io.Writer, s *learner.Summary, self peer.ID, output string) 
 	out.row("TRAINER", "ROUNDS")
 	for _, id := range slices.Sorted(maps.Keys(s.Contributed)) {
 		rounds := fmt.Sprintf("%d of %d", s.Contributed[id], s.Round)
-		if id == self {
+		if id == n.ID() {
 			rounds += " (this peer)"
 		}
 		out.row(id, rounds)

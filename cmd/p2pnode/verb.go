@@ -49,6 +49,7 @@ func query[T any](ctx context.Context, v *verb, ask func(*api.Client, context.Co
 		return printJSON(v.out, result)
 	}
 	out := newColumns(v.out)
+	out.names = c.Names(ctx)
 	asText(out, result)
 	return out.flush()
 }

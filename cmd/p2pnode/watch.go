@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -23,12 +24,16 @@ func newWatchCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		ready := func() { note("watching %s; Ctrl-C stops", c.Identity().ID) }
+		shown, asked := c.Names(ctx), time.Now()
+		ready := func() { note("watching %s; Ctrl-C stops", shown.Of(c.Identity().ID)) }
 		err = c.Watch(ctx, ready, func(e node.Event) error {
 			if v.json {
 				return printJSONLine(v.out, e)
 			}
-			_, err := fmt.Fprintln(v.out, time.Now().Format(time.TimeOnly), printable(eventText(e)))
+			if e.Kind == node.MemberJoined || time.Since(asked) > time.Second {
+				shown, asked = c.Names(ctx), time.Now()
+			}
+			_, err := fmt.Fprintln(v.out, time.Now().Format(time.TimeOnly), printable(eventText(e, shown)))
 			return err
 		})
 		if ctx.Err() != nil {
@@ -41,7 +46,7 @@ func newWatchCommand() *cobra.Command {
 	})
 }
 
-func eventText(e node.Event) string {
+func eventText(e node.Event, shown names.Shown) string {
 	words := []string{fmt.Sprint(e.Kind)}
 	if e.Name != "" {
 		words = append(words, e.Name)
@@ -50,7 +55,7 @@ func eventText(e node.Event) string {
 		words = append(words, fmt.Sprintf("round %d", e.Round))
 	}
 	if e.Peer != "" {
-		words = append(words, e.Peer.String())
+		words = append(words, shown.Of(e.Peer))
 	}
 	if e.Reason != "" {
 		words = append(words, "("+withFlags(e.Reason)+")")

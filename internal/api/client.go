@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -71,6 +72,13 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 // Members lists the network, the peer itself included.
 func (c *Client) Members(ctx context.Context) ([]Member, error) {
 	return roundTrip[[]Member](ctx, c, http.MethodGet, "/v1/members", nil)
+}
+
+// Names says how to show each peer that has a name. It is empty if the peer cannot
+// tell, as one of an older version: IDs will do then.
+func (c *Client) Names(ctx context.Context) names.Shown {
+	shown, _ := roundTrip[names.Shown](ctx, c, http.MethodGet, "/v1/names", nil)
+	return shown
 }
 
 // Connect makes the peer at addr a neighbor, and returns its ID.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/receipt"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -16,6 +17,7 @@ func (s *Server) jobs() []federation.Status {
 	jobs := list(federation.Jobs(s.node))
 	for _, early := range learner.Gathering(s.node) {
 		if !slices.ContainsFunc(jobs, func(known federation.Status) bool { return known.Job == early.Job }) {
+			early.Waiting = names.Shown(s.node.Names()).In(early.Waiting)
 			jobs = append(jobs, early)
 		}
 	}

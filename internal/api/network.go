@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -20,7 +21,7 @@ const (
 
 // Identity says which peer s serves, and where.
 func (s *Server) Identity() Identity {
-	return Identity{ID: s.node.ID(), Addrs: texts(s.node.Addrs()), Dir: s.dir, API: s.endpoint.URL, Version: s.version}
+	return Identity{ID: s.node.ID(), Name: s.node.Names()[s.node.ID()], Addrs: texts(s.node.Addrs()), Dir: s.dir, API: s.endpoint.URL, Version: s.version}
 }
 
 func (s *Server) getPeer(w http.ResponseWriter, _ *http.Request) error {
@@ -56,9 +57,11 @@ func (s *Server) getMembers(w http.ResponseWriter, _ *http.Request) error {
 		links[l.Peer] = &l
 	}
 	var members []Member
-	for _, m := range s.node.Members() {
+	all, shown := s.node.Members(), s.node.Names()
+	for _, m := range all {
 		members = append(members, Member{
 			ID:        m.ID,
+			Name:      shown[m.ID],
 			Self:      m.ID == s.node.ID(),
 			Neighbor:  links[m.ID] != nil,
 			Link:      links[m.ID],
@@ -69,6 +72,10 @@ func (s *Server) getMembers(w http.ResponseWriter, _ *http.Request) error {
 		})
 	}
 	return writeJSON(w, members)
+}
+
+func (s *Server) getNames(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, names.Shown(s.node.Names()))
 }
 
 func (s *Server) connect(w http.ResponseWriter, r *http.Request) error {
@@ -107,8 +114,8 @@ func (s *Server) disconnect(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, peerRef{id.String()})
 }
 
-// resolve takes a peer's ID, its address, or the end of one member's ID. All
-// IDs start alike, so it is the end that tells them apart.
+// resolve takes a peer's ID, its address, its name as it is shown, or the end of one
+// member's ID. All IDs start alike, so it is the end that tells them apart.
 func (s *Server) resolve(text string) (peer.ID, error) {
 	if _, after, ok := strings.Cut(text, "/p2p/"); ok {
 		text = after
@@ -117,13 +124,14 @@ func (s *Server) resolve(text string) (peer.ID, error) {
 		return id, nil
 	}
 	var found []peer.ID
+	shown := s.node.Names()
 	for _, m := range s.node.Members() {
-		if len(text) >= minIDSuffix && strings.HasSuffix(m.ID.String(), text) {
+		if text != "" && shown[m.ID] == text || len(text) >= minIDSuffix && strings.HasSuffix(m.ID.String(), text) {
 			found = append(found, m.ID)
 		}
 	}
 	if len(found) != 1 {
-		return "", errorf(http.StatusNotFound, "unknown_peer", "%q is neither a peer ID nor the last %d or more characters of exactly one member's; `p2pnode peers` lists them", text, minIDSuffix)
+		return "", errorf(http.StatusNotFound, "unknown_peer", "%q is neither a peer ID, nor the name or the last %d or more characters of exactly one member's; `p2pnode peers` lists them", text, minIDSuffix)
 	}
 	return found[0], nil
 }

@@ -161,6 +161,7 @@ func (s *Server) routes() http.Handler {
 		"GET /v1/peer":                   s.getPeer,
 		"GET /v1/status":                 s.getStatus,
 		"GET /v1/members":                s.getMembers,
+		"GET /v1/names":                  s.getNames,
 		"POST /v1/connect":               s.connect,
 		"POST /v1/disconnect":            s.disconnect,
 		"POST /v1/send":                  s.send,

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -23,6 +24,29 @@ type sessionRequest struct {
 	Job    string   `json:"job"`
 	Init   bool     `json:"init"`
 	Frozen []string `json:"frozen"`
+	// Study is the study file's text. StudyBytes is the file as it is, in any encoding.
+	Study      *string `json:"study"`
+	StudyBytes []byte  `json:"study_base64"`
+}
+
+// describe adds the job's name and its study file to cfg.
+func (req sessionRequest) describe(cfg *federation.Config) error {
+	if cfg.Name, cfg.Study = req.Job, req.StudyBytes; req.Study != nil && cfg.Study != nil {
+		return badRequest("study and study_base64 are both given; give one")
+	} else if req.Study != nil {
+		cfg.Study = []byte(*req.Study)
+	}
+	if cfg.Study != nil {
+		s, err := parseStudy(cfg.Study)
+		if err != nil {
+			return err
+		}
+		cfg.Name = cmp.Or(cfg.Name, s.Name)
+	}
+	if cfg.Name == "" {
+		return badRequest("job is missing; name the job to train")
+	}
+	return nil
 }
 
 // A session makes the peer a trainer of a job for as long as the request that
@@ -130,8 +154,8 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if cfg.Name = req.Job; cfg.Name == "" {
-		return badRequest("job is missing; name the job to train")
+	if err := req.describe(&cfg); err != nil {
+		return err
 	}
 	ses := &session{id: rand.Text(), cfg: cfg, turn: make(chan struct{}, 1), left: make(chan struct{})}
 	ses.cfg.Init, ses.cfg.Frozen = req.Init, req.Frozen

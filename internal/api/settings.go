@@ -6,14 +6,16 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/settings"
+	"github.com/p2pnode/p2pnode/internal/study"
 )
 
 // readSettings reads a JSON body that has a job's settings beside the fields of rest.
-func readSettings(w http.ResponseWriter, r *http.Request, rest any) (federation.Config, error) {
+func readSettings(w http.ResponseWriter, r *http.Request, rest *sessionRequest) (federation.Config, error) {
 	var fields map[string]json.RawMessage
 	if err := readJSON(w, r, &fields); err != nil {
 		return federation.Config{}, err
@@ -40,7 +42,7 @@ func readSettings(w http.ResponseWriter, r *http.Request, rest any) (federation.
 	if err != nil {
 		return federation.Config{}, err
 	}
-	return takeSettings(given)
+	return takeSettings(given, rest.Study != nil || rest.StudyBytes != nil)
 }
 
 // textsOf spells a JSON value as the setting's parser takes it.
@@ -68,17 +70,22 @@ func (q *query) settings(job string) federation.Config {
 			q.left[s.Key()] = slices.DeleteFunc(items, func(item string) bool { return item == "" })
 		}
 	}
-	cfg, err := takeSettings(q.left)
+	cfg, err := takeSettings(q.left, q.left.Has("study"))
 	if err != nil {
 		q.fail("%v", err)
 	}
-	cfg.Name = job
+	if cfg.Name = job; q.left.Has("study") {
+		cfg.Study = []byte(q.text("study"))
+		if _, err := parseStudy(cfg.Study); err != nil {
+			q.fail("%v", err)
+		}
+	}
 	return cfg
 }
 
 // takeSettings removes the settings from given. It checks them too, so that no
 // model is uploaded only to be refused.
-func takeSettings(given url.Values) (cfg federation.Config, err error) {
+func takeSettings(given url.Values, withStudy bool) (cfg federation.Config, err error) {
 	for _, s := range settings.Job {
 		texts, ok := given[s.Key()]
 		delete(given, s.Key())
@@ -90,10 +97,22 @@ func takeSettings(given url.Values) (cfg federation.Config, err error) {
 			return cfg, badRequest("%v", err)
 		}
 	}
+	peers := cfg.Peers
 	if err := settings.Job.Complete(&cfg); err != nil {
 		return cfg, badRequest("%v", err)
 	}
+	if withStudy {
+		cfg.Peers = peers // its default is the file's
+	}
 	return cfg, nil
+}
+
+func parseStudy(content []byte) (*study.Study, error) {
+	s, err := study.Parse(content)
+	if err != nil {
+		return nil, badRequest("`study`: %v", err)
+	}
+	return s, nil
 }
 
 // settingsQuery spells a Config as [query.settings] reads it. It leaves defaults
@@ -106,6 +125,10 @@ func settingsQuery(cfg federation.Config) url.Values {
 		} else if set {
 			q[s.Key()] = texts
 		}
+	}
+	if cfg.Study != nil {
+		q.Set("study", string(cfg.Study))
+		q.Set("peers", strconv.Itoa(cfg.Peers)) // the default is now the file's
 	}
 	return q
 }

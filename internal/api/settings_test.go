@@ -49,6 +49,19 @@ func TestSettingsArriveAlikeAsFieldsAndAsParameters(t *testing.T) {
 	}
 }
 
+func TestAStudyFileGivesTheDefaultOfPeers(t *testing.T) {
+	if cfg, err := sessionSettings(`{"study":"sites: 5"}`); err != nil || cfg.Peers != 0 {
+		t.Errorf("peers is %d, %v", cfg.Peers, err)
+	}
+	for _, peers := range []int{0, 2} {
+		params := settingsQuery(federation.Config{Study: []byte("sites: 5"), Peers: peers}).Encode()
+		q := parseQuery(httptest.NewRequest(http.MethodPost, "/?"+params, nil))
+		if got := q.settings("j"); q.done() != nil || got.Peers != peers || string(got.Study) != "sites: 5" {
+			t.Errorf("%s gave %+v, %v", params, got, q.done())
+		}
+	}
+}
+
 func TestABadSettingOfASessionIsNamed(t *testing.T) {
 	for body, want := range map[string]string{
 		`{"peers":"3"}`:       "`peers` is",

@@ -18,6 +18,7 @@ import (
 // Identity says which peer answers.
 type Identity struct {
 	ID      peer.ID  `json:"id"`
+	Name    string   `json:"name,omitempty"`
 	Addrs   []string `json:"addrs"`
 	Dir     string   `json:"dir"`
 	API     string   `json:"api"`
@@ -40,6 +41,7 @@ type Status struct {
 // Member is a live peer of the network, as the local peer sees it.
 type Member struct {
 	ID        peer.ID    `json:"id"`
+	Name      string     `json:"name,omitempty"`
 	Self      bool       `json:"self"`
 	Neighbor  bool       `json:"neighbor"`
 	Link      *node.Link `json:"link,omitempty"` // set for a neighbor

@@ -114,9 +114,32 @@ func Open(path string) (_ *Dir, err error) {
 	return d, d.SetEpoch(max(d.lastStart.Epoch+1, uint64(max(time.Now().UnixMilli(), 0))))
 }
 
+// ID returns that of the folder's peer, which may be running, or fs.ErrNotExist.
+func ID(path string) (peer.ID, error) {
+	d := &Dir{Path: path}
+	if err := d.readIdentity(); err != nil {
+		return "", err
+	}
+	return peer.IDFromPrivateKey(d.Key)
+}
+
+// MakeID is ID, but gives a new folder its identity.
+func MakeID(path string) (peer.ID, error) {
+	if id, err := ID(path); !errors.Is(err, fs.ErrNotExist) {
+		return id, err
+	}
+	d, err := Open(path)
+	if err == nil {
+		err = d.Close()
+	}
+	if err != nil {
+		return "", err
+	}
+	return peer.IDFromPrivateKey(d.Key)
+}
+
 func (d *Dir) loadIdentity() error {
-	var id identity
-	err := d.load(identityFile, &id)
+	err := d.readIdentity()
 	if errors.Is(err, fs.ErrNotExist) {
 		if d.Key, _, err = crypto.GenerateEd25519Key(rand.Reader); err != nil {
 			return err
@@ -127,6 +150,12 @@ func (d *Dir) loadIdentity() error {
 		}
 		return d.save(identityFile, identity{format, raw})
 	}
+	return err
+}
+
+func (d *Dir) readIdentity() error {
+	var id identity
+	err := d.load(identityFile, &id)
 	if err == nil {
 		if d.Key, err = crypto.UnmarshalPrivateKey(id.Key); err != nil || d.Key.Type() != crypto.Ed25519 {
 			err = fmt.Errorf("%s: %w", filepath.Join(d.Path, identityFile), ErrDamaged)

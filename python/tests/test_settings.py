@@ -21,7 +21,7 @@ def job_settings():
     usage = subprocess.check_output([os.environ["P2PNODE_BIN"], "--help"], text=True)
     [section] = re.findall(r"Job flags:\n.*?\n\n", usage, re.DOTALL)
     flags = {flag.replace("-", "_") for flag in re.findall(r"(?m)^ {6}--([a-z0-9-]+)", section)}
-    return sorted(flags - {"job", "init"})
+    return sorted(flags - {"job", "init", "study"})
 
 
 class SentError(Exception):

@@ -131,6 +131,7 @@ func (e *Engine) Tick() {
 	for _, c := range e.calls {
 		c.logWait()
 	}
+	e.explainRival()
 	if e.idleTicks++; e.needed() {
 		e.idleTicks = 0
 	}

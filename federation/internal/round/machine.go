@@ -101,6 +101,7 @@ type Machine struct {
 	refusals []Refusal
 	// outsiders has the newest status of each member that the job's sites leave out.
 	outsiders map[peer.ID]*Status
+	rivalry   rivalry
 	// unserved lists former trainers that are not known to have the job's last round.
 	unserved Peers
 	leaving  bool

@@ -47,7 +47,7 @@ func (m *Machine) setAside(from peer.ID, s *Status) bool {
 // expelOutsiders takes back what this peer believed before it knew the list.
 func (m *Machine) expelOutsiders() {
 	heard := m.outsiders
-	m.outsiders = nil
+	m.outsiders, m.rivalry = nil, rivalry{}
 	for _, p := range sortedKeys(heard) {
 		m.receiveStatus(p, heard[p]) // the list may be another by now
 	}
@@ -89,10 +89,54 @@ func (m *Machine) explainSites() (text string) {
 	if m.head == nil && len(away) > 0 {
 		text = "; not yet here: " + Names(away)
 	}
+	if s := m.rival(); s != nil && m.rivalry.explains(s) {
+		text += m.rivalry.text
+	}
 	for _, p := range sortedKeys(m.outsiders) {
 		if s := m.outsiders[p]; s.Term == 0 && m.live(p) && m.isAhead(s) {
 			return text + fmt.Sprintf("; %s says that it keeps round %d, but only a site is believed: start one that has finished", p, s.Head.Round)
 		}
 	}
 	return text
+}
+
+// rivalry says how one other founder differs from this one.
+type rivalry struct {
+	peer peer.ID
+	spec Hash
+	text string
+}
+
+func (r rivalry) explains(s *Status) bool { return r.peer == s.Peer && r.spec == s.Founder.Spec }
+
+// rival is a founder with another form, if this peer founds a job with sites.
+func (m *Machine) rival() *Status {
+	if m.me.Founder == nil || m.method.Sites == nil {
+		return nil
+	}
+	all := slices.Clone(m.peers)
+	for _, p := range sortedKeys(m.outsiders) {
+		all = append(all, m.outsiders[p])
+	}
+	for _, s := range all {
+		if s.Role == Trainer && s.Founder != nil && s.Founder.Form != m.me.Founder.Form && m.live(s.Peer) {
+			return s
+		}
+	}
+	return nil
+}
+
+// UnexplainedRival is a founder of which the engine has yet to say how it differs, or nil.
+func (m *Machine) UnexplainedRival() *Status {
+	if s := m.rival(); s != nil && !m.rivalry.explains(s) {
+		return s
+	}
+	return nil
+}
+
+// ExplainRival gives the difference, if the engine has found one.
+func (m *Machine) ExplainRival(s *Status, difference error) {
+	if m.rivalry = (rivalry{peer: s.Peer, spec: s.Founder.Spec}); difference != nil {
+		m.rivalry.text = "; " + oneLine(difference.Error())
+	}
 }

@@ -183,6 +183,7 @@ func (s *Service) load() error {
 			_ = st.Destroy() // a job that never started
 			continue
 		}
+		s.listSites(st, found)
 		s.mu.Lock()
 		s.owners[found.Job] = s.newOwner(found.Job, "", st, found)
 		s.mu.Unlock()
@@ -250,6 +251,7 @@ func (s *Service) Forget(job string) error {
 	if err != nil {
 		return err
 	}
+	_ = s.node.ListNames(NamesKey(job), nil) // an empty list has nothing to refuse
 	return o.Wait()
 }
 

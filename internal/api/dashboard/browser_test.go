@@ -146,14 +146,16 @@ func TestBrowserSaysWhyNothingHappens(t *testing.T) {
 	b.await(`text("h1") === "No job yet" && text("#notice") === ""`)
 	b.look("alone")
 
-	proctest.Start(t, "--bootstrap", hub.Addr(), "--job", "study", "--peers", "3")
+	long := strings.Repeat("WWWWWWW_", 8)
+	site := proctest.Start(t, "--bootstrap", hub.Addr(), "--job", "study", "--peers", "3", "--name", long)
+	b.await(`text('#members [data-key="%s"] .peer') === %q && text("#changes").includes(%[2]q)`, site.ID, long)
 	b.await(`text("#job-state") === "waiting" && text("#waiting").includes("1 of 3") && document.querySelector("#download").disabled`)
 	// A browser would read this name as a step in a path.
-	proctest.Start(t, "--bootstrap", hub.Addr(), "--job", "..", "--peers", "1", "--rounds", "3", "--stay")
+	proctest.Start(t, "--bootstrap", hub.Addr(), "--job", "..", "--peers", "1", "--rounds", "3", "--stay", "--name", "zurich")
 	b.await(`count("#jobs button") === 2`)
 	b.look("waiting")
 	b.do(chromedp.Click(chromedp.CSS(`#jobs [data-key=".."]`)))
-	b.await(`text("#job-state") === "finished" && count("#rounds tr") === 3`)
+	b.await(`text("#job-state") === "finished" && count("#rounds tr") === 3 && text("#nodes").includes("zurich")`)
 
 	must(t, hub.Kill())
 	b.await(`text("#connection") === "offline" && text("#notice").includes("does not answer") && text("h1") === ".."`)

@@ -7,6 +7,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -19,6 +20,7 @@ type State struct {
 	Sent     uint64              `json:"sent"`
 	Received uint64              `json:"received"`
 	Members  []member            `json:"members"`
+	Names    names.Shown         `json:"names"`
 	Links    [][2]int            `json:"links"` // indices into Members
 	Departed []change            `json:"departed"`
 	Changes  []change            `json:"changes"` // oldest first
@@ -47,7 +49,7 @@ func (d *Dashboard) State() State {
 	s := State{
 		Self: d.node.ID(), Version: d.version, Uptime: now.Sub(d.started).Seconds(),
 		Sent: stats.BytesSent, Received: stats.BytesReceived,
-		Members: make([]member, len(members)), Links: [][2]int{}, Jobs: d.jobs(),
+		Members: make([]member, len(members)), Links: [][2]int{}, Jobs: d.jobs(), Names: d.node.Names(),
 	}
 	index := make(map[peer.ID]int, len(members))
 	for i, m := range members {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +14,7 @@ from typing import TypeAlias
 from ._client import Client
 from ._errors import Error
 from ._job import Job, Sharing
+from ._keywords import keyword_of
 from ._peer import Flag, Peer, StrPath, find_binary
 from ._progress import say
 from ._safetensors import load
@@ -27,6 +29,7 @@ def join(
     name: str,
     model: Model,
     *,
+    study: StrPath | None = None,
     peers: int | None = None,
     min_peers: int | None = None,
     wait: Duration | None = None,
@@ -45,6 +48,7 @@ def join(
     progress: bool = True,
     dir: StrPath | None = None,
     binary: StrPath | None = None,
+    peer_name: str | None = None,
     bootstrap: Names | None = None,
     listen: Names | None = None,
     announce: Names | None = None,
@@ -64,7 +68,9 @@ def join(
 
     Args:
         model: A ``torch.nn.Module``, or a dict of NumPy arrays or PyTorch tensors.
-        peers: The number of trainers that a new job waits for. The default is 2.
+        study: The study file, the same at every site. If it lists sites, only those may train.
+        peers: The number of trainers that a new job waits for. The default is the study file's
+            number of sites, or else 2.
         min_peers: The quorum. The default is a majority of the roster.
         wait: The longest that a round waits for slow trainers, in seconds or as ``"10m"``.
         timeout: When to give up a wait with ``WaitTimeoutError``. The default is never.
@@ -88,6 +94,7 @@ def join(
         dir: The peer's folder. A peer that runs there is used; otherwise one is started.
         binary: The program to start. The default is ``P2PNODE_BIN``, or the one that came with
             this package, or ``p2pnode`` on PATH.
+        peer_name: What people are shown in place of this peer's ID, as by ``--name``.
 
     The other keywords are the flags of the peer that is started: see ``p2pnode --help``.
     """
@@ -118,7 +125,10 @@ def join(
         "init": bool(init),
         "frozen": sorted(sharing.frozen & tensors.keys()),
     }
+    if study is not None:  # a peer of an older version refuses a field that it does not know
+        settings["study_base64"] = base64.b64encode(Path(study).read_bytes()).decode()
     flags: dict[str, Flag] = {
+        "name": peer_name,
         "listen": listen,
         "announce": announce,
         "map_ports": map_ports,
@@ -184,7 +194,7 @@ def _duration(value: Duration | None) -> str | None:
 
 def _adopt(client: Client, bootstrap: list[str], flags: Mapping[str, Flag]) -> None:
     """Apply to a running peer what can be applied, and own up to the rest."""
-    if unused := [f"{name}=" for name, value in flags.items() if value]:
+    if unused := [f"{keyword_of(name)}=" for name, value in flags.items() if value]:
         message = f"a peer already runs in {client.folder}, so {', '.join(unused)} had no effect"
         warnings.warn(message, stacklevel=3)
     for addr in bootstrap:

@@ -15,12 +15,17 @@ _NAMED = re.compile(
 )
 
 
+def keyword_of(setting: str) -> str:
+    """``name`` is the job's in ``join``, so the peer's has another keyword."""
+    return "peer_name" if setting == "name" else setting.replace("-", "_")
+
+
 def with_keywords(text: str) -> str:
     """The API names a setting in backticks. The program's log, and older peers, name its flag."""
     from ._join import join  # which imports this module
 
     def spell(match: re.Match[str]) -> str:
-        keyword = (match["setting"] or match["flag"] or "").replace("-", "_")
+        keyword = keyword_of(match["setting"] or match["flag"] or "")
         return f"{keyword}=" if keyword in (join.__kwdefaults__ or ()) else match[0]
 
     return _NAMED.sub(spell, text)

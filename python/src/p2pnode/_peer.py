@@ -141,5 +141,7 @@ def _parse_log(line: bytes) -> tuple[int, str]:
     fields.pop("time", None)
     for sentence in fields.keys() & {"message", "error", "reason"}:
         fields[sentence] = with_keywords(str(fields[sentence]))
+    for key in [key for key in fields if f"{key}_name" in fields]:
+        fields[key] = fields.pop(f"{key}_name")
     words = [str(fields.pop("message", "")), *(f"{k}={v}" for k, v in fields.items())]
     return level, printable(" ".join(words))

@@ -4,10 +4,15 @@ import { html } from "./dom.js";
 
 export const none = "–";
 
-// All IDs start alike. The verbs take their last characters too.
-export const shortID = (id) => id.slice(-6);
+let names = new Map();
 
-export const peerName = (id) => html("code", { title: id }, shortID(id));
+export const setNames = (byID) => (names = new Map(Object.entries(byID)));
+
+// A peer with no name is known by the end of its ID, as all IDs start alike.
+export const label = (id) => names.get(id) ?? id.slice(-6);
+
+// Only an ID is set as code, so that no name can pass for one.
+export const peerName = (id) => html(names.has(id) ? "bdi" : "code", { class: "peer", title: id }, label(id));
 
 // The peer's sentences name a setting in backticks.
 const withSettings = (text) => text.split(/\B`([a-z][a-z0-9-]*)`\B/).map((part, i) => (i % 2 ? html("code", {}, part) : part));

@@ -1,7 +1,7 @@
 // Draws the members and the links between them.
 
 import { byId, fill, html, svg } from "./dom.js";
-import { counted, shortID } from "./format.js";
+import { counted, label } from "./format.js";
 import { arrange, fit } from "./layout.js";
 import { badge, isGone, mark, states } from "./members.js";
 
@@ -62,15 +62,17 @@ export function showGraph(all, picked) {
   for (const [kind, d] of Object.entries(paths)) byId(kind).setAttribute("d", d);
   byId("links").setAttribute("opacity", Math.min(Math.max(8 / Math.sqrt(links), 0.15), 1));
 
+  // The end is kept, since it has the marks that tell a name from a listed one.
+  const clipped = (text) => (text.length > 28 ? `${text.slice(0, 8)}…${text.slice(-19)}` : text);
   const labeled = (m) => few || m.self || m.id === picked || m.state === "failed";
   const node = (m, i) =>
     svg(
       "g",
       { "data-key": m.id, "data-state": m.state, transform: `translate(${at(i)})` },
-      svg("title", {}, `${shortID(m.id)}: ${m.state}`),
+      svg("title", {}, `${label(m.id)}: ${m.state}`),
       svg("circle", { class: m.id === centre ? "halo shown" : "halo", r: radius + 3 }),
       mark(m.state, radius),
-      labeled(m) && svg("text", { y: radius + 16 }, m.self ? "this peer" : shortID(m.id)),
+      labeled(m) && svg("text", { y: radius + 16 }, m.self ? "this peer" : clipped(label(m.id))),
     );
   // Later nodes are drawn over earlier ones, so those with a label go last.
   const nodes = members.map(node);

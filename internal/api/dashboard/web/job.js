@@ -1,7 +1,7 @@
 // Shows what the job is doing and what it waits for, and the headline figures.
 
 import { byId, fill, html } from "./dom.js";
-import { age, bytes, counted, duration, peerName, shortID, whole, withPeerNames } from "./format.js";
+import { age, bytes, counted, duration, label, peerName, whole, withPeerNames } from "./format.js";
 import { latest } from "./series.js";
 
 const maxNamed = 4;
@@ -21,7 +21,7 @@ export function showJob(job, members) {
   const progress = byId("job-progress");
   progress.hidden = !job?.last_round;
   const trainers = job?.state === "finished" ? [] : members.filter((m) => m.trains);
-  const cell = (m) => html("span", { "data-key": m.id, class: m.state, title: `${shortID(m.id)}: ${m.state}` });
+  const cell = (m) => html("span", { "data-key": m.id, class: m.state, title: `${label(m.id)}: ${m.state}` });
   fill(byId("trainers"), trainers.length > 0 && html("small", { class: "muted" }, "Updates in"), trainers.map(cell));
   document.title = job ? `${job.job}: ${job.state}, round ${job.round} · p2pnode` : "p2pnode";
   if (!job) return;

@@ -2,7 +2,7 @@
 
 import { showCharts } from "./charts.js";
 import { byId, fill, html, onPick, withArrows } from "./dom.js";
-import { age, peerName } from "./format.js";
+import { age, peerName, setNames } from "./format.js";
 import { showGraph } from "./graph.js";
 import { History } from "./history.js";
 import { showFigures, showJob, showTabs } from "./job.js";
@@ -82,6 +82,7 @@ async function poll() {
   const traffic = (s) => s.sent + s.received;
   rate = state && next.uptime > state.uptime ? Math.max(traffic(next) - traffic(state), 0) / (next.uptime - state.uptime) : 0;
   state = next;
+  setNames(state.names);
   showConnection("live");
   show();
 }

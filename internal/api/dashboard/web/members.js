@@ -1,7 +1,7 @@
 // Works out what each peer is doing, and shows the peers as a table.
 
 import { byId, fill, html, rowButton, svg, tabStop } from "./dom.js";
-import { age, counted, none, peerName, shortID } from "./format.js";
+import { age, counted, label, none, peerName } from "./format.js";
 
 // The states, in the order of the legend.
 export const states = {
@@ -45,7 +45,7 @@ export function membersOf(state, job) {
   }
   // Trouble comes first, then trainers. States that change each round do not move a row.
   const rank = (m) => [m.state === "failed", m.state === "absent", m.self, m.trains, m.state !== "left", true].indexOf(true);
-  return [...members.values()].sort((a, b) => rank(a) - rank(b) || shortID(a.id).localeCompare(shortID(b.id)));
+  return [...members.values()].sort((a, b) => rank(a) - rank(b) || label(a.id).localeCompare(label(b.id)));
 }
 
 // mark draws a state around the origin. States differ in shape as well as in color.
@@ -63,11 +63,11 @@ function participation(id, rounds) {
   const recent = rounds.slice(-shownRounds);
   const count = recent.filter((r) => r.contributors.has(id)).length;
   const bars = (inRound, d) => recent.map((r, i) => (r.contributors.has(id) === inRound ? `M${5 * i} ${d}` : "")).join("");
-  const label = `in ${count} of the last ${counted(recent.length, "round")}`;
+  const summary = `in ${count} of the last ${counted(recent.length, "round")}`;
   return svg(
     "svg",
     { class: "strip", viewBox: `0 0 ${5 * shownRounds} 14`, role: "img" },
-    svg("title", {}, label),
+    svg("title", {}, summary),
     svg("path", { class: "in", d: bars(true, "1h3v12h-3z") }),
     svg("path", { class: "out", d: bars(false, "10h3v3h-3z") }),
   );
@@ -81,7 +81,7 @@ function remark(member) {
 export function showMembers(members, rounds, picked) {
   const body = byId("members");
   const words = byId("filter").value.toLowerCase().split(/\s+/);
-  const shown = members.filter((m) => words.every((word) => `${m.id} ${m.role ?? ""} ${m.state}`.toLowerCase().includes(word)));
+  const shown = members.filter((m) => words.every((word) => `${m.id} ${label(m.id)} ${m.role ?? ""} ${m.state}`.toLowerCase().includes(word)));
   const stop = tabStop(body, shown.map((m) => m.id), picked);
   const contributed = (m) => rounds.length > 0 && (m.trains || rounds.slice(-shownRounds).some((r) => r.contributors.has(m.id)));
   const row = (m) =>
