@@ -33,7 +33,7 @@ func TestOnlyListedSitesTrain(t *testing.T) {
 	sites[0].awaitStatus(t, Waiting, "1 of 2 have joined")
 
 	first := background(func() (*Job, error) { return Join(nettest.Context(t), sites[0].Node, cfg, vector(0)) })
-	sites[0].awaitStatus(t, Waiting, "1 of 2 have joined; not yet here: "+sites[1].ID().String()+"; "+impostor.ID().String()+" was refused: it is not among the job's sites")
+	sites[0].awaitStatus(t, Waiting, "1 of 2 have joined; not yet here: zurich; "+impostor.ID().String()+" was refused: it is not among the job's sites")
 	join(t, sites[1:], cfg, vector(0))
 	if sites[0].job, err = first(); err != nil || floats(sites[0].job.Model())[0] != 0 {
 		t.Fatalf("the job did not start from the sites' model: %v", err)
