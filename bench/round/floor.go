@@ -75,7 +75,7 @@ func (f *floor) connect(ctx context.Context, addrs []string) error {
 }
 
 // average sends each other peer a shard twice: toward its sum, and as a result.
-func (f *floor) average(context.Context) (string, error) {
+func (f *floor) average(context.Context) (line, error) {
 	shard := len(f.model) / f.Peers
 	var group errgroup.Group
 	for i, s := range f.streams {
@@ -92,5 +92,5 @@ func (f *floor) average(context.Context) (string, error) {
 			return err
 		})
 	}
-	return "", group.Wait()
+	return line{}, group.Wait()
 }

@@ -37,6 +37,8 @@ type work struct {
 	Values int    `json:"values"`
 	Rounds int    `json:"rounds"`
 	Dir    string `json:"dir"`
+	// Dense has every value trained, and the first worker report the result's error.
+	Dense bool `json:"dense"`
 	// Profile is a file for the first worker's CPU profile.
 	Profile string `json:"profile"`
 	// The last worker sends itself Fault during round FaultIn.
@@ -53,6 +55,9 @@ type line struct {
 	Addr  string `json:"addr,omitempty"`
 	Round int    `json:"round,omitempty"`
 	Hash  string `json:"hash,omitempty"`
+	// Sent counts the bytes so far, which over all workers are all that the system moved.
+	Sent      int64    `json:"sent,omitempty"`
+	Deviation *float64 `json:"deviation,omitempty"`
 	// Version comes with the address, from a system that is not this repository's.
 	Version string `json:"version,omitempty"`
 	Memory  int64  `json:"memory,omitempty"`
@@ -67,6 +72,9 @@ type result struct {
 	cpu     []time.Duration
 	memory  int64 // the largest of the workers' peaks, in bytes
 	version string
+	// sent is the mean of the bytes in a timed round, or 0 if the system does not tell.
+	sent      int64
+	deviation *float64
 }
 
 type worker struct {
@@ -175,6 +183,7 @@ func launch(ctx context.Context, argv []string, w work) (r result, err error) {
 	}
 
 	ends, hashes := make([]time.Time, w.Rounds+1), map[int]string{}
+	sent := make([]int64, w.Rounds+1)
 	ends[0] = time.Now()
 	follow := func(p *worker) error {
 		if err := json.NewEncoder(p.stdin).Encode(addrs); err != nil {
@@ -188,6 +197,7 @@ func launch(ctx context.Context, argv []string, w work) (r result, err error) {
 			mu.Lock()
 			other, seen := hashes[round]
 			ends[round], hashes[round] = time.Now(), l.Hash
+			sent[round], r.deviation = sent[round]+l.Sent, cmp.Or(l.Deviation, r.deviation)
 			mu.Unlock()
 			if l.Round != round || seen && other != l.Hash {
 				return fmt.Errorf("worker %d has round %d with hash %q, where round %d has %q", p.Rank, l.Round, l.Hash, round, other)
@@ -207,6 +217,9 @@ func launch(ctx context.Context, argv []string, w work) (r result, err error) {
 	}
 	for round := range w.Rounds {
 		r.times = append(r.times, ends[round+1].Sub(ends[round]))
+	}
+	if w.Rounds > warmUp {
+		r.sent = (sent[w.Rounds] - sent[warmUp]) / int64(w.Rounds-warmUp)
 	}
 	return r, nil
 }

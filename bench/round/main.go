@@ -37,6 +37,8 @@ type system struct {
 	command func(context.Context) ([]string, error)
 	// slow marks a system whose rounds take seconds, of which fewer are timed.
 	slow bool
+	// dense marks a system whose error is measured, in one round of a run of its own.
+	dense bool
 }
 
 // rounds cuts a slow system's timed rounds to five, or three of a model over 10 MB.
@@ -63,12 +65,13 @@ func released(ctx context.Context) ([]string, error) {
 
 var systems = []system{
 	{name: "floor", command: self},
-	{name: "p2pnode", command: self},
+	{name: "p2pnode", command: self, dense: true},
 	{name: "release", command: released},
 	{name: "average", command: withProgram("with_average.py")},
 	{name: "python", command: withProgram("with_python.py")},
 	{name: "gloo", command: glooEnv.script("with_gloo.py")},
 	{name: "flower", command: flowerEnv.script("with_flower.py"), slow: true},
+	{name: "flower-secagg", command: flowerEnv.script("with_flower_secagg.py"), slow: true, dense: true},
 	{name: "hivemind", command: hivemindEnv.script("with_hivemind.py"), slow: true},
 }
 
@@ -85,8 +88,8 @@ func main() {
 		names = append(names, s.name)
 	}
 	peers := flag.Int("peers", 8, "number of peers")
-	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not; at most 5 for flower and hivemind")
-	passes := flag.Int("passes", 1, "times that the systems take turns, which evens out a machine whose speed drifts; flower and hivemind run once")
+	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not; at most 5 for the flowers and hivemind")
+	passes := flag.Int("passes", 1, "times that the systems take turns, which evens out a machine whose speed drifts; the flowers and hivemind run once")
 	sizes := flag.String("mb", "0.001,4,40", "sizes of the F32 model, in MB")
 	only := flag.String("systems", strings.Join(names, ","), "systems to run")
 	faults := flag.Int("faults", 0, "instead, kill and freeze a peer in mid-transfer, this many times each")
@@ -141,11 +144,17 @@ func measure(ctx context.Context, w work, names []string, passes int) (results m
 				continue
 			}
 			r, err := launch(ctx, argv, w)
+			if err == nil && pass == 0 && systems[i].dense {
+				w.Dense, w.Rounds, w.Profile = true, 1, ""
+				var dense result
+				dense, err = launch(ctx, argv, w)
+				sum.deviation = dense.deviation
+			}
 			if err != nil {
 				failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
 				continue
 			}
-			results[name] = result{append(sum.times, r.times[warmUp:]...), append(sum.cpu, r.cpu...), max(sum.memory, r.memory), r.version}
+			results[name] = result{append(sum.times, r.times[warmUp:]...), append(sum.cpu, r.cpu...), max(sum.memory, r.memory), r.version, r.sent, sum.deviation}
 		}
 	}
 	return results, failures
@@ -155,18 +164,24 @@ func measure(ctx context.Context, w work, names []string, passes int) (results m
 func compare(ctx context.Context, w work, names []string, passes int) error {
 	results, err := measure(ctx, w, names, passes)
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tCPU a round\tpeak memory\trounds\tversion")
+	fmt.Fprintln(out, "system\tmedian\trange\tx floor\tmodels moved\terror\tCPU a round\tpeak memory\trounds\tversion")
 	for _, name := range names {
 		r, ran := results[name]
 		if !ran {
 			continue
 		}
-		ratio := ""
+		var ratio, moved, deviation string
+		if r.sent > 0 {
+			moved = fmt.Sprintf("%.2f", float64(r.sent)/float64(4*w.Values))
+		}
+		if r.deviation != nil {
+			deviation = fmt.Sprintf("%.1e", *r.deviation)
+		}
 		if floor, ran := results["floor"]; ran {
 			ratio = fmt.Sprintf("%.2f", median(r.times).Seconds()/median(floor.times).Seconds())
 		}
-		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%.3f s\t%d MB\t%d\t%s\n", name, median(r.times).Seconds(),
-			slices.Min(r.times).Seconds(), slices.Max(r.times).Seconds(), ratio, median(r.cpu).Seconds(), r.memory/1e6, len(r.times), r.version)
+		fmt.Fprintf(out, "%s\t%.3f s\t%.3f to %.3f\t%s\t%s\t%s\t%.3f s\t%d MB\t%d\t%s\n", name, median(r.times).Seconds(),
+			slices.Min(r.times).Seconds(), slices.Max(r.times).Seconds(), ratio, moved, deviation, median(r.cpu).Seconds(), r.memory/1e6, len(r.times), r.version)
 	}
 	return errors.Join(err, out.Flush())
 }

@@ -27,7 +27,7 @@ type averager interface {
 	io.Closer
 	addr() string
 	connect(ctx context.Context, addrs []string) error
-	average(ctx context.Context) (hash string, err error)
+	average(ctx context.Context) (line, error)
 }
 
 // serve is the main function of a worker in Go.
@@ -74,11 +74,12 @@ func serve() error {
 		defer pprof.StopCPUProfile()
 	}
 	for round := 1; round <= w.Rounds; round++ {
-		hash, err := a.average(ctx)
+		l, err := a.average(ctx)
 		if err != nil {
 			return err
 		}
-		if err := out.Encode(line{Round: round, Hash: hash}); err != nil {
+		l.Round = round
+		if err := out.Encode(l); err != nil {
 			return err
 		}
 	}
@@ -114,12 +115,15 @@ func (t *trainer) connect(ctx context.Context, addrs []string) (err error) {
 
 // average trains a few values spread over all the shards, so that each round's
 // model is new and can be checked at no cost worth timing.
-func (t *trainer) average(ctx context.Context) (string, error) {
+func (t *trainer) average(ctx context.Context) (line, error) {
 	const marks = 256
 	round, model, samples := t.job.Round()+1, t.job.Model(), int64(1+t.Rank)
 	values, err := weights.Values[float32](model.Tensors["w"])
 	if err != nil {
-		return "", err
+		return line{}, err
+	}
+	if t.Dense {
+		return t.averageDense(ctx, model, values)
 	}
 	for i := 0; i < len(values); i += 1 + len(values)/marks {
 		values[i] = float32(samples) * float32(round)
@@ -129,10 +133,10 @@ func (t *trainer) average(ctx context.Context) (string, error) {
 	}
 	r, err := t.job.Average(ctx, model, samples)
 	if err != nil {
-		return "", err
+		return line{}, err
 	}
 	if !r.Included {
-		return "", fmt.Errorf("round %d went on without peer %d", round, t.Rank)
+		return line{}, fmt.Errorf("round %d went on without peer %d", round, t.Rank)
 	}
 	want := 0.0
 	for _, c := range r.Contributors {
@@ -141,10 +145,10 @@ func (t *trainer) average(ctx context.Context) (string, error) {
 	values, err = weights.Values[float32](r.Model.Tensors["w"])
 	for i := 0; i < len(values); i += 1 + len(values)/marks {
 		if math.Abs(float64(values[i])-want) > 1e-6*float64(t.Peers*round) {
-			return "", fmt.Errorf("round %d holds %v at %d, and its contributors' mean is %v", round, values[i], i, want)
+			return line{}, fmt.Errorf("round %d holds %v at %d, and its contributors' mean is %v", round, values[i], i, want)
 		}
 	}
-	return r.Hash, err
+	return line{Hash: r.Hash, Sent: int64(t.Stats().BytesSent)}, err
 }
 
 // fail strikes once part of the round's model has arrived.

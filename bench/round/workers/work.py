@@ -24,6 +24,9 @@ class Work:
         self.values: int = work["values"]
         self.rounds: int = work["rounds"]
         self.dir = Path(work["dir"])
+        self.dense: bool = work["dense"]
+        # Trained values are multiples of unit. Each peer and round may add tolerance of error.
+        self.unit, self.tolerance = 1.0, 1e-6
         self.samples = 1 + self.rank
         self.total_samples = sum(range(1, self.peers + 1))
         self._marks = slice(None, None, 1 + self.values // MARKS)
@@ -45,26 +48,44 @@ class Work:
 
     def train(self, values: Values, number: int) -> None:
         """Change a few values spread over all the shards, at no cost worth timing."""
-        values[self._marks] = self.samples * number
+        if self.dense:
+            values[:] = self._dense(self.rank)
+        else:
+            values[self._marks] = self.samples * number * self.unit
 
-    def report(self, values: Values, number: int, digest: str = "") -> None:
+    def report(self, values: Values, number: int, digest: str = "", sent: int = 0) -> None:
         """End a round, if the trained values are the weighted mean of all the workers'."""
+        if self.dense:
+            self.say(round=number, deviation=None if self.rank else self._deviation(values))
+            return
         self._check(values[self._marks], self._mean(number), number)
-        self.say(round=number, hash=digest)
+        self.say(round=number, hash=digest, sent=sent)
 
     def finish(self, values: Values) -> None:
         """Wait until the timing is over, then check every value of the last round."""
         sys.stdin.read()
+        if self.dense:
+            return
         step = self._marks.step
         for start in range(0, self.values, step):
             self._check(values[start : start + 1], self._mean(self.rounds), self.rounds)
             self._check(values[start + 1 : start + step], 1.0, self.rounds)
 
+    def _dense(self, rank: int) -> Values:
+        factor = np.uint32(2654435761)
+        x = np.arange(self.values, dtype=np.uint32) * factor + (rank + 1) * 2246822519 % 2**32
+        return ((x ^ x >> 15) * factor).view(np.int32).astype(np.float32) / np.float32(2**31)
+
+    def _deviation(self, values: Values) -> float:
+        total = sum((1 + rank) * self._dense(rank).astype(np.float64) for rank in range(self.peers))
+        return float(np.abs(values - total / self.total_samples).max())
+
     def _mean(self, number: int) -> float:
-        return number * sum(s * s for s in range(1, self.peers + 1)) / self.total_samples
+        squares = sum(s * s for s in range(1, self.peers + 1))
+        return number * self.unit * squares / self.total_samples
 
     def _check(self, values: Values, mean: float, number: int) -> None:
-        wrong = values[~(np.abs(values - mean) <= 1e-6 * self.peers * number)]
+        wrong = values[~(np.abs(values - mean) <= self.tolerance * self.peers * number)]
         if wrong.size:
             raise ValueError(f"round {number} holds {wrong[0]} where the mean is {mean}")
 
