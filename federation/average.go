@@ -125,7 +125,7 @@ func (j *Job) call(ctx context.Context, c *engine.Call) (Result, error) {
 	ctx, cancel := j.cfg.limit(ctx)
 	defer cancel()
 	if !j.calling.TryLock() {
-		return Result{}, fmt.Errorf("%w: another call of Average, Follow or Turn is under way", ErrBusy)
+		return Result{}, fmt.Errorf("%w: another call of Average, Follow, Turn or Sum is under way", ErrBusy)
 	}
 	defer j.calling.Unlock()
 	began := time.Now()

@@ -14,7 +14,7 @@ import (
 )
 
 // Job is one trainer's handle on a job. Its methods are safe for concurrent
-// use, but only one call of Average, AverageAll, Follow or Turn can be under way.
+// use, but only one call of Average, AverageAll, Follow, Turn or Sum can be under way.
 type Job struct {
 	owner   *service.Owner
 	trainer *engine.Trainer
@@ -28,6 +28,8 @@ type Job struct {
 	mu sync.Mutex
 	// held is the last result with a model. It is replaced, and never changed.
 	held *engine.Result
+	// made counts the sums since a round.
+	made sumCount
 }
 
 // Join makes the node a trainer in a job, and returns once the job has started
@@ -45,6 +47,7 @@ func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model)
 		j.held.Model = initial.Clone()
 	}
 	j.resumed = j.held.Round.Round > 0
+	j.owner.OpenSums(j.trainer, j.Round)
 	return j, nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
+	"github.com/p2pnode/p2pnode/federation/internal/sums"
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -38,6 +39,9 @@ var (
 	ErrUnknownJob = engine.ErrUnknownJob
 	// ErrBusy means that another caller on this peer is using the job.
 	ErrBusy = engine.ErrBusy
+	// ErrMissed means that a sum cannot be made any more, as the other sites have gone
+	// on without it. The job is not harmed.
+	ErrMissed = sums.ErrMissed
 	// ErrClosed means that the job was left, or its node closed.
 	ErrClosed = engine.ErrClosed
 )

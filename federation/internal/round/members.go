@@ -130,6 +130,9 @@ func (m *Machine) vacated(s *Status) bool {
 	return ok && seat.vacatedBy(s)
 }
 
+// Leavers lists, in order, the peers that have given up their seats.
+func (m *Machine) Leavers() []peer.ID { return idsOf(filter(m.peers, m.vacated)) }
+
 func (seat Seat) vacatedBy(s *Status) bool {
 	return s.Term > seat.Term || s.Term == seat.Term && s.Role == Left
 }

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/federation/internal/sums"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -37,13 +39,14 @@ type Owner struct {
 
 	// Only the goroutine has these.
 	engine *engine.Engine
+	adder  *adder
 	seen   *view
 	// announced has each member's status, as it was last announced.
 	announced map[peer.ID][]byte
 }
 
 // newOwner needs s.mu.
-func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, found store.Contents) *Owner {
+func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, found store.Contents, record sums.Record) *Owner {
 	o := &Owner{service: s, introducer: introducer, stateKey: statePrefix + job, woken: make(chan struct{}, 1), ended: make(chan struct{})}
 	cfg := engine.Config{
 		Self: s.node.ID(), Job: job, Timing: s.env.Timing, Epoch: uint64(time.Now().UnixMicro()), MaxKept: maxKeptOnDisk,
@@ -58,6 +61,7 @@ func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, foun
 		}
 	}
 	o.engine = engine.New(cfg, found)
+	o.adder = newAdder(o, record)
 	o.wake()
 	go o.run()
 	return o
@@ -90,7 +94,10 @@ func (o *Owner) Ask(question func(*engine.Engine)) bool {
 // Snapshot describes the job. Once the engine has ended, that is as it was last, but
 // not Known.
 func (o *Owner) Snapshot() (s engine.Snapshot) {
-	if !o.Ask(func(e *engine.Engine) { s = e.Snapshot() }) {
+	if !o.Ask(func(e *engine.Engine) {
+		s = e.Snapshot()
+		s.Waiting = cmp.Or(o.adder.machine.Waiting(), s.Waiting)
+	}) {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		s = o.last
@@ -146,10 +153,12 @@ func (o *Owner) run() {
 			e.Tick()
 		}
 		e.Step()
+		o.adder.step()
 		for _, question := range questions {
 			question(e)
 		}
 	}
+	o.adder.close()
 	o.err = e.Release()
 	s.mu.Lock()
 	defer s.mu.Unlock()

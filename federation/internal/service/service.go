@@ -27,6 +27,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/federation/internal/sums"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/node"
@@ -35,6 +36,7 @@ import (
 // Names on the wire.
 const (
 	JobCommand  = "p2pnode/job"
+	SumsCommand = "p2pnode/sums"
 	SumStream   = "p2pnode/sum"
 	FetchStream = "p2pnode/fetch"
 	statePrefix = "p2pnode/job/"
@@ -65,6 +67,8 @@ type Environment struct {
 	Folder func(dir string) store.Folder
 	// Carry gives the messages that are sent for one that is posted.
 	Carry func(round.Envelope) []round.Envelope
+	// Tap, if set, sees each message about a sum as it is sent.
+	Tap func(sums.Envelope)
 }
 
 // Default is the environment of all but tests.
@@ -130,6 +134,9 @@ func start(n *node.Node, env Environment) (*Service, error) {
 		err = s.load()
 	}
 	if err == nil {
+		err = n.Register(commands.Func(SumsCommand, s.receivePiece))
+	}
+	if err == nil {
 		err = n.Register(commands.Func(JobCommand, s.Receive))
 	}
 	if err != nil {
@@ -184,8 +191,12 @@ func (s *Service) load() error {
 			continue
 		}
 		s.listSites(st, found)
+		record, err := s.loadSums(found)
+		if err != nil {
+			return errors.Join(err, st.Close())
+		}
 		s.mu.Lock()
-		s.owners[found.Job] = s.newOwner(found.Job, "", st, found)
+		s.owners[found.Job] = s.newOwner(found.Job, "", st, found, record)
 		s.mu.Unlock()
 	}
 	return nil
@@ -227,7 +238,7 @@ func (s *Service) owner(job string, from peer.ID) (*Owner, error) {
 	if from != "" && (len(s.owners) >= engine.MaxJobs+maxHeard || brought >= engine.MaxJobs) {
 		return nil, fmt.Errorf("a peer follows up to %d jobs, and %d of any one member; forget some", engine.MaxJobs+maxHeard, engine.MaxJobs)
 	}
-	s.owners[job] = s.newOwner(job, from, store.New(s.folderOf(job)), store.Contents{})
+	s.owners[job] = s.newOwner(job, from, store.New(s.folderOf(job)), store.Contents{}, sums.Record{})
 	return s.owners[job], nil
 }
 
@@ -291,6 +302,7 @@ func (s *Service) Close() error {
 		}
 	}
 	s.node.Unregister(JobCommand)
+	s.node.Unregister(SumsCommand)
 	s.node.HandleStream(SumStream, nil)
 	s.node.HandleStream(FetchStream, nil)
 	s.cancel()

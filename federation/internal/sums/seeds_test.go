@@ -1,0 +1,95 @@
+package sums
+
+import (
+	"flag"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var (
+	seeds = flag.Uint64("seeds", 40, "how many seeds to simulate")
+	first = flag.Uint64("first", 0, "the first seed")
+)
+
+// storm is a world that has faults for a while, and must then finish.
+func storm(seed uint64, breaks func(*world)) *world {
+	w := newWorld(seed, 3+int(seed%5), seed%8 != 7)
+	for range 1 + w.rand.IntN(3) {
+		w.every = append(w.every, w.rand.IntN(3) == 0)
+	}
+	w.last, w.wait = w.rand.IntN(2), []time.Duration{5 * time.Millisecond, time.Second, time.Hour}[w.rand.IntN(3)]
+	w.faulty, w.stormy = true, []float64{0.005, 0.02, 0.06}[w.rand.IntN(3)]
+	w.after(time.Second+w.upTo(15*time.Second), func() { w.faulty = false })
+	breaks(w)
+	if !w.run(2 * time.Minute) {
+		for _, s := range w.sites {
+			w.failf("stuck: %s is at sum %d after round %d, and waits for %q", nameOf(s.id), s.count+1, s.round, s.machine.Waiting())
+		}
+	}
+	w.audit()
+	return w
+}
+
+func TestSeeds(t *testing.T) {
+	t.Parallel()
+	met := map[string]int{}
+	for seed := *first; seed < *first+*seeds; seed++ {
+		w := storm(seed, func(*world) {})
+		if len(w.failures) > 0 {
+			t.Fatalf("seed %d:\n%s", seed, strings.Join(w.failures, "\n"))
+		}
+		for what, n := range w.seen.outcomes {
+			met[what] += n
+		}
+	}
+	for _, what := range slices.Sorted(maps.Keys(met)) {
+		t.Logf("%s: %d", what, met[what])
+	}
+	for _, what := range []string{"total", "total with drop-outs", "sum with rival plans", "plan that a coalition opened", "other numbers"} {
+		if *seeds >= 40 && met[what] == 0 {
+			t.Errorf("no seed met a %s", what)
+		}
+	}
+}
+
+func TestTheChecksFailWithoutWhatTheyGuard(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name, failure string
+		breaks        func(*world)
+	}{
+		{"no seal", "two sums opened", func(w *world) { w.noSeal = true }},
+		{"votes that miss the disk", "two sums opened", func(w *world) { w.noDisk, w.every = true, []bool{false} }},
+		{"parts that miss the disk", "a second total", func(w *world) { w.noDisk, w.every = true, []bool{true} }},
+	} {
+		found := false
+		for seed := uint64(0); seed < 500 && !found; seed++ {
+			if found = strings.Contains(strings.Join(storm(seed, c.breaks).failures, ""), c.failure); found {
+				t.Logf("%s: seed %d", c.name, seed)
+			}
+		}
+		if !found {
+			t.Errorf("%s: no seed failed with %q", c.name, c.failure)
+		}
+	}
+}
+
+func TestASumOfEverySiteTakesOneTripUpAndOneDown(t *testing.T) {
+	t.Parallel()
+	const sites = 5
+	cost := func(sums int) (messages, passes int) {
+		w := newWorld(1, sites, true, slices.Repeat([]bool{true}, sums)...)
+		if !w.run(time.Minute) || w.failures != nil || w.seen.outcomes["total"] != sites*sums {
+			t.Fatal(w.failures, w.seen.outcomes)
+		}
+		return w.seen.messages, len(w.seen.byKey)
+	}
+	few, fewPasses := cost(1)
+	many, manyPasses := cost(21)
+	if got, want := many-few, 2*(sites-1)*(manyPasses-fewPasses); got != want {
+		t.Errorf("%d passes after the first took %d messages, want %d", manyPasses-fewPasses, got, want)
+	}
+}
