@@ -39,6 +39,7 @@ func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) 
 	}
 	switch {
 	case err == nil:
+		c.warnOfLeaks(t.Spec, log)
 		return t, nil
 	case starts:
 		return nil, fmt.Errorf("%w: the starting model: %w", ErrInvalid, err)
@@ -49,7 +50,10 @@ func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) 
 // policy checks c, and says when this trainer's rounds start and end.
 func (c Config) policy() (round.Policy, error) {
 	c.Peers = cmp.Or(c.Peers, len(c.Sites))
-	if err := cmp.Or(settings.Job.Complete(&c), c.checkSites()); err != nil {
+	if c.Secure {
+		c.Peers = cmp.Or(c.Peers, round.MinHidden)
+	}
+	if err := cmp.Or(settings.Job.Complete(&c), c.checkSites(), c.checkSecure()); err != nil {
 		return round.Policy{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return round.Policy{
@@ -67,6 +71,9 @@ func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
 	}
 	m := spec.Mode{AsyncUpdates: c.Buffer, MaxStaleness: c.MaxStaleness, Select: c.Select}
 	m.SetOthers(settings.Job.Agreed(&c))
+	if c.Secure {
+		m.Require(round.Secure)
+	}
 	if err := c.describeStudy(&m); err != nil {
 		return m, err
 	}

@@ -56,6 +56,10 @@ type childConfig struct {
 	// StopIn is a round in which the child stops for good half way through
 	// writing its checkpoint, and says so.
 	StopIn int
+	// Secure is the job's setting. Tap, if set, is a folder that gets a copy of each stream
+	// that the child opens, and keeps it from making more links.
+	Secure bool
+	Tap    string
 }
 
 type childLine struct {
@@ -79,7 +83,7 @@ func childMain() {
 		os.Exit(0)
 	}()
 	ctx, out := context.Background(), json.NewEncoder(os.Stdout)
-	n, err := node.New(ctx, node.Config{Dir: cfg.Dir, Bootstrap: cfg.Bootstrap})
+	n, err := node.New(ctx, node.Config{Dir: cfg.Dir, Bootstrap: cfg.Bootstrap, Static: cfg.Tap != ""})
 	check(err)
 	var armed atomic.Bool
 	var pieces atomic.Int32
@@ -93,11 +97,14 @@ func childMain() {
 			return nil
 		}}
 	}
+	if cfg.Tap != "" {
+		copyStreams(&env, cfg.Tap)
+	}
 	_, err = service.Attach(n, env)
 	check(err)
 	check(out.Encode(childLine{Addr: n.Addrs()[0].String()}))
 	p := &testPeer{Node: n}
-	p.job, err = Join(ctx, n, Config{Name: "j", Peers: 3}, filled(childValues, 0))
+	p.job, err = Join(ctx, n, Config{Name: "j", Peers: 3, Secure: cfg.Secure}, filled(childValues, 0))
 	check(err)
 	check(out.Encode(childLine{Result: Result{Manifest: p.job.Manifest()}}))
 	for p.job.Round() < cfg.Rounds {

@@ -111,7 +111,7 @@ func (j *Job) newSum(values map[string]weights.Tensor, opts []SumOption) (*sums.
 	seat, _ := held.Round.Seat(j.self)
 	c := &sums.Call{
 		Base: held.Round.ID(), Round: held.Round.Round, Roster: held.Round.Trainers(), Seat: seat.Term,
-		Secure: j.trainer.Spec.Mode.Others["secure"] != "", Wait: j.trainer.Policy.Wait, MinPeers: j.trainer.Policy.MinPeers, Numbers: numbers,
+		Secure: j.trainer.Spec.Mode.Secure(), Wait: j.trainer.Policy.Wait, MinPeers: j.trainer.Policy.MinPeers, Numbers: numbers,
 	}
 	if made.base == c.Base {
 		c.Count = made.count

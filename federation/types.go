@@ -44,6 +44,8 @@ var (
 	ErrMissed = sums.ErrMissed
 	// ErrClosed means that the job was left, or its node closed.
 	ErrClosed = engine.ErrClosed
+	// ErrPrivate means that a peer which has not trained in a secure job asked for its model.
+	ErrPrivate = engine.ErrPrivate
 )
 
 // Config describes a trainer's part in a job. Only Name is required, or a Study with one.
@@ -110,6 +112,12 @@ type Config struct {
 	// Select has only this many trainers, drawn anew for each round, train.
 	// See [Job.Turn].
 	Select int
+	// Secure masks each update's floats and metrics. Trainers learn only each round's
+	// result, and other peers not even that, unless a majority of the trainers pool what
+	// they see. A round then needs three updates, and Peers defaults to 3. It rules out
+	// Buffer, Select, Compress, a strategy.Combiner and a MinPeers below a majority.
+	// Set Sites too, or any member may join. docs/security.md says what still leaks.
+	Secure bool
 }
 
 // Change describes a change in the set of trainers. Its lists are sorted.

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -25,6 +26,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
 	"github.com/p2pnode/p2pnode/internal/transport"
+	"github.com/p2pnode/p2pnode/internal/tunnel"
 	"github.com/p2pnode/p2pnode/neighbors"
 )
 
@@ -125,6 +127,7 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 		n.links.Close()
 		return nil, errors.Join(err, n.host.Close(), n.dir.Close())
 	}
+	_, _ = n.Attach(tunnel.Attachment, func() (io.Closer, error) { return tunnel.NewIdentity(n.dir.Key), nil })
 	stop := context.AfterFunc(ctx, func() { n.Close() })
 	context.AfterFunc(n.ctx, func() { stop() })
 	return n, nil

@@ -73,4 +73,13 @@ var Job = Table{
 		Name: "buffers", Kind: List, Agreed: true,
 		Help: "plainly average the tensors that match `GLOB`, whatever the mode; repeatable (default: BatchNorm's statistics)",
 	},
+	{
+		Name: "secure", Kind: Bool, Default: "false", Agreed: true,
+		Help: "mask every update, so that trainers learn only each round's result and other peers not even that; it takes 3 trainers",
+		Excludes: map[string]string{
+			"buffer":   "sums over changing sets of a few trainers give their updates away, so leave `buffer` out",
+			"select":   "sums over changing sets of a few trainers give their updates away, so leave `select` out",
+			"compress": "masked numbers do not compress, and no peer between may unpack them, so leave `compress` out",
+		},
+	},
 }

@@ -41,6 +41,8 @@ type scratch struct {
 	// held counts the parts of the chunk that a reducer has kept for its finish.
 	held int
 	buf  []byte
+	// total serves only where integers wrap.
+	total []byte
 	// These serve only where updates are gathered or packed.
 	values, other, table []float64
 }

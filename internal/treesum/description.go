@@ -31,8 +31,8 @@ type Description struct {
 	Trees []tree.Tree
 	// Contributors is not empty, and names no peer twice.
 	Contributors []Contributor
-	// Runs covers the data in order, wider kinds first, so that no shard starts
-	// within an element.
+	// Runs covers the data in order. Each starts at a multiple of its kind's width, so
+	// that no shard starts within an element.
 	Runs []Run
 	// Gather sends each update to the root apart, and Pack compresses changes in
 	// place of values. Both concern only the float runs that are not Plain.
@@ -56,6 +56,8 @@ type Run struct {
 	Size int `cbor:"2,keyasint"`
 	// Plain keeps the run to the mean, whatever the sum's Gather and Pack.
 	Plain bool `cbor:"3,keyasint,omitempty"`
+	// Wraps has a run of U32 or U64 added up, unweighted, modulo its range.
+	Wraps bool `cbor:"4,keyasint,omitempty"`
 }
 
 // Size is the size of the data in bytes.

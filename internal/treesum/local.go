@@ -31,7 +31,13 @@ type Combiner interface {
 type Update struct {
 	tensors [][]byte
 	ends    []int
+	// compute stands in for them in an update that is never in memory as a whole.
+	compute func(dst []byte, at int)
 }
+
+// ComputedUpdate returns an update whose bytes from at on compute writes to dst. A
+// sum calls it concurrently, for stretches of whole elements within one run.
+func ComputedUpdate(compute func(dst []byte, at int)) *Update { return &Update{compute: compute} }
 
 // NewUpdate takes the data of each tensor, in the order of the runs.
 func NewUpdate(tensors [][]byte) *Update {
@@ -44,16 +50,31 @@ func NewUpdate(tensors [][]byte) *Update {
 	return u
 }
 
-// read returns c, copying it into s only if it spans tensors.
+// read returns c, copying it into s only if it lies within no tensor.
 func (u *Update) read(c chunk, s *scratch) []byte {
-	i := sort.SearchInts(u.ends, c.at+1)
-	first := u.tensors[i][len(u.tensors[i])-(u.ends[i]-c.at):]
-	if len(first) >= c.size {
-		return first[:c.size]
+	if u.compute == nil {
+		if rest, _ := u.from(c.at); len(rest) >= c.size {
+			return rest[:c.size]
+		}
 	}
 	buf := s.bytes(c.size)
-	for n := copy(buf, first); n < c.size; n += copy(buf[n:], u.tensors[i]) {
+	u.fill(buf, c.at)
+	return buf
+}
+
+// from returns the rest of the tensor that has the byte at, and its index.
+func (u *Update) from(at int) ([]byte, int) {
+	i := sort.SearchInts(u.ends, at+1)
+	return u.tensors[i][len(u.tensors[i])-(u.ends[i]-at):], i
+}
+
+func (u *Update) fill(dst []byte, at int) {
+	if u.compute != nil {
+		u.compute(dst, at)
+		return
+	}
+	rest, i := u.from(at)
+	for n := copy(dst, rest); n < len(dst); n += copy(dst[n:], u.tensors[i]) {
 		i++
 	}
-	return buf
 }

@@ -36,6 +36,8 @@ type reducer interface {
 // reducerOf is the one place where a sum's mode counts.
 func (d *Description) reducerOf(run Run) reducer {
 	switch packs := d.Pack != pack.None; {
+	case run.Wraps:
+		return wrapping{}
 	case run.Plain || !run.Kind.Float():
 		return averaging{}
 	case d.Gather && packs:

@@ -6,15 +6,19 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/sealed"
 	"github.com/p2pnode/p2pnode/internal/heap"
-	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
 // offer is an update that waits for its round.
 type offer struct {
 	round.Offer
-	update *treesum.Update
+	tensors [][]byte
+	// In a secure job, hidden has them with their scales, and base the data of the model
+	// that they are a change to. The opening takes that for the next model.
+	hidden *sealed.Update
+	base   []byte
 	// void and barrier are the machine's verdicts, which the call has yet to act on.
 	void    bool
 	barrier []peer.ID
@@ -121,7 +125,7 @@ func (c *Call) pursue() {
 		return
 	case !c.offered && c.refuseFinished():
 		return
-	case fate == unknown, async && fate == superseded:
+	case fate == unknown, async && fate == superseded, c.mayHaveCounted():
 		r.Stale = true
 	case async && r.From == nil:
 		// Taken for a change from the newest model, it would undo all the rounds
@@ -148,7 +152,7 @@ func (c *Call) makeOffer(head *round.Manifest) {
 		e.machine.Hold(true)
 	}
 	if c.base, c.fresh = head, (fresh{}); !update.needsRebase(head) {
-		c.sendOffer(update.offerOn(head, nil, nil))
+		c.hide(update.offerOn(head, nil, nil))
 		return
 	}
 	st, lease := e.Store, e.Store.HoldRound(head)
@@ -162,20 +166,22 @@ func (c *Call) makeOffer(head *round.Manifest) {
 		c.compute(func() error {
 			o = update.offerOn(head, data, held)
 			return nil
-		}, func() {
-			if c.moved() {
-				c.pursue()
-			} else {
-				c.sendOffer(o)
-			}
-		})
+		}, func() { c.unlessMoved(func() { c.hide(o) }) })
 	})
+}
+
+// unlessMoved goes on with next if the round is still open.
+func (c *Call) unlessMoved(next func()) {
+	if c.moved() {
+		c.pursue()
+	} else {
+		next()
+	}
 }
 
 func (c *Call) sendOffer(o *offer) {
 	e := c.engine
-	o.ID, o.Metrics = e.Host.Random()|1, c.Metrics
-	if o.Samples > 0 {
+	if o.ID = e.Host.Random() | 1; o.Samples > 0 {
 		o.ID = e.delivery.noteOffer(c.base, o.ID, c.contribution, c.Kind == Once)
 		if c.Kind == Once {
 			e.machine.Resave()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -130,7 +131,7 @@ func (e *Engine) Cleared(c *Call, next []peer.ID) {
 // wake takes the call's next step if it can, and reports whether it did.
 func (c *Call) wake(saved bool) bool {
 	if !c.ending && c.err == nil {
-		c.err = c.Trainer.err
+		c.err = cmp.Or(c.Trainer.err, c.missedTheEnd())
 	}
 	switch {
 	case !c.ending && c.err != nil:

@@ -46,6 +46,7 @@ func (e *Engine) fetchRound(t *transfer) {
 	}
 	if t.task.KeepFor == nil {
 		mine, self := t.trainer.Spec, e.Self
+		d.request.Reader = fetch.Trainer
 		c.fits = func(m *round.Manifest, sp *spec.Spec) error {
 			return compare(func(here, there string) error { return mine.Diff(sp, here, there) }, "here", onlyPeer(self), inJob(m))
 		}
@@ -56,9 +57,9 @@ func (e *Engine) fetchRound(t *transfer) {
 
 	switch plan := t.task.Plan; {
 	case plan == nil:
-		d.request, c.withHistory = fetch.Request{Count: round.MaxHistory, Have: t.head.ID()}, true
+		d.request.Count, d.request.Have, c.withHistory = round.MaxHistory, t.head.ID(), true
 	case plan.Draft == nil:
-		d.request = fetch.Request{Count: 1, Want: plan.Adopt}
+		d.request.Count, d.request.Want = 1, plan.Adopt
 	default:
 		// This peer may be among those that have brought the starting model.
 		c.founding = plan.Draft.Seal(plan.Draft.Model)
@@ -131,13 +132,18 @@ func (c *copying) copyFrom(s fetch.Session) error {
 	if err := c.fits(m, sp); err != nil {
 		return err
 	}
+	header, size := sp.Header, sp.Size()
+	if m.Sealing != nil {
+		v := sp.Sealed().Lay(m)
+		header, size = v.Header(), v.Size()
+	}
 	for _, model := range []struct {
 		hash        round.Hash
 		size, limit int64
 	}{
 		{sp.Frozen, int64(sp.FrozenSize()), c.maxFrozen},
 		{m.State, int64(sp.StateSize()), int64(sp.StateSize())},
-		{m.Model, int64(sp.Size()), int64(len(sp.Header) + sp.Size())},
+		{m.Model, int64(size), int64(len(header) + size)},
 	} {
 		c.progress.total.Store(c.progress.fetched.Load() + model.size)
 		if err := get(store.Blob{Kind: store.Model, Hash: model.hash}, model.limit); err != nil {

@@ -31,6 +31,8 @@ type delivery struct {
 	open []store.Offer
 	// lasting says that open must outlast a restart, as its caller does.
 	lasting bool
+	// delivered is as in store.Contents.
+	delivered int
 }
 
 // holding is a round, and what keeps its files.
@@ -105,8 +107,11 @@ func (e *Engine) Confirm(r *Result) {
 	}
 	d.held.set(d.next)
 	d.first.set(holding{})
-	if len(d.toSave()) > 0 {
+	if len(d.toSave()) > 0 || r.Stale && r.Round.Secure() {
 		e.machine.Resave()
+	}
+	if r.Round.Secure() {
+		d.delivered = r.Round.Round
 	}
 	d.next, d.sent, d.open = holding{}, nil, nil
 	if r.Forked {

@@ -33,7 +33,7 @@ type disk struct {
 
 // save writes what the machine asks for, and only then carries out the other actions.
 func (e *Engine) save(acts round.Actions) {
-	next := store.Contents{Job: e.Job, Record: *acts.Save, Resident: e.resident, Open: e.delivery.toSave()}
+	next := store.Contents{Job: e.Job, Record: *acts.Save, Resident: e.resident, Open: e.delivery.toSave(), Delivered: e.delivery.delivered}
 	st, leases := e.Store, e.disk.unnamed
 	e.disk.saving, e.disk.savingSince, e.disk.unnamed = true, e.Host.Now(), nil
 	e.background(func() func() {
@@ -84,26 +84,26 @@ func (e *Engine) maintainStore() {
 	sync, tidy := st.Due()
 	if sync && maySync {
 		d.syncing = true
-		e.chore(st.Sync, func() {
+		e.chore(st.Sync, func(err error) {
 			d.syncing, d.nextSync = false, e.Host.Now()+min(max(restFactor*(e.Host.Now()-now), minRest), maxRest)
+			if err == nil && d.saved.History.Head().Secure() {
+				d.nextSync = 0 // the next vote would have to wait for it
+			}
 		})
 	}
 	if tidy && mayTidy {
 		d.tidying = true
-		e.chore(st.Tidy, func() { d.tidying, d.nextTidy = false, e.Host.Now()+tidyEvery })
+		e.chore(st.Tidy, func(error) { d.tidying, d.nextTidy = false, e.Host.Now()+tidyEvery })
 	}
 }
 
 // chore is background work whose failure harms nothing but the disk's free space.
-func (e *Engine) chore(work func() error, then func()) {
-	e.background(func() func() {
-		err := work()
-		return func() {
-			if err != nil && err.Error() != e.disk.complaint {
-				e.disk.complaint = err.Error()
-				e.Log.Warn().Msg(e.disk.complaint)
-			}
-			then()
+func (e *Engine) chore(work func() error, then func(error)) {
+	e.attempt(work, func(err error) {
+		if err != nil && err.Error() != e.disk.complaint {
+			e.disk.complaint = err.Error()
+			e.Log.Warn().Msg(e.disk.complaint)
 		}
+		then(err)
 	})
 }

@@ -55,7 +55,7 @@ func (e *Engine) retryOrEnd(d download, path []peer.ID, err error) {
 	_, unstorable := errors.AsType[store.WriteError](err)
 	_, unable := errors.AsType[unfit](err)
 	switch {
-	case err == nil || unstorable || unable || errors.Is(err, ErrMismatch):
+	case err == nil || unstorable || unable || errors.Is(err, ErrMismatch) || errors.Is(err, ErrPrivate):
 		d.done(err)
 		return
 	case d.ctx.Err() != nil:

@@ -12,6 +12,7 @@ package engine
 
 import (
 	"context"
+	"io"
 	"maps"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
 // MaxJobs bounds the jobs that a peer trains or stores.
@@ -42,6 +44,8 @@ type Config struct {
 	Log       zerolog.Logger
 	Store     *store.Store
 	Host      Host
+	// Entropy is the source of keys and seeds. It is safe for concurrent use.
+	Entropy io.Reader
 }
 
 // Engine is one job on one peer. Only Inbox, Store and Check are safe for any but the owner.
@@ -60,6 +64,11 @@ type Engine struct {
 	// trainer is nil unless the machine's role is that of a trainer.
 	trainer  *Trainer
 	delivery delivery
+	// party has the machine's key, once a trainer has joined a secure job. early has each
+	// member's last message about a sum other than that of opening.
+	party   *secure.Party
+	opening *opening
+	early   map[peer.ID]*round.Opening
 
 	calls     []*Call
 	waiters   []*waiter
@@ -95,7 +104,7 @@ func New(cfg Config, found store.Contents) *Engine {
 	e := &Engine{
 		Config: cfg, machine: round.New(cfg.Self, cfg.Job, cfg.Timing, cfg.Epoch, found.Record),
 		announces: map[peer.ID]bool{}, shunned: map[[2]peer.ID]time.Duration{},
-		disk: disk{saved: found}, resident: found.Resident, delivery: delivery{open: found.Open, lasting: true},
+		disk: disk{saved: found}, resident: found.Resident, delivery: delivery{open: found.Open, lasting: true, delivered: found.Delivered},
 	}
 	e.machine.Decline(cfg.Forgotten)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
@@ -132,6 +141,7 @@ func (e *Engine) Tick() {
 		c.logWait()
 	}
 	e.explainRival()
+	e.askForSeeds()
 	if e.idleTicks++; e.needed() {
 		e.idleTicks = 0
 	}
@@ -164,6 +174,9 @@ func (e *Engine) Step() {
 
 func (e *Engine) readInbox() {
 	for _, l := range e.Inbox.take() {
+		if l.msg.Opening != nil {
+			e.takeOpening(l.from, l.msg.Opening)
+		}
 		e.machine.Receive(l.from, l.msg)
 		// A goodbye may come after the announcement that drops a forgotten job.
 		if s := l.msg.Status; s != nil && s.Peer == l.from && s.Role != round.Trainer && !e.announces[l.from] {
@@ -205,5 +218,13 @@ func (e *Engine) background(work func() (then func())) {
 			e.working--
 			then()
 		}
+	})
+}
+
+// attempt is background for work that gives only an error.
+func (e *Engine) attempt(work func() error, then func(error)) {
+	e.background(func() func() {
+		err := work()
+		return func() { then(err) }
 	})
 }

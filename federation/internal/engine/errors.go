@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 
+	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -10,6 +11,7 @@ import (
 var (
 	ErrMismatch   = weights.ErrMismatch
 	ErrNoSamples  = weights.ErrNoSamples
+	ErrPrivate    = fetch.ErrPrivate
 	ErrBadUpdate  = errors.New("update refused")
 	ErrInvalid    = errors.New("invalid job")
 	ErrFinished   = errors.New("the job is finished")

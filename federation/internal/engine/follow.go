@@ -59,6 +59,20 @@ func (c *Call) refuseFinished() bool {
 	return c.ending
 }
 
+// missedTheEnd is the error of a trainer whose secure job has finished without it.
+func (c *Call) missedTheEnd() error {
+	e := c.engine
+	if e.trainer != c.Trainer || !c.Trainer.Spec.Mode.Secure() {
+		return nil
+	}
+	end := e.machine.Ended()
+	if end == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %q ended at round %d, and no member may keep a secure job's model for others; it is held by %s, so start one of those peers and try again",
+		ErrFinished, e.Job, end.Head.Round, round.Names(end.Holders))
+}
+
 func (c *Call) moved() bool { return c.engine.machine.Head().ID() != c.base.ID() }
 
 // catchUp waits until this peer holds the newest model. Where rounds outrun
@@ -102,6 +116,7 @@ func (c *Call) hand(m *round.Manifest) {
 		r.Forked = e.machine.Lost() || !r.Included && e.machine.History().Drops(c.base)
 	}
 	c.logMissed()
+	c.warnOfDroppedMetrics(m)
 	e.delivery.prepare(e.Store, m)
 
 	var data []byte
@@ -126,6 +141,8 @@ func (c *Call) logMissed() {
 	r, mode, log := &c.result, c.Trainer.Spec.Mode, &c.engine.Log
 	switch {
 	case c.contribution == nil || len(c.contribution.parts) == 0 || r.Included || r.Forked:
+	case r.Stale && mode.Secure():
+		log.Warn().Int("round", r.Round.Round).Msg("this update may have been summed before, and a second sum could give it away, so it is dropped as stale; train from the newest model")
 	case r.Stale && r.From == nil:
 		log.Warn().Int("round", r.Round.Round).Msg("this peer has handed out no model of this asynchronous job since it started, so the update is dropped as stale; train from the newest model")
 	case r.Stale:

@@ -85,12 +85,17 @@ func readModel(st *store.Store, hash round.Hash) (model *weights.Model, err erro
 
 // readData fills data from a stored model. For the zero hash it fills it with zeros.
 func readData(st *store.Store, sp *spec.Spec, hash round.Hash, data []byte, progress func(int)) error {
+	return readAfter(st, hash, len(sp.Header), data, progress)
+}
+
+// readAfter is readData for a file whose header has the given size.
+func readAfter(st *store.Store, hash round.Hash, header int, data []byte, progress func(int)) error {
 	return readBlob(st, hash, func(r io.Reader) error {
 		if r == nil {
 			clear(data)
 			return nil
 		}
-		if _, err := io.CopyN(io.Discard, r, int64(len(sp.Header))); err != nil {
+		if _, err := io.CopyN(io.Discard, r, int64(header)); err != nil {
 			return err
 		}
 		for piece := range slices.Chunk(data, 1<<20) {

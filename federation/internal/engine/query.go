@@ -12,7 +12,9 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/internal/secure"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -66,6 +68,8 @@ func (e *Engine) outlook() round.Outlook {
 func (e *Engine) locate() (head *round.Manifest, holders []peer.ID, err error) {
 	o := e.outlook()
 	switch {
+	case o.Newest.IsZero() && o.Ended != nil:
+		return nil, nil, fmt.Errorf("%w: %q has finished, and is secure; its rounds are held by %s, and no such peer is running", ErrUnknownJob, e.Job, round.Names(o.Ended.Holders))
 	case o.Newest.IsZero() && o.Known:
 		return nil, nil, fmt.Errorf("%w: %q has not started, and waits for %s", ErrUnknownJob, e.Job, o.Waiting)
 	case o.Newest.IsZero():
@@ -104,8 +108,11 @@ func (e *Engine) Model(ctx context.Context, done func(*weights.Model, *round.Man
 func (e *Engine) fetchModel(ctx context.Context, holders []peer.ID, done func(*weights.Model, *round.Manifest, error)) {
 	var model *weights.Model
 	var head *round.Manifest
+	reader := e.reader(ctx)
 	e.query(ctx, holders, 1, func(s fetch.Session, p *progress) (err error) {
-		head = s.Manifests()[0]
+		if head = s.Manifests()[0]; head.Secure() && reader != fetch.Trainer {
+			return fmt.Errorf("%w, and this peer is none; ask one of %s", ErrPrivate, round.Names(head.Trainers()))
+		}
 		model, err = modelFrom(s, head, p)
 		return err
 	}, func(err error) { done(model, head, err) })
@@ -155,6 +162,14 @@ func (e *Engine) History(ctx context.Context, done func(round.History, error)) {
 	}, func(err error) { done(history, err) })
 }
 
+// reader says what this peer asks of a secure job.
+func (e *Engine) reader(ctx context.Context) fetch.Reader {
+	if e.machine.Key() != (secure.PrivateKey{}) || joining.Is(ctx) {
+		return fetch.Trainer
+	}
+	return fetch.Onlooker
+}
+
 // query is a download for a caller, which ends with ctx or with the engine.
 func (e *Engine) query(ctx context.Context, holders []peer.ID, manifests int, use func(fetch.Session, *progress) error, done func(error)) {
 	p := &progress{}
@@ -162,7 +177,7 @@ func (e *Engine) query(ctx context.Context, holders []peer.ID, manifests int, us
 	stop := context.AfterFunc(e.ctx, func() { cancel(ErrClosed) })
 	e.reads = append(e.reads, p)
 	e.download(download{
-		ctx: ctx, holders: holders, request: fetch.Request{Count: manifests}, progress: p,
+		ctx: ctx, holders: holders, request: fetch.Request{Count: manifests, Reader: e.reader(ctx)}, progress: p,
 		use: func(s fetch.Session) error { return use(s, p) },
 		done: func(err error) {
 			stop()

@@ -17,81 +17,113 @@ import (
 	"github.com/p2pnode/p2pnode/strategy"
 )
 
+var errOver = errors.New("the attempt ended before its sum began")
+
 // outcome is what a trainer that receives a sum makes of it. Its methods are work for
 // the background, one after the other.
 type outcome struct {
 	store    *store.Store
 	lease    *store.Lease
 	progress *progress
-	plan     *round.Plan
+	draft    round.Manifest
 	head     *round.Manifest
 	spec     *spec.Spec
 	// optimizer makes the round's model out of the sum. It is nil if they are one.
 	optimizer strategy.Optimizer
 	local     treesum.Local
-	// file is the model's. Without an optimizer it is written while the sum arrives.
-	file *store.Assembly
+	// file is the model's, and starts with header. Without an optimizer it is written
+	// while the sum arrives.
+	header []byte
+	file   *store.Assembly
 	// summed is set once the sum is whole. Until then, writing it is no sign of
 	// progress: a slow disk's backlog would hide a sum that has stalled.
 	summed atomic.Bool
 }
 
+// newOutcome is that of a trainer's transfer, for a manifest that follows its head.
+func (e *Engine) newOutcome(t *transfer, draft round.Manifest) *outcome {
+	o := &outcome{store: e.Store, lease: t.lease, progress: &t.progress, draft: draft, head: t.head, spec: e.Store.Spec(t.head.Spec)}
+	if o.header = o.spec.Header; !t.head.Model.IsZero() {
+		o.optimizer, _ = t.trainer.Strategy.(strategy.Optimizer)
+	}
+	return o
+}
+
 func (e *Engine) startSum(t *transfer) {
-	plan := t.task.Plan
+	plan, trainer := t.task.Plan, t.trainer
 	t.total.Store(int64(plan.Size()))
+	var combiner strategy.Combiner
+	if t.task.Receives {
+		combiner, _ = trainer.Strategy.(strategy.Combiner)
+		if plan.Draft.Spec != t.head.Spec || !e.Store.Spec(t.head.Spec).Fits(plan) || plan.Gather && combiner == nil {
+			e.endTransfer(t, nil, nil, errors.New("the plan is for another layout or mode than the job's"))
+			return
+		}
+	}
+	if plan.Draft.Sealing != nil {
+		e.startSealedSum(t)
+		return
+	}
 	if !t.task.Receives {
-		e.runSum(t, treesum.Local{}, func(err error) { e.endTransfer(t, nil, nil, err) })
+		e.runSum(t, plan.Sum(e.Job), treesum.Local{}, func(err error) { e.endTransfer(t, nil, nil, err) })
 		return
 	}
 
-	trainer := t.trainer
-	o := &outcome{store: e.Store, lease: t.lease, progress: &t.progress, plan: plan, head: t.head, spec: e.Store.Spec(t.head.Spec)}
-	if combiner, ok := trainer.Strategy.(strategy.Combiner); ok {
-		o.local.Combiner = combiner
-	}
-	if plan.Draft.Spec != t.head.Spec || !o.spec.Fits(plan) || plan.Gather && o.local.Combiner == nil {
-		e.endTransfer(t, nil, nil, errors.New("the plan is for another layout or mode than the job's"))
-		return
-	}
-	if !t.head.Model.IsZero() {
-		o.optimizer, _ = trainer.Strategy.(strategy.Optimizer)
-	}
-	if trainer.offer() != nil {
-		o.local.Result, trainer.call.room = trainer.call.room, nil
+	o := e.newOutcome(t, *plan.Draft)
+	o.local.Combiner = combiner
+	if mine := trainer.offer(); mine != nil {
+		if o.local.Result, trainer.call.room = trainer.call.room, nil; t.task.Contributes {
+			o.local.Update = treesum.NewUpdate(mine.tensors)
+		}
 	}
 	// The residual of an attempt that fails is dropped, which loses at most one step
 	// of the compression.
 	o.local.Residual, trainer.residual = trainer.residual, nil
 
-	start := func(err error) {
-		if err != nil {
-			e.endTransfer(t, nil, nil, err)
-			return
-		}
-		if o.optimizer == nil {
-			o.assemble()
-			o.local.Filled = o.file.Filled
-		}
-		e.runSum(t, o.local, func(err error) { e.storeSum(t, o, err) })
-	}
-	if o.prepared() {
-		start(nil)
+	if len(o.local.Result) == o.spec.Size() && plan.Pack == pack.None {
+		e.sumInto(t, plan.Sum(e.Job), o)
 		return
 	}
-	e.background(func() func() {
-		err := o.prepare()
-		return func() { start(err) }
+	e.attempt(func() error { return o.prepare(plan) }, func(err error) {
+		if err != nil {
+			e.endTransfer(t, nil, nil, err)
+		} else {
+			e.sumInto(t, plan.Sum(e.Job), o)
+		}
 	})
 }
 
-// runSum moves the weights, and adds this peer's update if the plan has it.
-func (e *Engine) runSum(t *transfer, local treesum.Local, done func(error)) {
-	if t.ctx.Err() != nil || t.task.Over() || t.task.Contributes && t.trainer.offer() == nil {
-		done(errors.New("the attempt ended before its sum began"))
+// sumInto runs a sum whose result this peer stores.
+func (e *Engine) sumInto(t *transfer, desc *treesum.Description, o *outcome) {
+	if o.optimizer == nil {
+		o.assemble()
+		o.local.Filled = o.file.Filled
+	}
+	e.runSum(t, desc, o.local, func(err error) {
+		if err == nil {
+			t.trainer.residual = o.local.Residual
+			o.summed.Store(true)
+			e.storeRound(t, o, func() error { return nil })
+			return
+		}
+		if o.file != nil {
+			e.background(func() func() {
+				o.file.Drop()
+				return func() {}
+			})
+		}
+		e.endTransfer(t, nil, nil, err)
+	})
+}
+
+// runSum moves the weights.
+func (e *Engine) runSum(t *transfer, desc *treesum.Description, local treesum.Local, done func(error)) {
+	if t.ctx.Err() != nil || t.task.Over() || t.task.Contributes && (t.trainer.offer() == nil || local.Update == nil) {
+		done(errOver)
 		return
 	}
 	if t.task.Contributes {
-		t.reads, local.Update = t.trainer.call, t.trainer.offer().update
+		t.reads = t.trainer.call
 		t.reads.readers++
 	}
 	broke := func(neighbor peer.ID, err error) {
@@ -103,7 +135,8 @@ func (e *Engine) runSum(t *transfer, local treesum.Local, done func(error)) {
 		}
 	}
 	e.working++
-	t.sum = e.Host.Sum(t.task.Plan.Sum(e.Job), local, broke, func(err error) {
+	t.sent, t.received = t.traffic()
+	t.sum = e.Host.Sum(desc, local, broke, func(err error) {
 		if e.working--; t.reads != nil {
 			t.reads.readers--
 			t.reads = nil
@@ -112,47 +145,35 @@ func (e *Engine) runSum(t *transfer, local treesum.Local, done func(error)) {
 	})
 }
 
-func (e *Engine) storeSum(t *transfer, o *outcome, err error) {
-	if err != nil {
-		if o.file != nil {
-			e.background(func() func() {
-				o.file.Drop()
-				return func() {}
-			})
+// storeRound ends a transfer by storing its round, once complete has made the mean whole.
+func (e *Engine) storeRound(t *transfer, o *outcome, complete func() error) {
+	var manifest *round.Manifest
+	e.attempt(func() (err error) {
+		if err = complete(); err == nil {
+			manifest, err = o.finish()
 		}
-		e.endTransfer(t, nil, nil, err)
-		return
-	}
-	t.trainer.residual = o.local.Residual
-	o.summed.Store(true)
-	e.background(func() func() {
-		manifest, err := o.finish()
-		return func() {
-			if err != nil {
-				e.endTransfer(t, nil, nil, fmt.Errorf("round %d: %w", o.plan.Draft.Round, err))
-			} else {
-				e.endTransfer(t, round.History{manifest}, o.local.Result, nil)
-			}
+		return err
+	}, func(err error) {
+		if err != nil {
+			e.endTransfer(t, nil, nil, fmt.Errorf("round %d: %w", o.draft.Round, err))
+		} else {
+			e.endTransfer(t, round.History{manifest}, o.local.Result, nil)
 		}
 	})
 }
 
-func (o *outcome) prepared() bool {
-	return len(o.local.Result) == o.spec.Size() && o.plan.Pack == pack.None
-}
-
 // prepare finds room for the result. Where changes travel, it starts as the last model.
-func (o *outcome) prepare() (err error) {
+func (o *outcome) prepare(plan *round.Plan) (err error) {
 	if len(o.local.Result) != o.spec.Size() {
 		if o.local.Result, err = heap.Take(o.spec.Size()); err != nil {
 			return unfit{err}
 		}
 	}
-	if o.prepared() {
+	if plan.Pack == pack.None {
 		return nil
 	}
 	if o.local.Residual == nil {
-		o.local.Residual = make([]float32, treesum.Elements(o.plan.Runs))
+		o.local.Residual = make([]float32, treesum.Elements(plan.Runs))
 	}
 	if err := readData(o.store, o.spec, o.head.Model, o.local.Result, o.progress.addStored); err != nil {
 		return unfit{err}
@@ -161,7 +182,7 @@ func (o *outcome) prepare() (err error) {
 }
 
 func (o *outcome) assemble() {
-	o.file = o.lease.Assemble(o.spec.Header, o.local.Result, func(n int) {
+	o.file = o.lease.Assemble(o.header, o.local.Result, func(n int) {
 		if o.summed.Load() {
 			o.progress.addStored(n)
 		}
@@ -170,7 +191,7 @@ func (o *outcome) assemble() {
 
 // finish takes the outer optimizer's step, if any, and stores the round.
 func (o *outcome) finish() (*round.Manifest, error) {
-	draft := *o.plan.Draft
+	draft := o.draft
 	if o.optimizer != nil {
 		state, err := o.lease.Put(store.Model, o.progress.addStored, func(next io.Writer) error {
 			return readBlob(o.store, o.head.Model, func(model io.Reader) error {

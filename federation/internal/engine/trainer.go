@@ -45,6 +45,8 @@ type Trainer struct {
 	// nextExplain holds back the fetch of the winning spec, which words a refusal.
 	explaining  bool
 	nextExplain time.Duration
+	// warned says that it has been told of a metric that a secure round has left out.
+	warned bool
 	// err is why it is a trainer no more.
 	err error
 }
@@ -81,6 +83,7 @@ func (c *Call) enrol(next func()) {
 			resident.staged.Release()
 		}
 		e.trainer = t
+		e.takeKey(t.Spec)
 		e.machine.Join(t.Policy, founder, t.Spec.Method())
 		e.adoptMethod()
 		c.afterSave(next)
@@ -149,6 +152,7 @@ func (e *Engine) resume(policy round.Policy) {
 		return
 	}
 	e.trainer = &Trainer{Policy: policy, Spec: sp, Strategy: s}
+	e.takeKey(sp)
 	e.machine.Join(policy, round.Founder{}, sp.Method())
 }
 
@@ -196,7 +200,7 @@ func compare(diff func(here, there string) error, here, neutral, there string) e
 func (e *Engine) explainOutvoted(t *Trainer, lost *round.Outvoted) {
 	t.explaining = true
 	mine := t.Spec
-	e.download(download{ctx: e.ctx, holders: lost.Winners, progress: &progress{},
+	e.download(download{ctx: e.ctx, holders: lost.Winners, request: fetch.Request{Reader: fetch.Trainer}, progress: &progress{},
 		use: func(s fetch.Session) error {
 			theirs, err := readSpec(s, lost.Spec)
 			if err != nil {

@@ -22,7 +22,7 @@ func (p *progress) extent() (moved, total int64) {
 	return min(p.fetched.Load(), p.total.Load()), p.total.Load()
 }
 
-// transfer runs one of the machine's tasks: a sum or a fetch.
+// transfer runs one of the machine's tasks: a sum, a fetch or an opening.
 type transfer struct {
 	progress
 	task *round.Task
@@ -33,8 +33,11 @@ type transfer struct {
 	lease  *store.Lease
 	ctx    context.Context
 	cancel context.CancelFunc
-	// sum is set once it has started.
-	sum Sum
+	// sum is set once one has started, and sent and received count what any before it moved.
+	sum            Sum
+	sent, received int64
+	// abort ends a transfer that is cancelled while no work runs for it.
+	abort func()
 	// reads is the call whose update the sum reads, for as long as it does.
 	reads *Call
 	cost  *Cost
@@ -49,7 +52,7 @@ type fresh struct {
 
 func (t *transfer) traffic() (sent, received int64) {
 	if t.sum != nil {
-		return t.sum.Counters().Sent.Load(), t.sum.Counters().Received.Load()
+		return t.sent + t.sum.Counters().Sent.Load(), t.received + t.sum.Counters().Received.Load()
 	}
 	return 0, t.fetched.Load()
 }
@@ -69,7 +72,7 @@ func (t *transfer) waits() []round.Wait {
 
 func (t *transfer) extent() (moved, total int64) {
 	if t.sum != nil {
-		return t.sum.Counters().Finished.Load(), t.total.Load()
+		return min(t.sum.Counters().Finished.Load(), t.total.Load()), t.total.Load()
 	}
 	return t.progress.extent()
 }
@@ -89,18 +92,23 @@ func (e *Engine) startTransfer(task *round.Task) {
 	if plan != nil && plan.Ballot.Attempt > 2 {
 		e.Log.Debug().Uint32("attempt", plan.Ballot.Attempt).Stringer("proposer", plan.Ballot.Proposer).Msg("the round is planned again")
 	}
-	if plan == nil || !plan.Adopt.IsZero() {
+	switch {
+	case task.Opens != nil:
+		e.startOpening(t)
+	case plan == nil || !plan.Adopt.IsZero():
 		e.fetchRound(t)
-	} else {
+	default:
 		e.startSum(t)
 	}
 }
 
 func (e *Engine) cancelTransfers(which func(*transfer) bool) {
-	for _, t := range e.transfers {
+	for _, t := range slices.Clone(e.transfers) {
 		if which(t) && t.ctx.Err() == nil {
 			if t.cancel(); t.sum != nil {
 				t.sum.Cancel()
+			} else if t.abort != nil {
+				t.abort()
 			}
 		}
 	}

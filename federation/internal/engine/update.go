@@ -15,7 +15,6 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/heap"
-	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -155,9 +154,9 @@ func (c *contribution) offerOn(head *round.Manifest, data, held []byte) *offer {
 	}
 	if data != nil {
 		c.spec.Rebase(data, rebased)
-		o.update = treesum.NewUpdate([][]byte{data})
+		o.tensors = c.spec.Tensors(data)
 	} else if len(parts) > 0 {
-		o.update = treesum.NewUpdate(parts[0].update)
+		o.tensors = parts[0].update
 	}
 	return o
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/internal/tunnel"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -36,12 +37,32 @@ type Request struct {
 	Count int        `cbor:"3,keyasint,omitempty"`
 	Want  codec.Hash `cbor:"4,keyasint,omitzero"`
 	Have  codec.Hash `cbor:"5,keyasint,omitzero"`
+	// Reader says what the client takes from a secure job.
+	Reader Reader `cbor:"6,keyasint,omitempty"`
 }
+
+// Reader is a kind of client. A secure job refuses one that says nothing of it.
+type Reader uint8
+
+// The readers.
+const (
+	// Onlooker gets the outlines of manifests, and no blob.
+	Onlooker Reader = iota + 1
+	// Trainer gets everything, through a tunnel, if the job admits it.
+	Trainer
+)
+
+// ErrPrivate means that a peer which does not train has asked for a secure job's model.
+var ErrPrivate = errors.New("only the trainers of a secure job can read its model")
 
 type reply struct {
 	Error     string   `cbor:"1,keyasint,omitempty"`
 	Manifests [][]byte `cbor:"2,keyasint,omitempty"`
 	Size      int64    `cbor:"3,keyasint,omitempty"`
+	// Tunnel says that the job is secure, and that the client is to start a tunnel and
+	// ask again within it. Outlines says that Manifests are only those.
+	Tunnel   bool `cbor:"4,keyasint,omitempty"`
+	Outlines bool `cbor:"5,keyasint,omitempty"`
 }
 
 // Opener opens a stream to a neighbor's Server.
@@ -103,34 +124,46 @@ type Session interface {
 
 type session struct {
 	manifests []*round.Manifest
-	stream    *patient
+	stream    io.ReadWriter
+	outlines  bool
 }
 
 func (s *session) Manifests() []*round.Manifest { return s.manifests }
 
 // Do runs a session along r.Path. It fails after idle without progress, and
 // tells moved of all bytes.
-func Do(ctx context.Context, open Opener, r Request, idle time.Duration, moved func(int), use func(Session) error) (err error) {
+func Do(ctx context.Context, open Opener, id *tunnel.Identity, r Request, idle time.Duration, moved func(int), use func(Session) error) (err error) {
 	opening, cancel := context.WithTimeout(ctx, idle)
 	stream, err := open(opening, r.Path[0])
 	cancel()
 	if err != nil {
 		return err
 	}
-	s := &session{stream: watch(ctx, stream, idle, moved)}
-	defer func() { s.stream.end(err) }()
+	watched, holder := watch(ctx, stream, idle, moved), r.Path[len(r.Path)-1]
+	defer func() { watched.end(err) }()
+	s := &session{stream: watched}
 	r.Path = r.Path[1:]
 	answer, err := s.ask(r)
+	tunneled := err == nil && answer.Tunnel && r.Reader == Trainer
+	if tunneled {
+		if s.stream, err = id.Dial(ctx, watched, holder); err == nil {
+			answer, err = s.ask(r)
+		}
+	}
 	if err != nil {
 		return err
 	}
+	s.outlines = answer.Outlines && r.Reader == Onlooker
 	next := r.Want
 	for i, data := range answer.Manifests {
 		m, err := round.DecodeManifest(data)
 		if err != nil {
 			return err
 		}
-		if m.Job != r.Job || m.ID() != next && (i > 0 || !next.IsZero()) {
+		if m.Secure() && !tunneled && !s.outlines {
+			return errors.New("a secure job's manifest came in the clear, so a peer between may have made it up")
+		}
+		if m.Job != r.Job || m.ID() != next && (i > 0 || !next.IsZero()) && !s.outlines {
 			return errors.New("the holder sent a manifest that was not asked for")
 		}
 		s.manifests, next = append(s.manifests, m), m.Parent
@@ -156,6 +189,9 @@ func (s *session) ask(question any) (reply, error) {
 }
 
 func (s *session) Read(b store.Blob, limit int64, use func(r io.Reader, size int64) error) error {
+	if s.outlines {
+		return ErrPrivate
+	}
 	answer, err := s.ask(b)
 	if err != nil {
 		return err

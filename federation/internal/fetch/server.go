@@ -8,9 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
+
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/tunnel"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -19,7 +22,8 @@ const maxSessions = 128
 
 // Server answers and relays sessions.
 type Server struct {
-	Open Opener
+	Open     Opener
+	Identity *tunnel.Identity
 	// Store returns a job's store, or nil.
 	Store func(job string) *store.Store
 	// Idle is how long a session may go without progress.
@@ -47,7 +51,7 @@ func (s *Server) Accept(ctx context.Context, stream node.Stream) {
 	case len(r.Path) > 0:
 		err = s.relay(ctx, client, r)
 	default:
-		err = s.serve(client, r)
+		err = s.serve(ctx, client, r)
 	}
 	client.end(err)
 }
@@ -88,18 +92,46 @@ func (s *Server) relay(ctx context.Context, client *patient, r Request) (err err
 	return err
 }
 
-func (s *Server) serve(client *patient, r Request) error {
+// enter takes a trainer of a secure job into a tunnel, and returns what it asks there.
+func (s *Server) enter(ctx context.Context, stream io.ReadWriter) (client io.ReadWriter, from peer.ID, r Request, err error) {
+	if _, err = stream.Write(codec.Frame(reply{Tunnel: true})); err == nil {
+		client, from, err = s.Identity.Accept(ctx, stream)
+	}
+	if err == nil {
+		err = codec.ReadFrame(client, maxRequest, &r)
+	}
+	return client, from, r, err
+}
+
+func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request) (err error) {
 	st := s.Store(r.Job)
 	if st == nil {
 		return refuse(client, errors.New("it stores no such job"))
+	}
+	var from peer.ID // known only within a tunnel
+	if st.Private() != nil && r.Reader == Trainer {
+		if client, from, r, err = s.enter(ctx, client); err != nil {
+			return err
+		}
+	}
+	// This is asked again for each blob, as the job may become a secure one meanwhile.
+	mayRead := func() bool {
+		sp := st.Private()
+		return sp == nil || from != "" && sp.Method().Admits(from)
 	}
 	manifests, lease, err := Answer(st, r)
 	if err != nil {
 		return refuse(client, err)
 	}
 	defer lease.Release()
-	var answer reply
+	answer := reply{Outlines: !mayRead() || from == "" && len(manifests) > 0 && manifests[0].Secure()}
+	if answer.Outlines && r.Reader != Onlooker {
+		return refuse(client, ErrPrivate)
+	}
 	for _, m := range manifests {
+		if answer.Outlines {
+			m = m.Outline()
+		}
 		answer.Manifests = append(answer.Manifests, m.Encoded())
 	}
 	if _, err := client.Write(codec.Frame(answer)); err != nil {
@@ -112,7 +144,9 @@ func (s *Server) serve(client *patient, r Request) error {
 		} else if err != nil {
 			return err
 		}
-		lease.Hold(b)
+		if lease.Hold(b); answer.Outlines || !mayRead() {
+			return refuse(client, ErrPrivate)
+		}
 		body, size, err := st.Open(b)
 		if err != nil {
 			return refuse(client, errors.New("it no longer stores that"))

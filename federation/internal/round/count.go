@@ -16,6 +16,7 @@ type rule struct {
 func (m *Machine) rule() rule {
 	mine := m.me.Policy
 	r := rule{mine.Peers, mine.Wait, quorum.Rule{Min: mine.MinPeers}}
+	r.quorum.Majority = m.secure()
 	for _, s := range m.peers {
 		if !m.trains(s) {
 			continue
@@ -60,7 +61,7 @@ func (m *Machine) countMajority(q question) quorum.Count {
 	seats := quorum.Seats{Total: len(m.head.Roster)}
 	for _, seat := range m.head.Roster {
 		switch s := m.statuses[seat.Peer]; {
-		case s == nil:
+		case s == nil, s.Amnesia && m.secure():
 		case seat.vacatedBy(s):
 			// One that went on to a later round may have helped to choose this one.
 			wentOn := s.Head.Beats(m.me.Head) || m.isAhead(s)
@@ -70,7 +71,7 @@ func (m *Machine) countMajority(q question) quorum.Count {
 			if s.Role == Trainer && q.agrees(s) {
 				seats.Returned++
 			}
-		case s.Role != Trainer || s.Term != seat.Term || !q.agrees(s):
+		case s.Role != Trainer || s.seat() != seat || !q.agrees(s):
 		case s.Amnesia:
 			seats.Forgetful++
 		default:

@@ -43,7 +43,7 @@
 //     once a manifest seats it anew.
 //
 // Trainers that set MinPeers give up step 1 for the sake of going on. The comment in
-// fork.go says what holds then.
+// fork.go says what holds then. A secure job never runs a round again: see sealing.go.
 //
 // # Why an update counts at most once
 //

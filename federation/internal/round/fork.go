@@ -216,6 +216,9 @@ func (m *Machine) setLineage(l lineage) {
 	if l.anchor != nil {
 		m.me.Confirmed = l.anchor.Round
 	}
+	if m.me.Opened = (Hash{}); m.head != nil {
+		m.me.Opened = m.head.Opens
+	}
 }
 
 // isAhead reports whether s has a history that wins over this peer's.

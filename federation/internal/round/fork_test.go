@@ -9,7 +9,7 @@ import (
 
 func chain(rounds int) (h History) {
 	for r := range rounds {
-		h = append(h, Manifest{Version: 1, Job: "j", Round: r, Parent: h.Head().ID(), Spec: Hash{1}, Roster: []Seat{{a, 1}, {b, 1}}}.Seal(Hash{2}))
+		h = append(h, Manifest{Version: 1, Job: "j", Round: r, Parent: h.Head().ID(), Spec: Hash{1}, Roster: []Seat{{Peer: a, Term: 1}, {Peer: b, Term: 1}}}.Seal(Hash{2}))
 	}
 	return h
 }

@@ -88,7 +88,7 @@ func (m *Machine) awaitedKeepers() []peer.ID {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(m.links[m.me.Peer]), func(p peer.ID) bool {
-		return m.levels[p] < Keeping || m.served(p) || m.outsiderIsServed(p) || m.statuses[p] != nil && m.statuses[p].Term != 0
+		return m.levels[p] < max(Keeping, m.method.Needs) || m.knowsOfEnd(p) || m.served(p) || m.outsiderIsServed(p) || m.statuses[p] != nil && m.statuses[p].Term != 0
 	})
 }
 
@@ -102,7 +102,7 @@ func (m *Machine) keepForMissed() {
 		return
 	}
 	for _, s := range m.peers {
-		if s.Missed == nil || s.Head.JobID == m.declined || !m.live(s.Peer) || !m.isAhead(s) || !slices.Contains(m.links[m.me.Peer], s.Peer) {
+		if s.Missed == nil || s.secure() || s.Head.JobID == m.declined || !m.live(s.Peer) || !m.isAhead(s) || !slices.Contains(m.links[m.me.Peer], s.Peer) {
 			continue
 		}
 		missed := slices.DeleteFunc(slices.Clone(*s.Missed), func(p peer.ID) bool {

@@ -182,13 +182,19 @@ func (m *Machine) propose(a *attempt, f roll, beat bool) {
 		g := m.route(f, receivers)
 		receivers = filter(receivers, func(s *Status) bool { return g.has(s.Peer) })
 		offers := filter(f.offers, func(s *Status) bool { return includes(receivers, s) })
-		if len(offers) == 0 || !m.forecast(receivers).Reached() {
+		if m.secure() {
+			offers = offers[:min(len(offers), MaxHidden)]
+		}
+		if len(offers) == 0 || m.tooFewToHide(offers) || !m.forecast(receivers).Reached() {
 			return
 		}
 		if plan.Draft = m.draft(offers, beat); plan.Draft == nil {
 			return
 		}
 		plan.Runs, plan.Gather, plan.Pack = m.method.Runs, m.method.Gather, m.method.Pack
+		if m.secure() && !m.seal(plan, receivers) {
+			return
+		}
 		plan.lay(g, receivers)
 	}
 	a.plan, a.progress = plan, m.now

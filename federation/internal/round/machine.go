@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
 // Timing holds the two durations from which all time-outs follow.
@@ -113,6 +115,11 @@ type Machine struct {
 	// that no plan asks for. retryFetch holds that back after one that failed.
 	work, catchUp *Task
 	retryFetch    time.Duration
+	// key is as in Saved. opening opens accepted, once that is chosen, and retryOpening
+	// holds it back after one that failed.
+	key          secure.PrivateKey
+	opening      *Task
+	retryOpening time.Duration
 
 	published Status
 	sentTo    peer.ID // the proposer that has been sent the published status
@@ -144,6 +151,8 @@ type openRound struct {
 	full since
 	// unheard is since when a seat's peer has been a member that says nothing.
 	unheard since
+	// masked is the last ballot under which this peer has masked an update.
+	masked Ballot
 }
 
 // since measures how long a condition has held without a break.
@@ -202,6 +211,7 @@ func (m *Machine) Join(policy Policy, founder Founder, method Method) {
 		m.me.Term, m.left = max(m.me.Term+1, m.me.Epoch), false
 	}
 	m.me.Role, m.me.Policy, m.me.Refused, m.method, m.keptFor = Trainer, policy, "", method, nil
+	m.me.Ended = nil
 	m.noteRefusal(&m.me)
 	m.expelOutsiders()
 	if t := m.catchUp; t != nil && t.KeepFor != nil {
@@ -228,7 +238,7 @@ func (m *Machine) Leave() {
 	}
 	over := m.finished(&m.me) && m.allFinished()
 	m.Halt()
-	if m.unsaved = true; !over {
+	if m.unsaved = true; !over && m.maySayGoodbye() {
 		m.me.Role, m.left, m.toAll = Left, true, true
 	}
 }
@@ -240,6 +250,7 @@ func (m *Machine) Halt() {
 		m.abandon(m.work)
 	}
 	m.stop(m.catchUp)
+	m.stopOpening()
 	m.me.Role, m.me.Founder, m.me.Holding, m.open.attempt, m.catchUp = Holder, nil, false, nil, nil
 	if m.left {
 		m.me.Role = Left
@@ -304,6 +315,7 @@ func (m *Machine) Advance(now time.Duration) Actions {
 		m.lead(beat)
 	} else if m.me.Term == 0 {
 		m.keepForMissed()
+		m.noteEnded()
 	}
 	m.superviseWork(beat)
 	m.publish(beat)

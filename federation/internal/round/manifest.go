@@ -10,6 +10,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
 // Hash names a manifest, a model or a spec by its content.
@@ -41,6 +42,14 @@ type Manifest struct {
 	// State names the outer optimizer's state, if there is any yet.
 	State Hash `cbor:"14,keyasint,omitzero"`
 
+	// Sealing is set in the manifest that a secure round votes on. Its Model is the
+	// sealed sum, and it has no Base, Metrics or State.
+	Sealing *Sealing `cbor:"15,keyasint,omitempty"`
+	// Opens is the ID of that manifest, in the one that is made from it and committed.
+	// Salt keeps those who see this one's ID from testing guesses at the rest.
+	Opens Hash `cbor:"16,keyasint,omitzero"`
+	Salt  Hash `cbor:"17,keyasint,omitzero"`
+
 	// The encoding is kept as it came, so that fields which a later version adds
 	// still count toward the ID.
 	encoded []byte
@@ -60,6 +69,9 @@ type Contributor struct {
 type Seat struct {
 	Peer peer.ID `cbor:"1,keyasint"`
 	Term uint64  `cbor:"2,keyasint"`
+	// Key is set in a secure job. A peer that shows another has lost its record of
+	// votes, and is a stranger to the seat.
+	Key secure.PublicKey `cbor:"3,keyasint,omitzero"`
 }
 
 // Seal returns the finished manifest for a draft and its model.
@@ -85,6 +97,8 @@ func (m *Manifest) check() error {
 		return fmt.Errorf("the manifest has format %d and this p2pnode reads format %d; upgrade it", m.Version, manifestVersion)
 	case m.Round < 0 || m.Spec.IsZero() || len(m.Roster) == 0:
 		return errors.New("the manifest lacks its round, spec or roster")
+	case m.Sealing != nil:
+		return m.Sealing.check(m.Contributors)
 	}
 	return nil
 }
@@ -125,12 +139,14 @@ func (m *Manifest) Seat(p peer.ID) (Seat, bool) {
 	if m == nil {
 		return Seat{}, false
 	}
-	i, ok := slices.BinarySearchFunc(m.Roster, p, func(s Seat, p peer.ID) int { return cmp.Compare(s.Peer, p) })
+	i, ok := slices.BinarySearchFunc(m.Roster, p, bySeat)
 	if !ok {
 		return Seat{}, false
 	}
 	return m.Roster[i], true
 }
+
+func bySeat(s Seat, p peer.ID) int { return cmp.Compare(s.Peer, p) }
 
 func peersOf(seats []Seat) []peer.ID {
 	ids := make([]peer.ID, len(seats))

@@ -43,7 +43,7 @@ func (m *Machine) receiveStatus(from peer.ID, s *Status) {
 	}
 	old := m.statuses[s.Peer]
 	// Only a goodbye is passed on by others, as its author may be gone.
-	if s.Peer == m.me.Peer || from != s.Peer && !m.vacated(s) || old != nil && old.newer(s) {
+	if s.Peer == m.me.Peer || from != s.Peer && !(m.vacated(s) && m.mayPassOn(from)) || old != nil && old.newer(s) {
 		return
 	}
 	if from == s.Peer {
@@ -134,13 +134,15 @@ func (m *Machine) vacated(s *Status) bool {
 func (m *Machine) Leavers() []peer.ID { return idsOf(filter(m.peers, m.vacated)) }
 
 func (seat Seat) vacatedBy(s *Status) bool {
-	return s.Term > seat.Term || s.Term == seat.Term && s.Role == Left
+	return s.Key == seat.Key && (s.Term > seat.Term || s.Term == seat.Term && s.Role == Left)
 }
+
+func (s *Status) seat() Seat { return Seat{s.Peer, s.Term, s.Key} }
 
 // seated reports whether s is of the term that the roster names.
 func (m *Machine) seated(s *Status) bool {
 	seat, ok := m.head.Seat(s.Peer)
-	return ok && s.Term == seat.Term && s.Role != Left
+	return ok && s.seat() == seat && s.Role != Left
 }
 
 // trains reports whether s is of a live trainer. While the job is new, those are the

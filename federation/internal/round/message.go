@@ -12,6 +12,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/internal/layout"
+	"github.com/p2pnode/p2pnode/internal/secure"
 	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 	"github.com/p2pnode/p2pnode/internal/treesum/tree"
@@ -33,6 +34,8 @@ type Message struct {
 	Plan   *Plan   `cbor:"3,keyasint,omitempty"`
 	Report *Report `cbor:"4,keyasint,omitempty"`
 	Notice *Notice `cbor:"5,keyasint,omitempty"`
+	// Opening is for the engine, and not the machine.
+	Opening *Opening `cbor:"6,keyasint,omitempty"`
 }
 
 // Ballot orders the attempts at one round. Attempt 1 belongs to the peer that
@@ -102,6 +105,11 @@ type Status struct {
 	Missed *Peers `cbor:"19,keyasint,omitempty"`
 	// Refused says why this peer did not fit the job.
 	Refused string `cbor:"20,keyasint,omitempty"`
+	// Key is set once the peer has joined a secure job, and Opened is Head's Opens.
+	Key    secure.PublicKey `cbor:"21,keyasint,omitzero"`
+	Opened Hash             `cbor:"22,keyasint,omitzero"`
+	// Ended is what a peer that does not train knows of a secure job that has finished.
+	Ended *Ended `cbor:"23,keyasint,omitempty"`
 }
 
 func (s *Status) newer(o *Status) bool {
@@ -136,6 +144,9 @@ type Offer struct {
 	// Bases tells of the updates that it is made of. The engine has carried those
 	// from older rounds over to the head's model, so rounds sum all offers alike.
 	Bases []Base `cbor:"4,keyasint,omitempty"`
+	// Nonce is set in a secure job, where the values of Metrics are all 0. It is new
+	// in each offer, even of the same update.
+	Nonce Nonce `cbor:"5,keyasint,omitzero"`
 }
 
 // Vote is a Paxos acceptor's state for one round.
@@ -171,6 +182,8 @@ type Plan struct {
 	Pack   pack.Format `cbor:"12,keyasint,omitempty"`
 	// Needs is the level below which a peer would misread the plan.
 	Needs Level `cbor:"13,keyasint,omitempty"`
+	// Scales is the size in bytes of the sum that comes first in a secure round.
+	Scales int `cbor:"14,keyasint,omitempty"`
 }
 
 // Run is a stretch of a model's data that has one kind. The runs are all that a
@@ -232,6 +245,9 @@ func (m *Message) Check() error {
 	if m.Plan != nil {
 		return m.Plan.check()
 	}
+	if m.Opening != nil && len(m.Opening.Box) > maxBox {
+		return errors.New("malformed shares")
+	}
 	return nil
 }
 
@@ -242,6 +258,9 @@ func (s *Status) Check() error {
 	}
 	if s.Missed != nil && (len(*s.Missed) > MaxMissed || !slices.IsSorted(*s.Missed)) {
 		return errors.New("malformed list of trainers")
+	}
+	if e := s.Ended; e != nil && (len(e.Missed) > MaxMissed || len(e.Holders) > MaxMissed) {
+		return errors.New("malformed word of a job's end")
 	}
 	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil || len(o.Bases) > MaxBases || slices.ContainsFunc(o.Bases, Base.malformed)) {
 		return errors.New("malformed offer")
@@ -300,13 +319,15 @@ func (p *Plan) check() error {
 		}
 		total += c.Samples
 	}
-	if len(p.Runs) > MaxRuns || !p.Pack.Valid() {
+	if len(p.Runs) > MaxRuns || !p.Pack.Valid() || p.Scales < 0 || p.Scales > layout.MaxBytes || p.Scales%4 != 0 {
 		return malformed
 	}
-	for i, r := range p.Runs {
-		if !r.Kind.Valid() || r.Size < 0 || r.Size > layout.MaxBytes || r.Size%r.Kind.Width() != 0 || i > 0 && r.Kind < p.Runs[i-1].Kind {
+	at := 0
+	for _, r := range p.Runs {
+		if !r.Kind.Valid() || r.Size < 0 || r.Size > layout.MaxBytes || (at|r.Size)%r.Kind.Width() != 0 || r.Wraps && r.Kind.Width() < 4 {
 			return malformed
 		}
+		at += r.Size
 	}
 	return nil
 }

@@ -12,7 +12,7 @@ import (
 
 const a, b = peer.ID("\x00\x01a"), peer.ID("\x00\x01b")
 
-var start = Manifest{Version: manifestVersion, Job: "j", Spec: Hash{1}, Roster: []Seat{{a, 1}, {b, 1}}}.Seal(Hash{2})
+var start = Manifest{Version: manifestVersion, Job: "j", Spec: Hash{1}, Roster: []Seat{{Peer: a, Term: 1}, {Peer: b, Term: 1}}}.Seal(Hash{2})
 
 func sumPlan() *Plan {
 	draft := *start

@@ -25,6 +25,8 @@ type Method struct {
 	AsyncUpdates int
 	// Select, if set, is how many trainers a round takes updates from.
 	Select int
+	// Sealed is set in a secure job, and gives the Runs and Scales of a draft's plan.
+	Sealed func(draft *Manifest) (runs []Run, scales int)
 }
 
 // MaxBases bounds the rounds that one offer's updates were trained from.

@@ -26,6 +26,10 @@ type Outlook struct {
 	// Last is the latest last round that a member has asked for, or 0.
 	Last    int
 	Waiting string
+	// Secure says that the job is, going by those who hold Newest.
+	Secure bool
+	// Ended is set if a secure job has finished at a round that no member holds.
+	Ended *Ended
 }
 
 // Outlook describes the job.
@@ -52,14 +56,17 @@ func (m *Machine) Outlook() Outlook {
 				o.Offered = append(o.Offered, p)
 			}
 		}
-		o.Last = max(o.Last, s.Policy.Last)
+		o.Last, o.Secure = max(o.Last, s.Policy.Last), o.Secure || s.secure() && s.Head == o.Newest
 		done := s.Policy.Last > 0 && o.Newest.Round >= s.Policy.Last
 		o.Finished = o.Finished || done
 		training = training || s.Role == Trainer && !done
 	}
 	o.Needy = append(o.Needy, m.awaitedKeepers()...)
-	o.Known = training || len(o.Holders) > 0 || m.me.Refused != ""
+	o.Known = training || len(o.Holders) > 0 || m.me.Refused != "" || m.me.Ended != nil
 	o.Finished = o.Finished && !training || m.me.Role == Trainer && m.finished(&m.me)
+	if o.Ended = m.Ended(); o.Ended != nil {
+		o.Secure, o.Finished, o.Last = true, true, o.Ended.Head.Round
+	}
 	switch {
 	case o.Finished:
 	case m.me.Role == Trainer:
@@ -116,11 +123,15 @@ func (m *Machine) explain(o *Outlook) {
 		}
 	case !m.forecast(filter(m.trainers(), func(s *Status) bool { return f.graph.has(s.Peer) })).Reached():
 		o.Blocked, o.Waiting = true, m.explainQuorum(f)
+	case m.opening != nil:
+		o.Waiting = "the shares that open the round's sum, from a majority of " + Names(peersOf(m.accepted.Sealing.Holders))
 	case m.accepted != nil:
 		o.Waiting = "a quorum to store the round's model"
 		if others := m.diverged(); len(others) > 0 {
 			o.Blocked, o.Waiting = true, o.Waiting+", which came out otherwise on "+Names(others)+": a strategy must give the same bits on every peer"
 		}
+	case len(f.missing) == 0 && m.tooFewToHide(f.offers):
+		o.Blocked, o.Waiting = true, fmt.Sprintf("trainers: a secure round needs three with samples, since of two each could work out the other's update, and has %d", withSamples(f.offers))
 	case len(f.missing) > 0 && updates(f.offers) < m.method.AsyncUpdates:
 		o.Waiting = fmt.Sprintf("updates: %d of %d are in", updates(f.offers), m.method.AsyncUpdates)
 	case len(f.missing) > 0 && !f.ready:
@@ -158,6 +169,9 @@ func (m *Machine) explainQuorum(f roll) string {
 	})
 	if len(away) > 0 {
 		text += ", without " + Names(away)
+	}
+	if m.secure() {
+		return text + m.explainLostVotes()
 	}
 	return text + " (a lower `min-peers` goes on, at the risk of a fork)"
 }

@@ -9,7 +9,7 @@ import (
 // publish saves and sends this peer's status. The proposer gets each change at
 // once, and everyone else with the next announcement.
 func (m *Machine) publish(beat bool) {
-	if m.me.Term == 0 && m.head == nil && m.published.Seq == 0 {
+	if m.me.Term == 0 && m.head == nil && m.published.Seq == 0 && m.me.Ended == nil {
 		m.unsaved = false
 		return
 	}
@@ -46,9 +46,14 @@ func (m *Machine) publish(beat bool) {
 	case to != "" && !m.me.Leading && (changed || to != m.sentTo || pending):
 		m.send(to, Message{Status: &status})
 	}
-	if pending && !m.me.Leading && to != "" {
+	// In a secure job everyone needs them, to know when to retract a vote.
+	if pending && (!m.me.Leading || m.secure()) {
+		audience := to
+		if m.me.Leading {
+			audience = ""
+		}
 		for _, s := range m.goodbyes() {
-			m.send(to, Message{Status: &s})
+			m.send(audience, Message{Status: &s})
 		}
 	}
 	m.sentTo, m.toAll = to, false

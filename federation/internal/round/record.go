@@ -1,6 +1,10 @@
 package round
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/p2pnode/p2pnode/internal/secure"
+)
 
 // Record is what a machine needs again after a restart. The models of History's head
 // and of Accepted are stored.
@@ -37,6 +41,9 @@ type Saved struct {
 	Lost bool `cbor:"11,keyasint,omitempty"`
 	// KeptFor lists the trainers for whose sake this peer, which is none, has the head.
 	KeptFor Peers `cbor:"12,keyasint,omitempty"`
+	// Key is set in a secure job. It is stored with the votes alone, so that a peer that
+	// has lost those is known by its new key.
+	Key secure.PrivateKey `cbor:"-"`
 }
 
 // Reached is the last round that the peer has committed or voted in, or -1.
@@ -55,7 +62,7 @@ func (m *Machine) record() *Record {
 	r := &Record{History: m.lineage.History, Accepted: m.accepted, Saved: Saved{
 		Head: m.head.ID(), Vote: m.me.Vote, Term: m.me.Term, Left: m.left,
 		Epoch: m.me.Epoch, ForgotBefore: m.forgotBefore, Goodbyes: m.goodbyes(), Last: m.me.Policy.Last,
-		Anchor: m.lineage.anchor, Lost: m.lost, KeptFor: m.keptFor,
+		Anchor: m.lineage.anchor, Lost: m.lost, KeptFor: m.keptFor, Key: m.key,
 	}}
 	if m.head != nil {
 		r.Saved.Parent = m.head.Parent
@@ -72,6 +79,7 @@ func (m *Machine) Revert(r Record) {
 	m.setLineage(lineage{slices.Clip(r.History), r.Saved.Anchor})
 	m.accepted, m.open = r.Accepted, openRound{}
 	m.me.Term, m.left = r.Saved.Term, r.Saved.Left
+	m.setKey(r.Saved.Key)
 	m.me.Vote, m.me.Decided, m.me.DecidedByFew = r.Saved.Vote, Hash{}, false
 	m.out.Commit, m.out.Dropped = nil, nil
 }

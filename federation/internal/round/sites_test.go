@@ -8,7 +8,7 @@ import (
 )
 
 func TestASiteTakesNoWordFromAnOutsider(t *testing.T) {
-	head := Manifest{Version: manifestVersion, Job: "j", Spec: Hash{1}, Roster: []Seat{{"a", 1}, {"b", 1}, {"c", 1}}}.Seal(Hash{2})
+	head := Manifest{Version: manifestVersion, Job: "j", Spec: Hash{1}, Roster: []Seat{{Peer: "a", Term: 1}, {Peer: "b", Term: 1}, {Peer: "c", Term: 1}}}.Seal(Hash{2})
 	ballot := Ballot{Attempt: 5, Proposer: "x"}
 	for name, c := range map[string]struct {
 		msg   Message

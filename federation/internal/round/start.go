@@ -57,7 +57,7 @@ func (m *Machine) callRoll() roll {
 	if m.open.unheard.track(m.unheard(), m.now) < m.timing.Stall && m.open.unheard.held {
 		full = false
 	}
-	f.ready = f.quorum.Reached() && len(f.offers) > 0 && (full || enough && waited >= r.wait)
+	f.ready = f.quorum.Reached() && len(f.offers) > 0 && (full || enough && waited >= r.wait) && !m.tooFewToHide(f.offers)
 	return f
 }
 
@@ -80,7 +80,7 @@ func (m *Machine) nextRoster() []Seat {
 	var seats []Seat
 	for _, s := range m.trainers() {
 		if !m.finished(s) && (m.current(s) || m.seated(s)) {
-			seats = append(seats, Seat{s.Peer, s.Term})
+			seats = append(seats, s.seat())
 		}
 	}
 	return seats

@@ -10,7 +10,7 @@ import (
 
 func TestARoundWaitsAWhileForASeatThatItHasNotHeardFrom(t *testing.T) {
 	const c = peer.ID("\x00\x01c")
-	head := Manifest{Version: manifestVersion, Job: "j", Spec: Hash{1}, Roster: []Seat{{a, 1}, {b, 1}, {c, 1}}}.Seal(Hash{2})
+	head := Manifest{Version: manifestVersion, Job: "j", Spec: Hash{1}, Roster: []Seat{{Peer: a, Term: 1}, {Peer: b, Term: 1}, {Peer: c, Term: 1}}}.Seal(Hash{2})
 	timing, policy := Timing{time.Second, 10 * time.Second}, Policy{Peers: 3, Wait: time.Hour}
 	m := New(a, "j", timing, 1, Record{Saved: Saved{Term: 1}, History: History{head}})
 	m.SetMembers(Members{Links: map[peer.ID][]peer.ID{a: {b}, b: {a, c}, c: {b}}})

@@ -13,6 +13,8 @@ import (
 // With no Plan, it fetches the newest round that one of Holders stores. With a
 // plan that adopts, it fetches that manifest. Otherwise it takes part in the sum.
 type Task struct {
+	// Opens is set if the task does none of those, but opens this sealed manifest.
+	Opens   *Manifest
 	Plan    *Plan
 	Holders []peer.ID
 	// Receives says that the result is to be stored; otherwise the peer only
@@ -55,9 +57,12 @@ func (m *Machine) Done(t *Task, result History) {
 	t.report.Moved++
 	switch {
 	case !t.Receives:
+	case t.Opens != nil:
+		m.commit(m.lineage.extend(result.Head(), true))
+		m.listMissed()
 	case t.Plan == nil:
 		m.catchUp = nil
-		if l := m.fetched(result, t.confirmed); !m.lineage.Has(l.Head().Ref()) && l.standing().Beats(m.me.Standing()) {
+		if l := m.fetched(result, t.confirmed); !m.lineage.Has(l.Head().Ref()) && l.standing().Beats(m.me.Standing()) && !m.pinnedAgainst(l.Head().Ref()) {
 			m.commit(l)
 			if m.keptFor, m.keeper = t.KeepFor, t.KeepFor != nil; m.keeper {
 				m.me.Policy.Last = m.head.Round
@@ -78,6 +83,8 @@ func (m *Machine) Done(t *Task, result History) {
 func (m *Machine) Failed(t *Task, broken peer.ID) {
 	switch {
 	case t.over || t.report.Failed:
+	case t.Opens != nil:
+		t.over, m.opening, m.retryOpening = true, nil, m.now+m.timing.Beat
 	case t.Plan == nil:
 		t.over, m.catchUp, m.retryFetch = true, nil, m.now+m.timing.Beat/4
 		if t.KeepFor != nil {
@@ -145,7 +152,7 @@ func (m *Machine) receivePlan(p *Plan) {
 	if p.Adopt.IsZero() {
 		var c Contributor
 		if c, t.Contributes = p.Draft.Contribution(m.me.Peer); t.Contributes {
-			able = able && m.me.Offer != nil && m.me.Offer.ID == c.Offer && m.me.Offer.Samples == c.Samples
+			able = able && m.me.Offer != nil && m.me.Offer.ID == c.Offer && m.me.Offer.Samples == c.Samples && m.mayMask(p)
 		}
 	}
 	switch {
@@ -189,6 +196,9 @@ func (m *Machine) fetchNewer() {
 		return
 	}
 	best := m.best().Head
+	if t := m.opening; t != nil && best.Round == m.round() && m.now-t.progress < 3*m.timing.Beat {
+		return // the seeds are on their way, and cost less than the model
+	}
 	if w := m.work; w != nil && w.Receives && !w.over {
 		// A quorum commits while the slowest peers are still being sent the model.
 		if !w.report.Failed && best.Round == m.round() && m.now-w.progress < 3*m.timing.Beat {

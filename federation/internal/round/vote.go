@@ -35,7 +35,7 @@ func (m *Machine) accept(b Ballot, manifest *Manifest) {
 // learn commits the manifest that this peer has accepted, once it is known that a
 // quorum has.
 func (m *Machine) learn() {
-	if m.voteUnsaved {
+	if m.voteUnsaved || m.retract() {
 		return
 	}
 	if b := m.me.Vote.Accepted; !b.IsZero() {
@@ -50,7 +50,11 @@ func (m *Machine) learn() {
 	if m.accepted == nil {
 		return
 	}
-	if chosen, byMajority := m.chosen(m.accepted.ID()); chosen {
+	switch chosen, byMajority := m.chosen(m.accepted.ID()); {
+	case !chosen:
+	case m.accepted.Sealing != nil:
+		m.startOpening()
+	default:
 		m.commit(m.lineage.extend(m.accepted, byMajority))
 		m.listMissed()
 	}
@@ -74,7 +78,7 @@ func (m *Machine) decide(b Ballot, value Hash) {
 		agrees:  func(s *Status) bool { return m.current(s) && s.Vote.Accepted == b && s.Vote.Value == value },
 		excused: func(s *Status) bool { return !b.Less(s.Vote.Promised) },
 	}
-	if m.count(accepted).Reached() {
+	if m.count(accepted).Reached() && m.openable(b, value) {
 		m.me.Decided, m.me.DecidedByFew = value, !m.countMajority(accepted).Reached()
 		// A peer that only overheard the votes leaves the word to the proposer.
 		m.toAll = m.toAll || m.proposer() == m.me.Peer
@@ -84,7 +88,7 @@ func (m *Machine) decide(b Ballot, value Hash) {
 // chosen reports whether any peer has said that id is.
 func (m *Machine) chosen(id Hash) (chosen, byMajority bool) {
 	for _, s := range m.peers {
-		chosen = chosen || s.Head.ID == id || s.Decided == id
+		chosen = chosen || s.Head.ID == id || s.Decided == id || s.Opened == id
 		byMajority = byMajority || s.Head.ID == id && !s.Unconfirmed || s.Decided == id && !s.DecidedByFew
 	}
 	return chosen, byMajority
@@ -95,6 +99,7 @@ func (m *Machine) commit(l lineage) {
 	if w := m.work; w != nil && w.Receives {
 		m.stop(w)
 	}
+	m.stopOpening()
 	first, head := m.head == nil, l.Head()
 	if l.Drops(m.head) && m.me.Term != 0 {
 		m.lost, m.out.Dropped = true, m.head
@@ -119,7 +124,7 @@ func (m *Machine) commit(l lineage) {
 func (m *Machine) best() Standing {
 	best := m.me.Standing()
 	for _, s := range m.peers {
-		if (s.Head.ID != best.Head.ID || s.Unconfirmed || best.Confirmed.ID != best.Head.ID) && s.Standing().Beats(best) && m.live(s.Peer) {
+		if (s.Head.ID != best.Head.ID || s.Unconfirmed || best.Confirmed.ID != best.Head.ID) && s.Standing().Beats(best) && m.live(s.Peer) && !m.pinnedAgainst(s.Head) {
 			best = s.Standing()
 		}
 	}

@@ -74,7 +74,7 @@ func (s runningSum) Counters() *treesum.Counters { return s.sum.Counters }
 func (s runningSum) Waits() []round.Wait         { return s.sum.Waits() }
 
 func (h host) Fetch(ctx context.Context, r fetch.Request, moved func(int), use func(fetch.Session) error) error {
-	return fetch.Do(ctx, h.service.opener(FetchStream), r, h.service.env.Timing.Stall, moved, use)
+	return fetch.Do(ctx, h.service.opener(FetchStream), h.service.server.Identity, r, h.service.env.Timing.Stall, moved, use)
 }
 
 func (h host) Serving() (sessions, moved int64) { return h.service.Serving() }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"cmp"
+	"crypto/rand"
 	"sync"
 	"time"
 
@@ -50,7 +51,7 @@ func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, foun
 	o := &Owner{service: s, introducer: introducer, stateKey: statePrefix + job, woken: make(chan struct{}, 1), ended: make(chan struct{})}
 	cfg := engine.Config{
 		Self: s.node.ID(), Job: job, Timing: s.env.Timing, Epoch: uint64(time.Now().UnixMicro()), MaxKept: maxKeptOnDisk,
-		Log: s.node.Logger().With().Str("job", job).Logger(), Store: st, Host: host{o},
+		Log: s.node.Logger().With().Str("job", job).Logger(), Store: st, Host: host{o}, Entropy: rand.Reader,
 	}
 	if s.node.Dir() == "" {
 		cfg.MaxKept = maxKeptInMemory

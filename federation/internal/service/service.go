@@ -30,6 +30,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/sums"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/treesum"
+	"github.com/p2pnode/p2pnode/internal/tunnel"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -121,15 +122,19 @@ func Attach(n *node.Node, env Environment) (*Service, error) {
 }
 
 func start(n *node.Node, env Environment) (*Service, error) {
+	identity, err := n.Attach(tunnel.Attachment, nil) // every node has one
+	if err != nil {
+		return nil, err
+	}
 	s := &Service{env: env, node: n, started: time.Now(), outbox: make(chan round.Envelope, engine.MaxQueued), owners: map[string]*Owner{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.hub = treesum.NewHub(n.ID(), s.opener(SumStream), 3*env.Timing.Stall)
-	s.server = &fetch.Server{Open: s.opener(FetchStream), Store: s.storeOf, Idle: 3 * env.Timing.Stall}
+	s.server = &fetch.Server{Open: s.opener(FetchStream), Identity: identity.(*tunnel.Identity), Store: s.storeOf, Idle: 3 * env.Timing.Stall}
 	s.running.Go(s.sendAll)
 	n.HandleStream(SumStream, limitEach(maxEarlySumsEach, func(from peer.ID, st node.Stream) { s.hub.Accept(s.ctx, from, st) }))
 	n.HandleStream(FetchStream, limitEach(MaxFetchesEach, func(_ peer.ID, st node.Stream) { s.server.Accept(s.ctx, st) }))
 	// The level goes first, so that no member that sees the command takes this peer for older.
-	err := n.SetState(levelKey, codec.Marshal(env.Level))
+	err = n.SetState(levelKey, codec.Marshal(env.Level))
 	if err == nil {
 		err = s.load()
 	}

@@ -137,7 +137,7 @@ func (a *adder) look(seat uint64) {
 		if v.Admitted = sp.Sites(); v.Admitted == nil {
 			v.Admitted = slices.Compact(slices.Sorted(slices.Values(append(head.Trainers(), s.Trainers...))))
 		}
-		if a.seat = seat; seat != 0 && sp.Mode.Others["secure"] != "" {
+		if a.seat = seat; seat != 0 && sp.Mode.Secure() {
 			a.machine.SetSeat(seat)
 		}
 	}

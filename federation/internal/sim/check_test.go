@@ -66,6 +66,10 @@ type stored struct {
 	damaged, wasFull bool
 	// blindFork says that it has changed sides without the manifests to tell so.
 	blindFork bool
+	// In a secure job, lostFiles says that files have ever been spoiled, and leftIn has the
+	// terms in which it has said goodbye.
+	lostFiles bool
+	leftIn    []uint64
 }
 
 func newRecord() record {
@@ -98,6 +102,9 @@ func (w *world) observe(p *process, s *round.Status) {
 	if s == nil {
 		return
 	}
+	if w.mode.Secure() {
+		w.observeSecrets(p, s)
+	}
 	was := p.said
 	p.said = *s
 	p.joined = p.joined || s.Term != 0
@@ -114,6 +121,9 @@ func (w *world) observe(p *process, s *round.Status) {
 	} else if s.Vote.Promised.Attempt > 1 && s.Vote.Promised != was.Vote.Promised && (!s.Head.IsZero() || !w.steady) {
 		w.trace("%s promises attempt %d to %s%s", p, s.Vote.Promised.Attempt, s.Vote.Promised.Proposer, map[bool]string{true: ", and may have lost a vote"}[s.Amnesia])
 	}
+	if sameRound && s.Vote.Value.IsZero() && !was.Vote.Value.IsZero() && s.Epoch == was.Epoch {
+		w.trace("%s retracts its vote", p)
+	}
 	if s.Role == round.Left && was.Role != round.Left {
 		w.trace("%s says goodbye", p)
 	}
@@ -124,6 +134,9 @@ func (w *world) observePlan(p *process, plan *round.Plan) {
 		if w.levels[id] < w.needs {
 			w.fail("%s plans with %s, which is too old for the job", p, w.byID[id])
 		}
+	}
+	if w.mode.Secure() && plan.Adopt.IsZero() {
+		w.observeSealing(p, plan)
 	}
 	switch attempt := plan.Ballot.Attempt; {
 	case w.out == nil:
@@ -183,13 +196,19 @@ func (w *world) checkRound(n *node, m *round.Manifest) {
 	w.rounds[m.ID()], w.newest = c, max(w.newest, m.Round)
 	c.byMajority = n.client.policy.MinPeers == 0 && (m.Round == 0 || w.rounds[m.Parent].byMajority)
 	for _, voter := range w.nodes {
-		if voter.vote == m.ID() && (m.Round == 0 || slices.Contains(w.rounds[m.Parent].Trainers(), voter.id)) {
+		if voter.vote == m.Voted() && (m.Round == 0 || slices.Contains(w.rounds[m.Parent].Trainers(), voter.id)) {
 			c.voters[voter] = voter.voteLosses
 		}
 	}
 
 	if first := w.first[m.Parent]; first == nil {
 		w.first[m.Parent] = c
+	} else if m.Secure() && m.Round > 0 {
+		if first.Opens != m.Opens || !w.diverges {
+			w.fail("round %d has two models", m.Round)
+		}
+	} else if m.Secure() && slices.ContainsFunc(w.nodes, func(n *node) bool { return n.lostFiles }) {
+		w.rerun = true // those that know of no job may found one
 	} else if w.rerun = w.rerun || !w.mayFork; !w.mayFork && !w.gone(first) {
 		w.fail("round %d has two models", m.Round)
 	} else {
@@ -201,6 +220,13 @@ func (w *world) checkRound(n *node, m *round.Manifest) {
 	want, within := w.expect(m)
 	if !w.diverges && slices.ContainsFunc(values, func(v float64) bool { return !(math.Abs(v-want) <= within) }) {
 		w.fail("round %d is not exact: it holds %v, and its contributors give %v", m.Round, values[0], want)
+	}
+	var loss, samples float64
+	for _, c := range m.Contributors {
+		loss, samples = loss+w.updates[c.Samples].value*float64(c.Samples), samples+float64(c.Samples)
+	}
+	if m.Secure() && !(math.Abs(m.Metrics["loss"]-loss/samples) <= 1e-12) {
+		w.fail("round %d has a loss of %v, and its contributors give %v", m.Round, m.Metrics["loss"], loss/samples)
 	}
 }
 
@@ -227,7 +253,7 @@ func (w *world) checkFork(p *process, old, head *round.Manifest) {
 		lost = w.rounds[lost.Parent].Manifest
 	}
 	c := w.rounds[lost.ID()]
-	if !c.byMajority || c.decider != p.node || p.disk.losses > 0 || w.rerun || lost.Round == 0 {
+	if !c.byMajority || c.decider != p.node || p.disk.losses > 0 || w.rerun || lost.Round == 0 || lost.Secure() && w.diverges {
 		return
 	}
 	// It has seen a majority commit that round, so the other side must have had one since.
@@ -324,7 +350,7 @@ func (w *world) checkVotesKept(n *node, found store.Contents) {
 	kept := func(round int, has bool) bool {
 		return round < open || round < found.Saved.ForgotBefore || round == open && has
 	}
-	if n.head != nil && !kept(n.head.Round, found.Accepted.ID() == n.head.ID()) {
+	if n.head != nil && !kept(n.head.Round, found.Accepted.ID() == n.head.Voted()) {
 		w.fail("%s has forgotten that it committed round %d", n, n.head.Round)
 	}
 	if v := n.said.Vote; !v.Value.IsZero() && !n.said.Head.IsZero() && !kept(n.said.Head.Round+1, !found.Saved.Vote.Accepted.Less(v.Accepted)) {

@@ -66,7 +66,7 @@ func (c *client) step() {
 		c.rest(sec)
 	case !c.single && c.trainer == nil:
 		c.join()
-	case c.update != nil && c.losses == c.disk.losses && c.chance(0.9):
+	case c.update != nil && (c.losses == c.disk.losses || c.mode.Secure()) && c.chance(0.9):
 		c.average()
 	case !c.single && c.update == nil && c.mode.Select > 0:
 		c.begin(&engine.Call{Kind: engine.Turn, Trainer: c.trainer})
@@ -124,6 +124,12 @@ func (c *client) average() {
 	if c.single {
 		call.Kind, call.Trainer = engine.Once, c.newTrainer()
 	}
+	if c.mode.Secure() {
+		call.Metrics = map[string]float64{"loss": u.value}
+		if e := c.process.engine; u.samples == 0 { // or a round of three would wait for ever
+			c.process.later(5*sec, func() { e.Cancel(call, context.Canceled) })
+		}
+	}
 	c.begin(call)
 }
 
@@ -153,6 +159,9 @@ func (c *client) failed(call *engine.Call, err error) {
 	pause := c.latency()
 	switch {
 	case errors.Is(err, context.Canceled):
+		if c.mode.Secure() && c.update != nil && c.update.samples == 0 {
+			c.update = nil
+		}
 	case errors.Is(err, engine.ErrNoSamples):
 		c.update = nil
 	case errors.Is(err, engine.ErrFinished):

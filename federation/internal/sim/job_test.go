@@ -25,7 +25,7 @@ type job struct {
 	specs map[int]*spec.Spec
 }
 
-const momentum = 0.5
+const momentum, fedavgm = 0.5, "fedavgm:momentum=0.5"
 
 func (j *job) setStrategy(name string) {
 	j.strategy, _ = strategy.Parse(name)

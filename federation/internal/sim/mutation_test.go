@@ -65,7 +65,7 @@ var mutations = []mutation{
 		tests: "Scenarios/14", caught: "goes back to round 1",
 	}, {
 		name: "a vote is not synced", file: inStore + "votes.go",
-		right: "f.last.Pledge.covers(next.Pledge)", wrong: "true",
+		right: "f.last.Pledge.covers(next.Pledge, c.History.Head().Voted())", wrong: "true",
 		caught: "has forgotten|gone back on a promise|has two models",
 	}, {
 		name: "a vote is sent before it is saved", file: inEngine + "engine.go",

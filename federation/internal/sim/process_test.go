@@ -101,7 +101,7 @@ func (p *process) startEngine(st *store.Store, found store.Contents) {
 	} else if p.steady {
 		epoch = uint64(p.now/ms) + 1
 	}
-	p.engine = engine.New(engine.Config{Self: p.id, Job: "job", Timing: timing, Epoch: epoch, MaxKept: 1 << 20, Log: log, Store: st, Host: p}, found)
+	p.engine = engine.New(engine.Config{Self: p.id, Job: "job", Timing: timing, Epoch: epoch, MaxKept: 1 << 20, Log: log, Store: st, Host: p, Entropy: &p.secrets}, found)
 	p.view, p.heard = map[peer.ID][]peer.ID{p.id: nil}, map[*node]int{}
 	p.engine.SetMembers(round.Members{Links: p.view, Levels: p.levels})
 }
@@ -204,8 +204,8 @@ func (p *process) Now() time.Duration { return p.now }
 
 func (p *process) Random() uint64 {
 	if p.steady {
-		p.drawn++
-		return p.drawn << 32
+		p.counter++
+		return p.counter << 32
 	}
 	return p.rng.Uint64()
 }
@@ -260,6 +260,9 @@ func (p *process) Fetch(ctx context.Context, r fetch.Request, moved func(int), u
 		return errors.New("the holder did not answer")
 	}
 	st := holder.process.engine.Store
+	if st.Private() != nil && (r.Reader != fetch.Trainer || p.client == nil) {
+		p.fail("%s, which does not train, asks for a secure job's model", p)
+	}
 	manifests, lease, err := fetch.Answer(st, r)
 	if err != nil {
 		return err

@@ -23,6 +23,7 @@ var (
 	from      = flag.Uint64("from", 1, "the first of them")
 	replay    = flag.Uint64("seed", 0, "run only this seed, with a transcript")
 	keepGoing = flag.Bool("keep-going", false, "report every seed that fails")
+	allSecure = flag.Bool("secure", false, "make every seed's job secure, and not just every fifth")
 )
 
 // storm is one seeded run. kinds has what it has drawn, for the summary.
@@ -30,8 +31,9 @@ type storm struct {
 	*world
 	kinds []string
 	// end is when the last fault is over, and last the job's last round, if it has one.
-	end  time.Duration
-	last int
+	end    time.Duration
+	last   int
+	secure bool
 }
 
 // draws returns true with the given chance, and then notes the kind.
@@ -57,7 +59,7 @@ func (s *storm) drawMode(trainers int) {
 		s.mode.Select = 1 + s.rng.IntN(trainers)
 	}
 	if s.draws(0.17, "mode: outer optimizer") {
-		s.setStrategy(fmt.Sprint("fedavgm:momentum=", momentum))
+		s.setStrategy(fedavgm)
 		s.diverges = s.draws(0.3, "fault: an optimizer that differs by machine")
 	} else if s.draws(0.2, "mode: median") {
 		s.setStrategy("median")
@@ -70,19 +72,24 @@ func (s *storm) drawMode(trainers int) {
 	if s.mode.Plain() && s.mode.Select == 0 {
 		s.note("mode: plain")
 	}
-	if s.weights, s.frozen = 2, s.draws(0.1, "job: frozen tensors"); s.draws(0.04, "job: several shards") {
-		s.weights = 3 << 10
-	}
 }
 
 func (s *storm) drawPeers() {
 	// As many newcomers as a job needs would, if cut off, rightly found another.
 	founders := 2 + s.rng.IntN(4)
 	newcomers, carriers := s.rng.IntN(min(3, founders)), s.rng.IntN(2)
-	s.drawMode(founders + newcomers)
+	if s.secure {
+		founders++
+		s.drawSecureMode()
+	} else {
+		s.drawMode(founders + newcomers)
+	}
+	if s.weights, s.frozen = 2, s.draws(0.1, "job: frozen tensors"); s.draws(0.04, "job: several shards") {
+		s.weights = 3 << 10
+	}
 	policy := round.Policy{Peers: founders, Wait: pick(&s.clock, time.Hour, 2*sec)}
-	everyoneAlone := s.draws(0.08, "sites: all with a quorum of one")
-	oneAlone := !everyoneAlone && s.draws(0.15, "sites: one with a quorum of one")
+	everyoneAlone := !s.secure && s.draws(0.08, "sites: all with a quorum of one")
+	oneAlone := !s.secure && !everyoneAlone && s.draws(0.15, "sites: one with a quorum of one")
 	if s.mayFork = everyoneAlone || oneAlone; !s.mayFork && s.draws(0.12, "job: a last round") {
 		s.last = 2 + s.rng.IntN(8)
 	}
@@ -113,7 +120,7 @@ func (s *storm) drawPeers() {
 	if s.draws(0.1, "job: too new for one peer") {
 		// It is a short cut between all the others.
 		old := s.add("Z")
-		s.needs, s.levels[old.id] = round.Keeping, round.Basic
+		s.needs, s.levels[old.id] = max(s.needs, round.Keeping), round.Basic
 		for _, n := range s.nodes[:len(s.nodes)-1] {
 			s.link(old, n)
 		}
@@ -154,6 +161,9 @@ func (s *storm) drawFaults() {
 	}
 	if s.chance(0.5) {
 		faults = append(faults, s.powerCut, s.powerCut, s.powerCut, s.blackout, s.damage, s.fill)
+	}
+	if s.secure && s.chance(0.4) {
+		faults = append(faults, s.wipe, s.wipe)
 	}
 	for at, gap := s.between(0, 3*sec), s.between(sec, 6*sec); at < stormy; at += s.between(0, gap) {
 		length := min(s.between(10*ms, pick(&s.clock, sec, 15*sec)), stormy-at)
@@ -267,10 +277,16 @@ func (s *storm) damage(n *node, length time.Duration) {
 	}
 	for _, name := range names {
 		if s.chance(0.4) {
-			n.damaged = true
+			n.damaged, n.lostFiles = true, true
 			n.disk.damage(name, pick(&s.clock, 50, 4096+50))
 		}
 	}
+	s.after(length, n.boot)
+}
+
+func (s *storm) wipe(n *node, length time.Duration) {
+	s.note("fault: lost disk")
+	n.loseDisk()
 	s.after(length, n.boot)
 }
 
@@ -300,7 +316,7 @@ func (s *storm) settled(past int) bool {
 
 func simulate(seed uint64, out func(string)) (s *storm) {
 	const recovery = 10 * time.Minute
-	s = &storm{world: newWorld(seed, nil)}
+	s = &storm{world: newWorld(seed, nil), secure: *allSecure || seed%5 == 0}
 	if out != nil {
 		s.out = func(line string) { out(fmt.Sprintf("%9.3f %s", s.now.Seconds(), line)) }
 	}
@@ -315,13 +331,19 @@ func simulate(seed uint64, out func(string)) (s *storm) {
 	s.run(s.end, func() bool { return false })
 	s.trace("the faults are over")
 	past := s.newest + 1
-	if !s.run(s.end+recovery, func() bool { return s.settled(past) }) && s.err == nil {
+	settled := s.run(s.end+recovery/10, func() bool { return s.settled(past) })
+	if !settled && s.secure && s.beyondRepair() {
+		s.note("outcome: a secure job stood still, as half of its trainers had lost files")
+	} else if !settled && !s.run(s.end+recovery, func() bool { return s.settled(past) }) && s.err == nil {
 		for _, n := range s.nodes {
 			if n.process != nil {
 				s.trace("%s waits for %q: %+v", n, n.process.engine.Snapshot().Waiting, n.said)
 			}
 		}
 		s.fail("%v after the last fault, the trainers have not all reached one round past %d", recovery, past)
+	}
+	if s.checkSecrecy(); s.rivals > 0 {
+		s.note("outcome: two whole secure sums shared an update, and no minority could open both")
 	}
 	return s
 }

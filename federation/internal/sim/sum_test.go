@@ -44,6 +44,7 @@ type flow struct {
 }
 
 func (p *process) Sum(desc *treesum.Description, local treesum.Local, broke func(peer.ID, error), done func(error)) engine.Sum {
+	p.observePart(p, desc, local.Update)
 	s := &sum{process: p, key: desc.Key, broke: broke, done: done}
 	for _, f := range treesum.Flows(desc, p.id, local) {
 		s.flows = append(s.flows, &flow{Flow: f, below: make([]*bytes.Buffer, len(f.Children))})
@@ -57,7 +58,12 @@ func (p *process) Sum(desc *treesum.Description, local treesum.Local, broke func
 	return s
 }
 
-func (s *sum) Counters() *treesum.Counters { return &s.flows[0].Counters }
+func (s *sum) Counters() *treesum.Counters {
+	if s.flows == nil {
+		return &treesum.Counters{}
+	}
+	return &s.flows[0].Counters
+}
 
 func (s *sum) Cancel() {
 	if s.remove() {

@@ -22,15 +22,18 @@ type world struct {
 	clock
 	job
 	record
+	secrets
+	// sealedAs has the attempt that each sealed manifest comes from.
+	sealedAs map[round.Hash]*sealedAttempt
 	// out takes the transcript. It is nil if nobody reads it.
 	out func(line string)
 
 	nodes  []*node
 	byID   map[peer.ID]*node
 	levels map[peer.ID]round.Level
-	// steady leaves nothing to chance, for a scenario. drawn then stands in for it.
-	steady bool
-	drawn  uint64
+	// steady leaves nothing to chance, for a scenario. counter then stands in for it.
+	steady  bool
+	counter uint64
 	// loss, repeat and lag are the chances for a control message, and swallow for
 	// a piece of a sum.
 	loss, repeat, lag, swallow float64
@@ -196,6 +199,9 @@ func (p *process) Send(out round.Envelope) {
 	}
 	if plan := out.Message.Plan; plan != nil && out.To == "" {
 		p.observePlan(p, plan)
+	}
+	if opening := out.Message.Opening; opening != nil {
+		p.observeOpening(p, out.To, opening)
 	}
 	for _, n := range p.nodes {
 		to := n.process

@@ -181,10 +181,20 @@ func (m Mode) needs() round.Level {
 
 // Method is the part of the spec that rounds are planned from.
 func (s *Spec) Method() round.Method {
-	return round.Method{Runs: s.runs, Gather: s.Mode.Gather, Pack: s.Mode.Pack, Needs: s.Mode.needs(), Sites: s.sites, AsyncUpdates: s.Mode.AsyncUpdates, Select: s.Mode.Select}
+	m := round.Method{Runs: s.runs, Gather: s.Mode.Gather, Pack: s.Mode.Pack, Needs: s.Mode.needs(), Sites: s.sites, AsyncUpdates: s.Mode.AsyncUpdates, Select: s.Mode.Select}
+	if s.Mode.Secure() {
+		m.Sealed = func(draft *round.Manifest) ([]round.Run, int) { return s.Sealed().Plan(draft) }
+	}
+	return m
 }
 
 // Fits reports whether a plan sums what the job's trainers expect.
 func (s *Spec) Fits(p *round.Plan) bool {
-	return slices.Equal(p.Runs, s.runs) && p.Gather == s.Mode.Gather && p.Pack == s.Mode.Pack
+	runs, scales := s.runs, 0
+	if sealed := p.Draft.Sealing != nil; sealed != s.Mode.Secure() {
+		return false
+	} else if sealed {
+		runs, scales = s.Sealed().Plan(p.Draft)
+	}
+	return slices.Equal(p.Runs, runs) && p.Scales == scales && p.Gather == s.Mode.Gather && p.Pack == s.Mode.Pack
 }

@@ -33,7 +33,7 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 		return nil, Contents{}, err
 	}
 
-	c := Contents{Job: st.Job, Record: round.Record{Saved: st.Saved}, Resident: st.Resident, Open: st.Open}
+	c := Contents{Job: st.Job, Record: round.Record{Saved: st.Saved}, Resident: st.Resident, Open: st.Open, Delivered: st.Delivered}
 	committed := append([]codec.Hash{st.Saved.Head, st.Saved.Parent}, st.Synced...)
 	if v != nil {
 		c.Job, committed = v.Job, slices.Concat(committed, v.Synced, []codec.Hash{v.Pledge.Head, v.Pledge.Parent})
@@ -66,6 +66,11 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 		return nil, Contents{}, err
 	}
 
+	for _, b := range slices.SortedFunc(maps.Keys(s.blobs), compare) {
+		if b.Kind == Spec {
+			_, _ = s.LoadSpec(b.Hash) // for Private, even if no round is whole
+		}
+	}
 	s.advance(c.Record, false)
 	s.found, s.durable = head.ID(), s.inherited(c.History)
 	const named = 16 // keeps a vote within its slot
@@ -175,6 +180,7 @@ func (c *Contents) honor(p pledge) {
 	if p.Term > saved.Term || p.Term == saved.Term && p.Left {
 		saved.Term, saved.Left = p.Term, p.Left
 	}
+	saved.Key = p.Key
 	saved.Epoch, saved.ForgotBefore, saved.Vote = p.Epoch, max(saved.ForgotBefore, p.ForgotBefore), round.Vote{}
 	// After a fork, the state file may name a longer history than the pledge was made on.
 	passed := p.Head.IsZero() || slices.ContainsFunc(c.History, func(m *round.Manifest) bool { return m.ID() == p.Head })
@@ -209,6 +215,9 @@ func (s *opening) fallBack(c *Contents, committed []codec.Hash, blind bool, caus
 		if m, err := s.Manifest(b.Hash); err == nil {
 			// A round is proposed only on top of one that is committed.
 			manifests, committed = append(manifests, m), append(committed, m.Parent)
+			if !m.Opens.IsZero() { // and a sum is opened only once it is chosen
+				committed = append(committed, m.ID())
+			}
 		}
 	}
 	slices.SortStableFunc(manifests, func(a, b *round.Manifest) int { return b.Round - a.Round })

@@ -22,6 +22,8 @@ type Contents struct {
 	Resident *round.Policy
 	// Open is what a call that may be repeated after a restart has offered.
 	Open []Offer
+	// Delivered is, in a secure job, the last round that is known to have reached the trainer.
+	Delivered int
 }
 
 // Offer is one that this peer has made, for a call whose result is not known to have arrived.
@@ -43,11 +45,12 @@ type state struct {
 	// HasVotes says that there is a file of votes, so that its loss shows.
 	HasVotes bool `cbor:"6,keyasint,omitempty"`
 	// Synced names committed rounds to fall back on after a loss of power.
-	Synced []codec.Hash `cbor:"7,keyasint,omitempty"`
+	Synced    []codec.Hash `cbor:"7,keyasint,omitempty"`
+	Delivered int          `cbor:"8,keyasint,omitempty"`
 }
 
 func stateOf(c Contents) state {
-	return state{Version: stateVersion, Job: c.Job, Saved: c.Saved, Resident: c.Resident, Open: c.Open, HasVotes: true}
+	return state{Version: stateVersion, Job: c.Job, Saved: c.Saved, Resident: c.Resident, Open: c.Open, Delivered: c.Delivered, HasVotes: true}
 }
 
 // lessVote leaves out what changes too often to be worth a write of this file.

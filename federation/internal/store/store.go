@@ -5,12 +5,16 @@
 // renamed into place, which outlasts a crash of the process, and is on stable storage
 // after the next Sync. When to sync and to tidy is left to the engine, except
 // that a large model tidies first, to be written over an obsolete one.
+//
+// A secure round cannot be run again, so there the blobs that a vote rests on go to
+// stable storage before it does.
 package store
 
 import (
 	"bytes"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -32,6 +36,9 @@ type Store struct {
 	state []byte
 	votes votesFile
 
+	// flushing is held by whoever syncs blobs.
+	flushing sync.Mutex
+
 	// mu guards the rest, and is never held while the disk works.
 	mu     sync.Mutex
 	blobs  map[Blob]*file
@@ -43,6 +50,12 @@ type Store struct {
 	// has put on stable storage or, before that, whatever may be there from an earlier
 	// process. No blob in either is deleted.
 	current, durable []Blob
+	// before is the round before the head. It is kept against damage, and not synced.
+	before []Blob
+	// pledged is what the votes of a secure job may name. It is on stable storage, and
+	// stays until a Sync has put a later round there.
+	pledged      []Blob
+	pledgedAfter int // the round of the head among them
 	// synced names the heads that durable has, oldest first, and syncing that of the last
 	// Sync that began. After a loss of power, nothing else may show them to be committed.
 	synced  []codec.Hash
@@ -115,6 +128,21 @@ func (s *Store) Spec(hash codec.Hash) *spec.Spec {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.specs[hash]
+}
+
+// Private returns the spec of a secure job that anything in the store may belong to, or nil.
+func (s *Store) Private() *spec.Spec {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if head := s.history.Head(); head.Secure() {
+		return s.specs[head.Spec]
+	}
+	for _, hash := range slices.SortedFunc(maps.Keys(s.specs), func(a, b codec.Hash) int { return bytes.Compare(a[:], b[:]) }) {
+		if sp := s.specs[hash]; sp.Mode.Secure() {
+			return sp
+		}
+	}
+	return nil
 }
 
 // Manifest reads a stored manifest.
@@ -218,14 +246,16 @@ func (s *Store) replace(name string, fill func(io.Writer) error) error {
 	return s.folder.Rename(draft, name)
 }
 
+// rests lists the blobs that r rests on.
+func (s *Store) rests(r round.Record) []Blob {
+	return slices.Concat(s.checkpoint(r.History.Head()), s.checkpoint(r.Accepted))
+}
+
 // advance keeps the checkpoints of the head, of the round before and of the vote.
 func (s *Store) advance(r round.Record, saved bool) {
-	current := slices.Concat(s.checkpoint(r.History.Head()), s.checkpoint(r.Accepted))
-	if head := r.History.Head(); head != nil {
-		current = append(current, s.checkpoint(r.History.At(head.Round-1))...)
-	}
+	current, before := s.rests(r), s.checkpoint(r.History.At(r.History.Head().Ref().Round-1))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.history, s.current, s.unsynced, s.untidy = r.History, current, true, true
+	s.history, s.current, s.before, s.unsynced, s.untidy = r.History, current, before, true, true
 	s.unsaved = !saved
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
@@ -29,6 +30,8 @@ func (s *Store) Due() (sync, tidy bool) {
 // Sync puts all that the last Save needs on stable storage. Only if it succeeds does
 // the checkpoint of the Sync before become obsolete. Calls must not overlap.
 func (s *Store) Sync() error {
+	s.flushing.Lock()
+	defer s.flushing.Unlock()
 	lease := s.Lease()
 	defer lease.Release()
 	s.mu.Lock()
@@ -36,7 +39,7 @@ func (s *Store) Sync() error {
 		s.mu.Unlock()
 		return nil
 	}
-	current, head := s.current, s.history.Head().ID()
+	current, head, reached := s.current, s.history.Head().ID(), s.history.Head().Ref().Round
 	s.unsynced, s.syncing = false, head
 	var due []Blob
 	for _, b := range slices.Concat(current, s.manifests()) {
@@ -62,9 +65,39 @@ func (s *Store) Sync() error {
 		current = slices.Compact(current)
 	} else {
 		s.synced = []codec.Hash{head}
+		if reached > s.pledgedAfter {
+			s.pledged, s.untidy = nil, s.untidy || s.pledged != nil
+		}
 	}
 	s.durable = current
 	return nil
+}
+
+// pledgeBlobs puts the checkpoints of r's head and vote on stable storage, and keeps them.
+func (s *Store) pledgeBlobs(r round.Record) error {
+	s.flushing.Lock()
+	defer s.flushing.Unlock()
+	blobs := s.rests(r)
+	s.mu.Lock()
+	// Those of the last pledge stay too, as writing the next may fail.
+	s.pledged = slices.Concat(s.pledged, blobs)
+	s.pledgedAfter = r.History.Head().Ref().Round
+	due := slices.DeleteFunc(slices.Clone(blobs), func(b Blob) bool { return s.blobs[b] == nil || s.blobs[b].synced })
+	s.mu.Unlock()
+	for _, b := range due {
+		if err := s.syncBlob(b); err != nil {
+			return err
+		}
+	}
+	return s.syncNames()
+}
+
+// keepPledged lets go of all that earlier pledges have named, once r's is written.
+func (s *Store) keepPledged(r round.Record) {
+	blobs := s.rests(r)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pledged = blobs
 }
 
 func (s *Store) manifests() []Blob {
@@ -138,7 +171,7 @@ func (s *Store) Tidy() (err error) {
 	s.mu.Lock()
 	s.untidy = false
 	unneeded := maps.Clone(s.blobs)
-	for _, b := range slices.Concat(s.manifests(), s.current, s.durable) {
+	for _, b := range slices.Concat(s.manifests(), s.current, s.before, s.durable, s.pledged) {
 		delete(unneeded, b)
 	}
 	maps.DeleteFunc(unneeded, func(b Blob, _ *file) bool { return s.leased[b] > 0 || s.unsaved })

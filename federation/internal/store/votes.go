@@ -8,12 +8,16 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
 // The file of votes has two slots, which are written over in turn. That changes
 // neither its name nor its size, so its sync does not wait for the file system's
 // journal, nor for the models that are being written. A write that a loss of power
 // tears spoils only its own slot.
+//
+// In a secure job each record goes to both slots, one after the other. The loss of either
+// then loses no vote, where otherwise the peer could not vote again in that round.
 const (
 	votesName    = "votes"
 	votesVersion = 1
@@ -37,15 +41,18 @@ type votes struct {
 // pledge has the fields of round.Saved that safety rests on.
 type pledge struct {
 	// Reached is the last round that the peer has committed or voted in.
-	Reached      int        `cbor:"1,keyasint"`
-	Head         codec.Hash `cbor:"2,keyasint,omitzero"`
-	Parent       codec.Hash `cbor:"3,keyasint,omitzero"`
-	Vote         round.Vote `cbor:"4,keyasint,omitzero"`
-	Term         uint64     `cbor:"5,keyasint,omitempty"`
-	Left         bool       `cbor:"6,keyasint,omitempty"`
-	Epoch        uint64     `cbor:"7,keyasint"`
-	ForgotBefore int        `cbor:"8,keyasint,omitempty"`
+	Reached      int               `cbor:"1,keyasint"`
+	Head         codec.Hash        `cbor:"2,keyasint,omitzero"`
+	Parent       codec.Hash        `cbor:"3,keyasint,omitzero"`
+	Vote         round.Vote        `cbor:"4,keyasint,omitzero"`
+	Term         uint64            `cbor:"5,keyasint,omitempty"`
+	Left         bool              `cbor:"6,keyasint,omitempty"`
+	Epoch        uint64            `cbor:"7,keyasint"`
+	ForgotBefore int               `cbor:"8,keyasint,omitempty"`
+	Key          secure.PrivateKey `cbor:"9,keyasint,omitzero"`
 }
+
+func (p pledge) secure() bool { return p.Key != secure.PrivateKey{} }
 
 // votesFile is what the store knows of the file.
 type votesFile struct {
@@ -59,13 +66,13 @@ type votesFile struct {
 
 func pledgeOf(r round.Record) pledge {
 	s := r.Saved
-	return pledge{r.Reached(), s.Head, s.Parent, s.Vote, s.Term, s.Left, s.Epoch, s.ForgotBefore}
+	return pledge{r.Reached(), s.Head, s.Parent, s.Vote, s.Term, s.Left, s.Epoch, s.ForgotBefore, s.Key}
 }
 
 // covers reports whether p need not be replaced by next. That is so when next only
-// commits what p has voted for.
-func (p pledge) covers(next pledge) bool {
-	if p.Vote.Value == next.Head && next.Vote == (round.Vote{}) && next.Parent == p.Head {
+// commits what p has voted for: the manifest voted, of which next's head is made.
+func (p pledge) covers(next pledge, voted codec.Hash) bool {
+	if p.Vote.Value == voted && next.Vote == (round.Vote{}) && next.Parent == p.Head {
 		next.Head, next.Parent, next.Vote = p.Head, p.Parent, p.Vote
 	}
 	return p == next
@@ -77,8 +84,13 @@ func (s *Store) saveVotes(c Contents, synced []codec.Hash) error {
 	if anchor := c.Saved.Anchor; anchor != nil {
 		next.Confirmed = &anchor.Round
 	}
-	if f.exists && !f.unsure && f.last.Pledge.covers(next.Pledge) {
+	if f.exists && !f.unsure && f.last.Pledge.covers(next.Pledge, c.History.Head().Voted()) {
 		return nil
+	}
+	if next.Pledge.secure() {
+		if err := s.pledgeBlobs(c.Record); err != nil {
+			return err
+		}
 	}
 	record := sealed(next)
 	slot := binary.BigEndian.AppendUint16(make([]byte, 0, slotSize), uint16(len(record)))
@@ -86,7 +98,11 @@ func (s *Store) saveVotes(c Contents, synced []codec.Hash) error {
 
 	f.unsure = true
 	var err error
-	if f.exists {
+	if f.exists && next.Pledge.secure() {
+		if err = s.folder.Overwrite(votesName, slot, 0); err == nil {
+			err = s.folder.Overwrite(votesName, slot, slotSize)
+		}
+	} else if f.exists {
 		err = s.folder.Overwrite(votesName, slot, int64(next.Serial%2)*slotSize)
 	} else if err = s.replace(votesName, writing(slices.Concat(slot, slot))); err == nil {
 		err = s.syncNames()
@@ -94,7 +110,9 @@ func (s *Store) saveVotes(c Contents, synced []codec.Hash) error {
 	if err != nil {
 		return err
 	}
-	*f = votesFile{exists: true, last: next}
+	if *f = (votesFile{exists: true, last: next}); next.Pledge.secure() {
+		s.keepPledged(c.Record)
+	}
 	return nil
 }
 
@@ -119,6 +137,9 @@ func (s *Store) readVotes() (newest *votes, err error) {
 		case newest == nil || v.Serial > newest.Serial:
 			newest = &v
 		}
+	}
+	if newest != nil && newest.Pledge.secure() {
+		return newest, nil
 	}
 	return newest, err
 }

@@ -17,7 +17,7 @@ var rows = [][]string{
 		"internal/joining", "internal/mean", "internal/receipt", "internal/secure", "internal/settings", "internal/table", "internal/treesum", "internal/wire",
 		"internal/names", "internal/study",
 	},
-	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport"},
+	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport", "internal/tunnel"},
 	2: {"node"},
 	3: {"federation", "cluster", "rpc"},
 	4: {"edge", "internal/api", "internal/learner"},

@@ -41,6 +41,7 @@ def join(
     select: int | None = None,
     compress: str | None = None,
     buffers: Names | None = None,
+    secure: bool = False,
     init: bool | StrPath = False,
     local: Names = (),
     frozen: Names | None = None,
@@ -84,6 +85,7 @@ def join(
         compress: ``"bf16"`` or ``"int8"``, for each round's change. The default is ``"none"``.
         buffers: Names or glob patterns of tensors that are plainly averaged whatever the mode.
             The default is a module's buffers, or else the names of BatchNorm's statistics.
+        secure: Mask every update, so that trainers learn only each round's result. It takes three.
         init: True if the model's weights are the start on purpose, and so beat the random
             weights of other trainers; or a safetensors file to start from.
         local: Names or glob patterns of tensors that never leave this process.
@@ -117,6 +119,7 @@ def join(
         "max_staleness": max_staleness,
         "select": select,
         "compress": compress,
+        "secure": secure or None,
         "buffers": (
             module_buffers(model, tensors)
             if buffers is None
