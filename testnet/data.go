@@ -47,7 +47,7 @@ func deal(cfg Config, s split, net *network) (*dealt, error) {
 		}
 	}
 
-	classes, err := byClass(whole.Table.Find(agreed.Label.Name), agreed.Classifies())
+	classes, err := byClass(whole.Table, agreed)
 	if err != nil {
 		return nil, err
 	}
@@ -89,27 +89,30 @@ func deal(cfg Config, s split, net *network) (*dealt, error) {
 
 // byClass groups the rows that have a label. The tenths of a quantity, from
 // least to greatest, stand in for its classes.
-func byClass(label *table.Column, classifies bool) ([][]int, error) {
-	if classifies {
-		values, codes, err := label.Words()
-		classes := make([][]int, len(values))
-		for row, code := range codes {
-			if code != table.Missing {
-				classes[code] = append(classes[code], row)
-			}
-		}
-		return classes, err
-	}
-	values, err := label.Numbers()
+func byClass(t *table.Table, agreed *schema.Schema) ([][]int, error) {
+	data, _, err := agreed.Encode(t)
 	if err != nil {
 		return nil, err
 	}
+	label := func(row int) float64 { v, _ := data.Label(row); return v }
 	var rows []int
-	for row, v := range values {
-		if !math.IsNaN(v) {
+	var classes [][]int // in the order of their first rows
+	places := map[float64]int{}
+	for row := range data.Len() {
+		switch v, ok := data.Label(row); {
+		case !ok:
+		case !agreed.Classifies():
 			rows = append(rows, row)
+		default:
+			if _, seen := places[v]; !seen {
+				places[v], classes = len(classes), append(classes, nil)
+			}
+			classes[places[v]] = append(classes[places[v]], row)
 		}
 	}
-	slices.SortStableFunc(rows, func(a, b int) int { return cmp.Compare(values[a], values[b]) })
+	if agreed.Classifies() {
+		return classes, nil
+	}
+	slices.SortStableFunc(rows, func(a, b int) int { return cmp.Compare(label(a), label(b)) })
 	return slices.Collect(slices.Chunk(rows, (len(rows)+9)/10)), nil
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -27,6 +28,7 @@ const (
 )
 
 func main() {
+	heap.BeFrugal()
 	root := newRootCommand()
 	markFailures(root)
 	cmd, err := root.ExecuteContextC(signalContext())

@@ -17,7 +17,6 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
-	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
@@ -79,7 +78,6 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	adoptLibp2pLog(ctx, logger)
 	// QUIC would write its advice on buffer sizes past the log. The manual has it.
 	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
-	heap.BeFrugal()
 	if f.stopWithStdin {
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin)

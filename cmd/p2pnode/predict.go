@@ -9,14 +9,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
 type predictFlags struct {
-	read   table.Options
-	output string
-	json   bool
+	read                table.Options
+	output, site        string
+	json, probabilities bool
 }
 
 func newPredictCommand() *cobra.Command {
@@ -24,19 +25,21 @@ func newPredictCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "predict MODEL DATA",
 		Short: "Apply a trained model to a table",
-		Long: `Apply a model that p2pnode trained to a CSV or IDX file.
+		Long: `Apply a model that p2pnode trained to a table or to images.
 
 The rows come out as CSV with one more column, "prediction". Where they have
 labels, the score is reported too. In a folder of IDX files, the test images
 are the ones read.`,
 		Example: `  p2pnode predict model.safetensors new.csv -o predictions.csv
-  p2pnode predict model.safetensors labeled.csv --json`,
+  p2pnode predict model.safetensors labeled.csv --probabilities --json`,
 		Args: needs("MODEL", "DATA"),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.OutOrStdout(), args[0], args[1]) },
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the CSV to `FILE` (default: standard output)")
 	cmd.Flags().BoolVar(&f.json, "json", false, "print the score as JSON; the CSV then goes only to -o")
+	cmd.Flags().BoolVar(&f.probabilities, "probabilities", false, "add a column probability_CLASS for each class, and the AUC and Brier score")
+	cmd.Flags().StringVar(&f.site, "name", "", "read DATA in the codes and units of the study's `SITE`")
 	addReadFlags(cmd.Flags(), &f.read)
 	return cmd
 }
@@ -61,36 +64,47 @@ func (f *predictFlags) run(stdout io.Writer, modelPath, dataPath string) error {
 	if test, ok := table.TestFile(dataPath); ok {
 		dataPath = test
 	}
+	if model.Schema, err = model.Schema.At(f.site); err != nil {
+		return err
+	}
+	f.read.Names = model.Schema.Codebook.Header()
 	t, err := table.Open(dataPath, f.read)
 	if err != nil {
 		return err
 	}
-	p, err := model.Predict(t)
+	p, err := model.Predict(t, f.probabilities)
 	if err != nil {
 		return err
 	}
 
-	name := "prediction"
-	for i := 2; t.Find(name) != nil; i++ {
-		name = "prediction_" + strconv.Itoa(i)
-	}
-	write := func(w io.Writer) error { return t.WriteCSV(w, name, p.Cell) }
-	if f.output != "" {
-		var out outFile
-		if out, err = checkOutput(f.output); err == nil {
-			err = out.write(write)
+	added := []table.Added{{Name: freeName(t, "prediction"), Cell: p.Cell}}
+	for i, class := range model.Schema.Label.Categories {
+		if f.probabilities {
+			added = append(added, table.Added{Name: freeName(t, "probability_"+class), Cell: func(row int) string { return p.Probability(row, i) }})
 		}
-	} else if !f.json {
-		err = write(stdout)
 	}
-	if err != nil {
-		return err
+	if f.output != "" || !f.json {
+		if err := writeTo(f.output, stdout, func(w io.Writer) error { return t.WriteCSV(w, added...) }); err != nil {
+			return err
+		}
 	}
-	notePredictions(t, p, name)
+	notePredictions(t, p, added[0].Name)
 	if f.json {
-		return printJSON(stdout, p.Score)
+		return printJSON(stdout, struct {
+			schema.Score
+			Unknown []schema.Unknown `json:"unknown,omitempty"`
+		}{p.Score, p.Counts.Unknown})
 	}
 	return nil
+}
+
+// freeName numbers a new column's name if the table has it already.
+func freeName(t *table.Table, name string) string {
+	free := name
+	for i := 2; t.Find(free) != nil; i++ {
+		free = name + "_" + strconv.Itoa(i)
+	}
+	return free
 }
 
 func notePredictions(t *table.Table, p *learner.Predictions, column string) {
@@ -100,8 +114,13 @@ func notePredictions(t *table.Table, p *learner.Predictions, column string) {
 	if n := p.Counts.Filled; n > 0 {
 		note("Filled in %s.", counted(n, "empty cell"))
 	}
-	if n := p.Counts.Unknown; n > 0 {
-		note("Took as empty %s with a category that the model does not know.", counted(n, "cell"))
+	for _, u := range p.Counts.Unknown {
+		outcome := "They count as empty"
+		if u.Label {
+			outcome = "The score leaves them out"
+		}
+		note("In %s, column %s has values that the model does not know, such as %s; it knows %s. %s.",
+			counted(u.Cells, "row"), table.Quote(u.Column), table.List(u.Values, len(u.Values)), table.List(u.Known, 10), outcome)
 	}
 	if n := p.Counts.Clipped; n > 0 && !t.Images() {
 		note("Capped %s at ten standard deviations from the mean in training; check the units.", counted(n, "number"))

@@ -50,7 +50,7 @@ variable beats the file.`,
 			}
 			if work == nil {
 				var done bool
-				if work, done, err = train.prepare(cmd, &job); err != nil || done {
+				if work, done, err = train.prepare(cmd, &job, peer.node.Name); err != nil || done {
 					return err
 				}
 				if work != nil {
@@ -77,7 +77,7 @@ variable beats the file.`,
 		newSendCommand(), newCallCommand(), newWatchCommand(),
 		newAverageCommand(), newModelCommand(), newHistoryCommand(), newJobsCommand(), newDashboardCommand())
 	addGroup(root, "Without a peer:",
-		newIDCommand(), newKeygenCommand(), newDeviceCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
+		newIDCommand(), newKeygenCommand(), newDeviceCommand(), newStudyCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
 	addCompletions(root)
 	return root
 }

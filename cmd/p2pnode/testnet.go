@@ -86,7 +86,7 @@ func (f *testnetFlags) run(cmd *cobra.Command) error {
 		return usagef("--slowdown needs --slow N, the number of slow peers")
 	}
 	// The testnet gives each peer its own value for these.
-	own := []string{"job", "peers", "rounds", "data", "decimal", "encoding", "task", "ignore"}
+	own := []string{"job", "peers", "rounds", "data", "decimal", "encoding", "sheet", "task", "ignore"}
 	if f.chaos.on {
 		own = append(own, "seed")
 	}

@@ -35,7 +35,7 @@ type learnerFlags struct {
 func (f *learnerFlags) add(fs *pflag.FlagSet) {
 	f.cfg = learner.Defaults()
 	c := &f.cfg
-	fs.StringVar(&f.data, "data", "", "train on the CSV file, IDX file or folder of IDX files at `PATH` (default: the built-in digits)")
+	fs.StringVar(&f.data, "data", "", "train on the CSV file, workbook, Parquet file, IDX file or folder of IDX files at `PATH` (default: the built-in digits)")
 	fs.StringVar(&c.Columns.Label, "label", "", "predict `COLUMN` (default: the one named label)")
 	fs.StringVar(&c.Columns.Task, "task", "", "the `TASK`, classification or regression (default: by the label's values)")
 	fs.StringSliceVar(&c.Columns.Ignore, "ignore", nil, "leave out the `COLUMNS`")
@@ -55,6 +55,7 @@ func (f *learnerFlags) add(fs *pflag.FlagSet) {
 func addReadFlags(fs *pflag.FlagSet, opts *table.Options) {
 	fs.StringVar(&opts.Decimal, "decimal", "", "the decimal `MARK`, point or comma, where the file leaves it in doubt")
 	fs.StringVar(&opts.Encoding, "encoding", "", "the file's `ENCODING`, such as windows-1252 (default: by its byte-order mark, or UTF-8)")
+	fs.StringVar(&opts.Sheet, "sheet", "", "read the `SHEET` of a workbook (default: the only one that is filled)")
 }
 
 func (f *learnerFlags) config(cmd *cobra.Command) (learner.Config, error) {
@@ -93,7 +94,7 @@ func (f *trainFlags) add(fs *pflag.FlagSet) {
 
 // prepare reads the data before the peer starts, so that bad input fails at
 // once. It returns no work for a plain peer, and done after a dry run.
-func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(context.Context, *node.Node) error, done bool, err error) {
+func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (work func(context.Context, *node.Node) error, done bool, err error) {
 	jobCfg, err := job.config()
 	if err != nil {
 		return nil, false, err
@@ -110,8 +111,8 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 		})
 		return nil, false, err
 	}
-	if job.study != nil {
-		return nil, false, usagef("the built-in learner does not read --study yet; give --job and --peers")
+	if cfg.Study, cfg.Columns.Site = job.study, name; job.study != nil && !cmd.Flags().Changed("min-count") {
+		cfg.Columns.MinCount = cmp.Or(job.study.MinCount, cfg.Columns.MinCount)
 	}
 	if jobCfg.Rounds == 0 {
 		return nil, false, usagef("--rounds is 0; the built-in learner needs a last round")
@@ -129,9 +130,6 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 		return nil, false, err
 	}
 	site.Hooks = f.hooks
-	if f.dryRun {
-		return nil, true, printDryRun(cmd.OutOrStdout(), site, asJSON)
-	}
 	given, err := job.initial()
 	if err != nil {
 		return nil, false, err
@@ -140,6 +138,9 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 		if err := site.Fits(given); err != nil {
 			return nil, false, fmt.Errorf("--init: %w", err)
 		}
+	}
+	if f.dryRun {
+		return nil, true, printDryRun(cmd.OutOrStdout(), site, asJSON)
 	}
 	var out outFile
 	if f.output != "" {
@@ -162,7 +163,7 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags) (work func(conte
 				return err
 			}
 		}
-		if asJSON {
+		if summary.Warnings = allWithFlags(summary.Warnings); asJSON {
 			err = printJSONLine(cmd.OutOrStdout(), summary)
 		} else {
 			err = printSummary(cmd.OutOrStdout(), summary, n, f.output)
@@ -202,6 +203,10 @@ func printSummary(w io.Writer, s *learner.Summary, n *node.Node, output string) 
 	if s.HeldOut.Rows > 0 {
 		out.row(fmt.Sprintf("It has %v that this site held out.", s.HeldOut))
 	}
+	for i, warning := range s.Warnings {
+		s.Warnings[i] = out.names.In(warning)
+	}
+	printWarnings(out, s.Warnings)
 	out.row()
 	out.row("TRAINER", "ROUNDS")
 	for _, id := range slices.Sorted(maps.Keys(s.Contributed)) {

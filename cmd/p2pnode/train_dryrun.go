@@ -23,9 +23,10 @@ func printDryRun(w io.Writer, site *learner.Site, asJSON bool) error {
 	for i := range findings {
 		findings[i].Detail = withFlags(findings[i].Detail)
 	}
+	warnings := allWithFlags(site.Warnings)
 	if asJSON {
 		return printJSON(w, map[string]any{
-			"format": t.Format, "rows": t.Rows, "skipped": append([]string{}, t.Skipped...), "columns": findings,
+			"format": t.Format, "rows": t.Rows, "skipped": append([]string{}, t.Skipped...), "columns": findings, "warnings": warnings,
 			"shared": map[string]any{"profile": site.Profile, "settings": site.Settings(), "each_round": eachRound},
 		})
 	}
@@ -39,9 +40,10 @@ func printDryRun(w io.Writer, site *learner.Site, asJSON bool) error {
 	for _, f := range findings {
 		out.row(f.Column, f.Role, orDash(findingNotes(f)))
 	}
+	printWarnings(out, warnings)
 
 	out.row()
-	out.row("All that would leave this site. Once, to any member of the network that asks:")
+	out.row("All that would leave this site. Once, to any member of the network that asks, or any site if the study lists them:")
 	out.row()
 	out.row("  rows with a label", site.Profile.Rows)
 	settings := site.Settings()
@@ -51,6 +53,9 @@ func printDryRun(w io.Writer, site *learner.Site, asJSON bool) error {
 	for _, c := range slices.Concat([]schema.Summary{site.Profile.Label}, site.Profile.Columns) {
 		out.row("  "+strconv.Quote(c.Name), sharedOf(c))
 	}
+	if site.Profile.Codebook != nil {
+		out.row("  the study file", "as it is; the levels above come from it, and not from the table")
+	}
 	out.row()
 	out.row("In each round:")
 	out.row()
@@ -58,6 +63,21 @@ func printDryRun(w io.Writer, site *learner.Site, asJSON bool) error {
 		out.row("  " + line)
 	}
 	return out.flush()
+}
+
+func allWithFlags(texts []string) []string {
+	spelled := []string{}
+	for _, text := range texts {
+		spelled = append(spelled, withFlags(text))
+	}
+	return spelled
+}
+
+func printWarnings(out columns, warnings []string) {
+	for _, w := range warnings {
+		out.row()
+		out.row("Warning: " + w)
+	}
 }
 
 func findingNotes(f schema.Finding) string {

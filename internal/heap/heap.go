@@ -24,6 +24,14 @@ var frugal atomic.Bool
 // ones. The setting holds for the whole process, so only a main package may ask.
 func BeFrugal() { frugal.Store(os.Getenv("GOGC") == "") }
 
+// Expect tells of data that the caller is about to hold, such as a table. If it is
+// large, it lowers GOGC as a large model does.
+func Expect(size int64) {
+	if size >= large && frugal.Swap(false) {
+		debug.SetGCPercent(frugalPercent)
+	}
+}
+
 // taking keeps two callers from counting on the same room.
 var taking sync.Mutex
 
@@ -38,9 +46,7 @@ func Take(size int) ([]byte, error) {
 	if err := makeRoom(size); err != nil {
 		return nil, err
 	}
-	if frugal.Swap(false) {
-		debug.SetGCPercent(frugalPercent)
-	}
+	Expect(int64(size))
 	data := make([]byte, size)
 	huge(data)
 	return data, nil

@@ -5,15 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
+	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -29,6 +33,8 @@ const (
 	reminder  = time.Minute
 )
 
+const notCounting = ", not counting those that differ: "
+
 var errNewSite = errors.New("another site has come")
 
 // A joiner takes a site from having a table to being a trainer of the job.
@@ -39,27 +45,49 @@ type joiner struct {
 	given    *weights.Model
 	log      zerolog.Logger
 	own      notice
-	profiles map[string]*schema.Profile // by digest
+	profiles map[string]*schema.Profile   // by digest
+	studies  map[string]map[string]string // what other study files mean, by digest
 	began    time.Time
+}
+
+// listed reports whether a peer may be one of the job's sites.
+func (j *joiner) listed(id peer.ID) bool {
+	for _, site := range j.cfg.Sites {
+		if site == id {
+			return true
+		}
+	}
+	return len(j.cfg.Sites) == 0
+}
+
+// answer has a command return data, gzipped, to those that may be sites.
+func (j *joiner) answer(command string, data []byte) error {
+	packed := deflate(data)
+	return j.node.Register(commands.Func(command, func(_ context.Context, m commands.Message) ([]byte, error) {
+		if !j.listed(m.Source) {
+			return nil, errors.New("that is only for the sites that the study lists")
+		}
+		return packed, nil
+	}))
 }
 
 // serve offers the site's profile to the members until stop is called.
 func (j *joiner) serve() (stop func(), err error) {
 	profile := j.site.Profile.Bytes()
-	packed := deflate(profile)
-	err = j.node.Register(commands.Func(profileCommand, func(context.Context, commands.Message) ([]byte, error) {
-		return packed, nil
-	}))
-	if err != nil {
+	if err := j.answer(profileCommand, profile); err != nil {
 		return nil, err
 	}
-	j.own = notice{Version: noticeVersion, Job: j.cfg.Name, Profile: digest(profile), Settings: j.cfg.Settings, from: j.node.ID()}
+	j.own = notice{Version: noticeVersion, Job: j.cfg.Name, Profile: digest(profile), Settings: maps.Clone(j.cfg.Settings), from: j.node.ID()}
 	j.profiles = map[string]*schema.Profile{j.own.Profile: j.site.Profile}
 	stop = func() {
 		_ = j.node.SetState(noticeKey, nil) // fails only on a closed node, which announces nothing
 		j.node.Unregister(profileCommand)
+		j.node.Unregister(studyCommand)
 	}
-	if err := j.own.post(j.node); err != nil {
+	if err = j.serveStudy(); err == nil {
+		err = j.own.post(j.node)
+	}
+	if err != nil {
 		stop()
 		return nil, err
 	}
@@ -85,7 +113,7 @@ func (j *joiner) join(ctx context.Context) (*federation.Job, error) {
 		job, err := j.joinNew(ctx, sites)
 		if errors.Is(err, federation.ErrMismatch) {
 			wait, cancel := context.WithTimeout(ctx, newsDelay)
-			if j.await(wait, func() bool { return j.started() || findSites(j.node, j.own).hasNew(sites) }) {
+			if j.await(wait, func() bool { return j.started() || j.findSites().hasNew(sites) }) {
 				err = errNewSite
 			}
 			cancel()
@@ -99,7 +127,7 @@ func (j *joiner) join(ctx context.Context) (*federation.Job, error) {
 // started reports whether the job has a model, here or at any member.
 func (j *joiner) started() bool {
 	return slices.ContainsFunc(federation.Jobs(j.node), func(s federation.Status) bool {
-		return s.Job == j.cfg.Name && (s.Hash != "" || len(s.Holders) > 0)
+		return s.Job == j.cfg.Name && (s.Hash != "" || slices.ContainsFunc(s.Holders, j.listed))
 	})
 }
 
@@ -110,11 +138,14 @@ func (j *joiner) joinStarted(ctx context.Context) (*federation.Job, error) {
 		fetch, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %v, fetching the job's model", federation.ErrTimeout, limit))
 		defer cancel()
 	}
-	model, _, err := federation.Model(fetch, j.node, j.cfg.Name)
+	model, manifest, err := federation.Model(fetch, j.node, j.cfg.Name)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(fetch), err)
 	}
 	// A site that cannot train must not join, or a round would wait for it.
+	if err := j.site.checkUnchanged(j.node.Dir(), manifest); err != nil {
+		return nil, err
+	}
 	m, err := Open(model)
 	if err == nil {
 		_, err = j.site.share(m.Schema)
@@ -134,8 +165,9 @@ func (j *joiner) joinNew(ctx context.Context, sites siteList) (*federation.Job, 
 	}
 	agreed, err := schema.Merge(profiles...)
 	if err != nil {
-		return nil, err
+		return nil, j.fail(ctx, sites.alike, err)
 	}
+	j.warnOfLacking(sites)
 	start, err := j.site.start(agreed, j.given)
 	if err != nil {
 		return nil, err
@@ -146,7 +178,7 @@ func (j *joiner) joinNew(ctx context.Context, sites siteList) (*federation.Job, 
 	defer func() { cancel(nil); <-watched }()
 	go func() {
 		defer close(watched)
-		if j.await(ctx, func() bool { return !j.started() && findSites(j.node, j.own).hasNew(sites) }) {
+		if j.await(ctx, func() bool { return !j.started() && j.findSites().hasNew(sites) }) {
 			cancel(errNewSite)
 		}
 	}()
@@ -168,8 +200,10 @@ func (j *joiner) gather(ctx context.Context) (sites siteList, err error) {
 		if j.started() {
 			return true
 		}
-		if sites = findSites(j.node, j.own); sites.outvoted {
-			err = fmt.Errorf("%w: %s; give every site the same", federation.ErrMismatch, sites.difference)
+		sites = j.findSites()
+		difference := j.difference(ctx, sites.others)
+		if len(sites.others) > len(sites.alike) {
+			err = j.fail(ctx, sites.others, fmt.Errorf("%w: %s; give every site the same", federation.ErrMismatch, difference))
 			return true
 		}
 		count := len(sites.alike)
@@ -183,8 +217,8 @@ func (j *joiner) gather(ctx context.Context) (sites siteList, err error) {
 				return failure == nil
 			}
 			waiting += ", but " + failure.Error()
-		} else if sites.difference != "" {
-			waiting += ", not counting those that differ: " + sites.difference
+		} else if difference != "" {
+			waiting += notCounting + difference
 		}
 		if waiting != j.own.Waiting || time.Since(said) >= reminder {
 			j.log.Info().Msg("waiting for " + waiting)
@@ -206,6 +240,48 @@ func (j *joiner) gather(ctx context.Context) (sites siteList, err error) {
 	}
 	j.own.Waiting = ""
 	return sites, j.own.post(j.node)
+}
+
+// fail returns err once the other sites have had the time to find out the same, for
+// which they may need to ask this one.
+func (j *joiner) fail(ctx context.Context, others []notice, err error) error {
+	j.own.Waiting, j.own.Failed = "", true
+	if j.own.post(j.node) != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, newsDelay)
+	defer cancel()
+	j.await(ctx, func() bool {
+		return !slices.ContainsFunc(notices(j.node), func(c notice) bool {
+			knows := c.Failed || strings.Contains(c.Waiting, notCounting)
+			return !knows && slices.ContainsFunc(others, func(o notice) bool { return o.from == c.from })
+		})
+	})
+	return err
+}
+
+// warnOfLacking names the sites for whose sake the model does without a column.
+func (j *joiner) warnOfLacking(sites siteList) {
+	holders := map[string][]peer.ID{}
+	for _, c := range sites.alike {
+		for _, column := range j.profiles[c.Profile].Columns {
+			holders[column.Name] = append(holders[column.Name], c.from)
+		}
+	}
+	byLackers := map[string][]string{}
+	j.site.explained = map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(holders)) {
+		lackers := slices.DeleteFunc(slices.Clone(sites.alike), func(c notice) bool { return slices.Contains(holders[name], c.from) })
+		if len(lackers) > 0 {
+			who := j.show(lackers)
+			byLackers[who], j.site.explained[name] = append(byLackers[who], name), true
+		}
+	}
+	for _, who := range slices.Sorted(maps.Keys(byLackers)) {
+		j.site.warn(fmt.Sprintf("the model does without %s, which is absent or left out at %s; add it there, empty if need be, and start another `job`",
+			table.List(byLackers[who], 20), who))
+	}
+	j.site.logWarnings(j.log)
 }
 
 // fetch gets the profiles of the sites, and forgets any others.

@@ -2,7 +2,10 @@ package learner
 
 import (
 	"errors"
+	"fmt"
 	"math"
+	"slices"
+	"strconv"
 
 	"github.com/p2pnode/p2pnode/internal/learner/mlp"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
@@ -34,23 +37,31 @@ type Predictions struct {
 	Score  schema.Score // on the rows that have a label
 	Counts schema.Counts
 
-	schema *schema.Schema
-	values []float32
+	schema                *schema.Schema
+	values, probabilities []float32
 }
 
-// Predict predicts every row of a table.
-func (m *Model) Predict(t *table.Table) (*Predictions, error) {
+// Predict predicts every row of a table, and if asked each class's probability.
+func (m *Model) Predict(t *table.Table, probabilities bool) (*Predictions, error) {
+	if probabilities && !m.Schema.Classifies() {
+		return nil, fmt.Errorf("the model predicts a quantity, %q, which has no classes; leave out `probabilities`", m.Schema.Label.Name)
+	}
 	data, counts, err := m.Schema.Encode(t)
 	if err != nil {
 		return nil, err
 	}
-	values := m.net.Predict(data)
-	for _, v := range values {
-		if v := float64(v); math.IsNaN(v) || math.IsInf(v, 0) {
-			return nil, errors.New("the model's weights give no finite prediction; train it again with a smaller `lr`")
-		}
+	p := &Predictions{Counts: counts, schema: m.Schema, values: m.net.Predict(data)}
+	if probabilities {
+		p.probabilities = m.net.Probabilities(data)
 	}
-	return &Predictions{Score: data.Score(values), Counts: counts, schema: m.Schema, values: values}, nil
+	wild := func(v float32) bool { return math.IsNaN(float64(v)) || math.IsInf(float64(v), 0) }
+	if slices.ContainsFunc(p.values, wild) || slices.ContainsFunc(p.probabilities, wild) {
+		return nil, errors.New("the model's weights give no finite prediction; train it again with a smaller `lr`")
+	}
+	if p.Score = data.Score(p.values); probabilities {
+		p.Score.AUC, p.Score.Brier = data.Rate(p.probabilities)
+	}
+	return p, nil
 }
 
 // Score returns the model's score on rows that its schema has encoded.
@@ -60,3 +71,8 @@ func (m *Model) Score(data *schema.Dataset) schema.Score {
 
 // Cell returns a row's prediction, spelled as the label's column would have it.
 func (p *Predictions) Cell(row int) string { return p.schema.Decode(p.values[row]) }
+
+// Probability spells that of a class in a row.
+func (p *Predictions) Probability(row, class int) string {
+	return strconv.FormatFloat(float64(p.probabilities[row*p.schema.Outputs()+class]), 'g', -1, 32)
+}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/learner/mlp"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
+	"github.com/p2pnode/p2pnode/internal/study"
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -33,8 +34,9 @@ const (
 type Config struct {
 	Read    table.Options
 	Columns schema.Options
-	Holdout float64 // the share of the rows that scores the model and never trains it
-	Hidden  []int   // the width of each hidden layer; none gives a linear model
+	Study   *study.Study // may be nil
+	Holdout float64      // the share of the rows that scores the model and never trains it
+	Hidden  []int        // the width of each hidden layer; none gives a linear model
 	Rate    float64
 	Epochs  int // passes over the rows in a round; zero goes by the sites' size
 	Batch   int
@@ -77,11 +79,14 @@ func (c Config) Check() error {
 // A Site is one trainer's table, read and described. It is not safe for
 // concurrent use.
 type Site struct {
-	Table    *table.Table
-	Findings []schema.Finding
-	Profile  *schema.Profile
-	Hooks    Hooks
-	cfg      Config
+	Table     *table.Table
+	Findings  []schema.Finding
+	Profile   *schema.Profile
+	Warnings  []string // of what may make the model wrong; training adds to them
+	Hooks     Hooks
+	cfg       Config
+	logged    int             // of the Warnings
+	explained map[string]bool // the columns that a warning says some site to lack
 }
 
 // Load reads and describes the data at path, as [table.Open] takes it.
@@ -89,6 +94,14 @@ func Load(path string, cfg Config) (*Site, error) {
 	if err := cfg.Check(); err != nil {
 		return nil, err
 	}
+	if cfg.Study != nil {
+		cfg.Columns.Codebook, cfg.Columns.MinCount = cfg.Study.Columns, max(cfg.Study.MinCount, cfg.Columns.MinCount)
+	}
+	book, err := cfg.Columns.Codebook.At(cfg.Columns.Site)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Read.Names = book.Header()
 	t, err := table.Open(path, cfg.Read)
 	if err != nil {
 		return nil, err
@@ -96,6 +109,12 @@ func Load(path string, cfg Config) (*Site, error) {
 	s := &Site{Table: t, cfg: cfg}
 	if s.Profile, s.Findings, err = schema.Describe(t, cfg.Columns); err != nil {
 		return nil, err
+	}
+	if repeated := t.RepeatedPeople(); repeated != "" {
+		s.Warnings = append(s.Warnings, repeated)
+	}
+	for _, f := range s.Findings {
+		s.Warnings = append(s.Warnings, f.Warnings...)
 	}
 	return s, nil
 }
@@ -133,8 +152,14 @@ func (s *Site) start(agreed *schema.Schema, given *weights.Model) (*weights.Mode
 	}
 	m := &weights.Model{Tensors: given.Tensors, Metadata: map[string]string{schema.MetadataKey: agreed.String()}}
 	maps.Copy(m.Metadata, given.Metadata)
-	if _, err := Open(m); err != nil {
+	opened, err := Open(m)
+	if err != nil {
 		return nil, fmt.Errorf("the weights in `init` do not fit: %w", err)
+	}
+	// How files are read is the study's to say, and not an earlier one's.
+	if book := s.cfg.Columns.Codebook; book != nil {
+		opened.Schema.Codebook = book
+		m.Metadata[schema.MetadataKey] = opened.Schema.String()
 	}
 	return m, nil
 }
@@ -157,28 +182,31 @@ func (s *Site) share(agreed *schema.Schema) (*share, error) {
 			return nil, fmt.Errorf("`ignore` names %q, which the model already takes; empty the column, or start another `job`", name)
 		}
 	}
-	all, counts, err := agreed.Encode(s.Table)
+	own, err := agreed.At(s.cfg.Columns.Site)
 	if err != nil {
 		return nil, err
 	}
-	rows := all.Labeled()
-	// The same file holds out the same rows at every start, or a resumed job
-	// would be scored on rows that it has trained on.
-	order := rand.New(rand.NewPCG(s.cfg.Seed, 0)).Perm(rows.Len())
+	rows, counts, err := own.Encode(s.Table)
+	if err != nil {
+		return nil, err
+	}
+	rows.KeepLabeled()
 	held := int(s.cfg.Holdout * float64(rows.Len()))
 	if held < s.cfg.Columns.MinCount {
 		held = 0 // their score leaves the site too
 	}
 	h := fnv.New64a()
 	h.Write(s.Profile.Bytes())
-	return &share{
+	data := &share{
 		schema: agreed,
-		train:  rows.Pick(order[held:]),
-		held:   rows.Pick(order[:held]),
 		counts: counts,
 		sgd:    mlp.SGD{Rate: s.cfg.Rate, Batch: s.cfg.Batch, Epochs: s.epochs(agreed), Prox: s.cfg.Prox},
 		seed:   s.cfg.Seed ^ h.Sum64(),
-	}, nil
+	}
+	// The same file holds out the same rows at every start, or a resumed job
+	// would be scored on rows that it has trained on.
+	data.held, data.train = rows.Split(rand.New(rand.NewPCG(s.cfg.Seed, 0)), held)
+	return data, nil
 }
 
 // epochs gives small sites enough steps in a round to get somewhere. It goes by
@@ -231,7 +259,7 @@ func (s *Site) Alone(ctx context.Context, agreed *schema.Schema, given *weights.
 }
 
 // Fits reports whether the site could train the given weights, as far as that
-// can be known before the sites have met.
+// can be known before the sites have met. It adds to the site's Warnings.
 func (s *Site) Fits(given *weights.Model) error {
 	m, err := Open(given)
 	if errors.Is(err, schema.ErrNoSchema) {
@@ -239,6 +267,26 @@ func (s *Site) Fits(given *weights.Model) error {
 	} else if err != nil {
 		return err
 	}
-	_, err = s.share(m.Schema)
+	if book := s.cfg.Columns.Codebook; book != nil {
+		m.Schema.Codebook = book
+	}
+	if _, err = s.share(m.Schema); err == nil {
+		s.compare(m.Schema)
+	}
 	return err
+}
+
+// compare adds the warnings that the figures of all sites give rise to.
+func (s *Site) compare(agreed *schema.Schema) {
+	if !s.Table.Images() {
+		s.warn(agreed.Compare(s.Findings, s.cfg.Columns.Site)...)
+	}
+}
+
+func (s *Site) warn(warnings ...string) {
+	for _, w := range warnings {
+		if !slices.Contains(s.Warnings, w) {
+			s.Warnings = append(s.Warnings, w)
+		}
+	}
 }

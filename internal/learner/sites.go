@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -34,6 +35,7 @@ type notice struct {
 	Profile  string            `json:"profile"` // its digest
 	Settings map[string]string `json:"settings"`
 	Waiting  string            `json:"waiting,omitempty"` // as in federation.Status, while it waits for other sites
+	Failed   bool              `json:"failed,omitempty"`  // it cannot start with them, and is about to go
 
 	from peer.ID
 }
@@ -109,43 +111,37 @@ func Gathering(n *node.Node) []federation.Status {
 
 // A siteList is the sites of one job, as one of them sees them.
 type siteList struct {
-	alike      []notice // with its settings, itself included
-	difference string   // how the largest other group's settings differ
-	outvoted   bool     // that group is larger than its own
+	alike  []notice // with its settings, itself included
+	others []notice // the largest group with other settings
 }
 
-func findSites(n *node.Node, own notice) siteList {
-	r := siteList{alike: []notice{own}}
+func (j *joiner) findSites() siteList {
+	r := siteList{alike: []notice{j.own}}
 	groups := map[string][]notice{}
-	var largest []notice
-	for _, c := range notices(n) {
+	for _, c := range notices(j.node) {
 		switch {
-		case c.Job != own.Job || c.from == own.from:
-		case maps.Equal(c.Settings, own.Settings):
+		case c.Job != j.own.Job || c.from == j.own.from || !j.listed(c.from):
+		case maps.Equal(c.Settings, j.own.Settings):
 			r.alike = append(r.alike, c)
 		default:
 			key := fmt.Sprint(c.Settings)
-			if groups[key] = append(groups[key], c); len(groups[key]) > len(largest) {
-				largest = groups[key]
+			if groups[key] = append(groups[key], c); len(groups[key]) > len(r.others) {
+				r.others = groups[key]
 			}
 		}
 	}
-	if len(largest) == 0 {
-		return r
-	}
-	r.outvoted = len(largest) > len(r.alike)
-	var holders []peer.ID
-	for _, c := range largest[:min(len(largest), 5)] {
-		holders = append(holders, c.from)
-	}
-	r.difference = fmt.Sprintf("%v have settings that this peer does not know", holders)
-	for _, name := range slices.Sorted(maps.Keys(own.Settings)) {
-		if theirs := largest[0].Settings[name]; theirs != own.Settings[name] {
-			r.difference = fmt.Sprintf("`%s` is %q here and %.60q at %v", name, own.Settings[name], theirs, holders)
-			break
+	return r
+}
+
+// show names a few sites for a message.
+func (j *joiner) show(sites []notice) string {
+	var shown []string
+	for _, c := range sites[:min(len(sites), 5)] {
+		if shown = append(shown, c.from.String()); c.from == j.own.from {
+			shown[len(shown)-1] = "this site"
 		}
 	}
-	return r
+	return strings.Join(shown, ", ")
 }
 
 // hasNew reports whether r has a site, or a table, that earlier lacks.

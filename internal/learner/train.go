@@ -46,10 +46,11 @@ type Hooks struct {
 type Summary struct {
 	federation.Manifest
 	Resumed     bool              `json:"resumed"`
-	Forked      bool              `json:"forked"`      // this site lost rounds to another side of a partition
-	Contributed federation.Counts `json:"contributed"` // rounds, by trainer
-	HeldOut     schema.Score      `json:"held_out"`    // of the last model, at this site
-	BytesSent   uint64            `json:"bytes_sent"`  // by this peer at the transport, since it started
+	Forked      bool              `json:"forked"`             // this site lost rounds to another side of a partition
+	Contributed federation.Counts `json:"contributed"`        // rounds, by trainer
+	HeldOut     schema.Score      `json:"held_out"`           // of the last model, at this site
+	BytesSent   uint64            `json:"bytes_sent"`         // by this peer at the transport, since it started
+	Warnings    []string          `json:"warnings,omitempty"` // about this site's table
 	Model       *weights.Model    `json:"-"`
 }
 
@@ -65,6 +66,10 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	cfg.Settings, cfg.Peers = s.Settings(), max(cfg.Peers, cfg.MinPeers)
 	log := n.Logger().With().Str("job", cfg.Name).Logger()
 	j := &joiner{site: s, node: n, cfg: cfg, given: given, log: log}
+	if !j.listed(n.ID()) {
+		return nil, fmt.Errorf("%w: only the sites that the study lists may train, and this peer's ID, %q, is not among them; "+
+			"have every site add this ID, or run the peer in the folder whose ID is listed", federation.ErrInvalid, n.ID())
+	}
 	s.logFindings(log)
 
 	stop, err := j.serve()
@@ -77,6 +82,9 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, job.Leave()) }()
+	if err := s.remember(n.Dir(), job.Manifest()); err != nil {
+		return nil, err
+	}
 	resumed := job.Resumed()
 	if resumed {
 		log.Info().Msgf("the job has run before; its newest model is that of round %d", job.Round())
@@ -86,7 +94,7 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	if err != nil {
 		return nil, err
 	}
-	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Model: job.Model()}
+	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Warnings: s.Warnings, Model: job.Model()}
 	last, err := Open(summary.Model)
 	if err != nil {
 		return nil, err
@@ -205,6 +213,14 @@ func (s *Site) logFindings(log zerolog.Logger) {
 			log.Info().Int("values", f.Rare).Msg("rare values stay at this site")
 		}
 	}
+	s.logWarnings(log)
+}
+
+// logWarnings logs those that are new.
+func (s *Site) logWarnings(log zerolog.Logger) {
+	for ; s.logged < len(s.Warnings); s.logged++ {
+		log.Warn().Msg(s.Warnings[s.logged])
+	}
 }
 
 func (s *Site) logShare(log zerolog.Logger, data *share) {
@@ -214,18 +230,21 @@ func (s *Site) logShare(log zerolog.Logger, data *share) {
 		features[c.Name] = true
 	}
 	for _, c := range s.Profile.Columns {
-		if !features[c.Name] {
+		if !features[c.Name] && !s.explained[c.Name] {
 			unused = append(unused, c.Name)
 		}
 	}
 	if len(unused) > 0 {
-		log.Warn().Msg("the model does without " + table.List(unused, 20) + ", which not every site shared at its start")
+		s.warn("the model does without " + table.List(unused, 20) + ", which too few rows or sites had at its start")
 	}
-	if lost := int(s.Profile.Rows) - data.train.Len() - data.held.Len(); lost > 0 {
-		log.Warn().Int("rows", lost).Msg("left out rows whose class is not one of the model's")
-	}
-	if data.counts.Unknown > 0 {
-		log.Info().Int("cells", data.counts.Unknown).Msg("categories that the model does not know count as none")
+	s.compare(data.schema)
+	s.logWarnings(log)
+	for _, u := range data.counts.Unknown {
+		if u.Label {
+			log.Warn().Int("rows", u.Cells).Msg("left out rows whose class is not one of the model's")
+		} else {
+			log.Info().Str("column", u.Column).Int("cells", u.Cells).Msg("categories that the model does not know count as none")
+		}
 	}
 	task := "a quantity"
 	if data.schema.Classifies() {

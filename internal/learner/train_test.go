@@ -144,7 +144,7 @@ func scoreOn(t *testing.T, m *Model, path string) schema.Score {
 	if err != nil {
 		t.Fatal(err)
 	}
-	p, err := m.Predict(data)
+	p, err := m.Predict(data, false)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/p2pnode/p2pnode/internal/names"
+	"github.com/p2pnode/p2pnode/internal/table/codebook"
 )
 
 // MaxSize bounds a study file, in bytes.
@@ -38,6 +39,8 @@ type Study struct {
 	MinCount int
 	// SiteLevel accepts analyses that reveal one site's sums.
 	SiteLevel bool
+	// Columns says which columns are read, and how. If it is nil, sites go by their tables.
+	Columns codebook.Codebook
 
 	// Meaning spells all but Name and Sites, each value under its place, such as
 	// "columns.age.range". Files that differ only in comments and layout have the same.
@@ -51,7 +54,7 @@ var sections = map[string]func(*Study, *yaml.Node) error{
 	"sites":      (*Study).readSites,
 	"min-count":  (*Study).readMinCount,
 	"site-level": (*Study).readSiteLevel,
-	"columns":    func(s *Study, n *yaml.Node) error { return s.compare("columns", n) },
+	"columns":    (*Study).readColumns,
 	"analyses":   func(s *Study, n *yaml.Node) error { return s.compare("analyses", n) },
 }
 
@@ -90,6 +93,9 @@ func Parse(data []byte) (*Study, error) {
 		if err := sections[key.Value](s, value); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.checkColumnSites(top); err != nil {
+		return nil, err
 	}
 	return s, nil
 }

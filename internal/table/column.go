@@ -4,6 +4,7 @@ import (
 	"math"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 )
 
 // A Kind is what most of a column's cells hold.
@@ -17,8 +18,8 @@ const (
 	Dates
 )
 
-// maxMagnitude keeps a sum of squares finite.
-const maxMagnitude = 1e100
+// MaxMagnitude keeps a sum of squares finite.
+const MaxMagnitude = 1e100
 
 // datePattern matches the start of a date. Dates are never read as values, so
 // the order of day and month does not matter.
@@ -28,45 +29,49 @@ var datePattern = regexp.MustCompile(`^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d
 // A survey is what one pass over a column found. Its rows are the first with
 // each trait, or -1.
 type survey struct {
-	kind                            Kind
-	word, ambiguous, points, commas int
-	values                          []float64 // once Numbers has read them
+	kind                                  Kind
+	word, ambiguous, points, commas, huge int
 }
 
 func (c *Column) survey() *survey {
 	if c.found != nil {
 		return c.found
 	}
-	s := &survey{word: -1, ambiguous: -1, points: -1, commas: -1}
-	first := func(at *int, row int) {
-		if *at < 0 {
-			*at = row
+	s := &survey{word: -1, ambiguous: -1, points: -1, commas: -1, huge: -1}
+	var numbers, words, dates, limits int
+	for g := range c.Groups() {
+		first := func(at *int) {
+			if *at < 0 {
+				*at = g.Row
+			}
 		}
-	}
-	var numbers, words, dates int
-	for row := range c.table.Rows {
-		cell := c.Cell(row)
-		n := parseNumber(cell)
+		bare, side := CutLimit(g.Cell)
+		n := c.table.parse(bare)
 		switch {
 		case n.marks == point:
-			first(&s.points, row)
+			first(&s.points)
 		case n.marks == comma:
-			first(&s.commas, row)
+			first(&s.commas)
 		case n.ambiguous():
-			first(&s.ambiguous, row)
+			first(&s.ambiguous)
 		}
-		if n.marks != 0 {
-			numbers++
-		} else if !noNumber(cell) {
-			first(&s.word, row)
-			words++
-			if len(cell) >= 6 && strings.ContainsAny(cell, "0123456789") && datePattern.MatchString(cell) {
-				dates++
+		switch {
+		case n.marks != 0 && side == 0:
+			if numbers += g.Count; max(math.Abs(n.point), math.Abs(n.comma)) > MaxMagnitude {
+				first(&s.huge)
+			}
+		case !NoNumber(g.Cell):
+			first(&s.word)
+			words += g.Count
+			if n.marks != 0 {
+				limits += g.Count
+			} else if len(g.Cell) >= 6 && strings.ContainsAny(g.Cell, "0123456789") && datePattern.MatchString(g.Cell) {
+				dates += g.Count
 			}
 		}
 	}
 	switch {
-	case numbers > 0 && numbers >= words:
+	case numbers > 0 && numbers >= words-limits:
 		s.kind = Numbers
 	case 2*dates > words:
 		s.kind = Dates
@@ -77,50 +82,67 @@ func (c *Column) survey() *survey {
 	return s
 }
 
-// Kind returns what most of the column's cells hold.
-func (c *Column) Kind() Kind {
-	if c.table.Images() {
-		return Numbers
+func (t *Table) parse(cell string) number {
+	n := parseNumber(cell)
+	if t.typed && n.marks&point != 0 && !strings.Contains(cell, ",") {
+		return number{n.point, n.point, either}
 	}
-	return c.survey().kind
+	return n
 }
 
-// Numbers returns the column as numbers, with NaN for those that are missing.
-// It fails on the first cell that is not a number or could be two. The caller
-// must not change the result.
-func (c *Column) Numbers() ([]float64, error) {
-	if c.table.Images() {
-		values := make([]float64, len(c.bytes))
-		for row, b := range c.bytes {
-			values[row] = float64(b)
-		}
-		return values, nil
+// CutLimit takes the sign off a cell such as <0.01, with which a laboratory says
+// that the value is beyond what it can measure. The side is -1 for below, 1 for
+// above, and 0 for a cell with no such sign.
+func CutLimit(cell string) (rest string, side int) {
+	switch sign, size := utf8.DecodeRuneInString(cell); sign {
+	case '<', '≤':
+		return strings.TrimLeft(cell[size:], "= "), -1
+	case '>', '≥':
+		return strings.TrimLeft(cell[size:], "= "), 1
 	}
-	s := c.survey()
-	if s.values != nil {
-		return s.values, nil
-	}
-	if s.word >= 0 {
-		return nil, c.errorf(s.word, "%s is not a number; correct or empty the cell, or name the column in `categories` or `ignore`", quote(c.Cell(s.word)))
-	}
+	return cell, 0
+}
+
+// Kind returns what most of the column's cells hold.
+func (c *Column) Kind() Kind { return c.survey().kind }
+
+// Parser returns a function that reads a cell as a number with the column's
+// decimal mark, and gives NaN for any other cell. It fails if the mark is in doubt.
+func (c *Column) Parser() (func(cell string) float64, error) {
 	mark, err := c.mark()
 	if err != nil {
 		return nil, err
 	}
-	values := make([]float64, c.table.Rows)
-	for row := range values {
-		n := parseNumber(c.Cell(row))
-		switch values[row] = n.under(mark); {
-		case n.marks == 0:
-			values[row] = math.NaN()
-		case n.marks&mark == 0:
-			return nil, c.errorf(row, "%s does not have the decimal mark that `decimal` names; correct one of them", quote(c.Cell(row)))
-		case math.Abs(values[row]) > maxMagnitude:
-			return nil, c.errorf(row, "%s is beyond ±%g; correct or empty the cell", quote(c.Cell(row)), maxMagnitude)
+	return func(cell string) float64 {
+		if n := c.table.parse(cell); n.marks&mark != 0 {
+			return n.under(mark)
 		}
+		return math.NaN()
+	}, nil
+}
+
+// Numbers is Parser for a column in which each cell must be a number or say
+// that it is missing. It fails on the first that is neither.
+func (c *Column) Numbers() (func(cell string) float64, error) {
+	s := c.survey()
+	if s.huge >= 0 {
+		return nil, c.Errorf(s.huge, "%s is beyond ±%g; correct or empty the cell", Quote(c.Cell(s.huge)), MaxMagnitude)
 	}
-	s.values = values
-	return values, nil
+	if s.word < 0 {
+		return c.Parser()
+	}
+	cell := c.Cell(s.word)
+	switch bare, side := CutLimit(cell); {
+	case side < 0 && parseNumber(bare).marks != 0:
+		return nil, c.Errorf(s.word, "%s is below a detection limit; among a study file's columns, say what it counts as: "+
+			"%s: {below-limit: half}, or limit, zero or missing. If the values are classes, name the column in `categories`", Quote(cell), Spell(c.Name))
+	case side > 0 && parseNumber(bare).marks != 0:
+		return nil, c.Errorf(s.word, "%s is above a detection limit; among a study file's columns, say what it counts as: "+
+			"%s: {above-limit: limit}, or missing. If the values are classes, name the column in `categories`", Quote(cell), Spell(c.Name))
+	case strings.TrimSpace(cell) == "-":
+		return nil, c.Errorf(s.word, "%s may be an accountant's zero or a missing value; write 0 or empty the cell, as by saving with a plain number format", Quote(cell))
+	}
+	return nil, c.Errorf(s.word, "%s is not a number; correct or empty the cell, or name the column in `categories` or `ignore`", Quote(cell))
 }
 
 // mark settles the column's decimal mark: by the option, or else by its own
@@ -128,12 +150,15 @@ func (c *Column) Numbers() ([]float64, error) {
 func (c *Column) mark() (marks, error) {
 	t, s := c.table, c.survey()
 	switch {
+	case t.decimal == point && s.commas >= 0, t.decimal == comma && s.points >= 0:
+		row := map[marks]int{point: s.commas, comma: s.points}[t.decimal]
+		return 0, c.Errorf(row, "%s does not have the decimal mark that `decimal` names; correct one of them", Quote(c.Cell(row)))
 	case t.decimal != 0:
 		return t.decimal, nil
 	case s.points >= 0 && s.commas >= 0:
 		early, late := min(s.points, s.commas), max(s.points, s.commas)
-		return 0, c.errorf(late, "%s has another decimal mark than %s in row %d; use one mark throughout",
-			quote(c.Cell(late)), quote(c.Cell(early)), t.lines[early])
+		return 0, c.Errorf(late, "%s has another decimal mark than %s in row %d; use one mark throughout",
+			Quote(c.Cell(late)), Quote(c.Cell(early)), t.RowNumber(early))
 	case s.commas >= 0:
 		return comma, nil
 	case s.points >= 0, s.ambiguous < 0:
@@ -145,12 +170,13 @@ func (c *Column) mark() (marks, error) {
 	}
 	cell := c.Cell(s.ambiguous)
 	// Programs that group thousands with points do not separate with commas.
-	if seen == 0 && t.separator == ',' && !strings.Contains(c.text.String(), ",") {
+	if seen == 0 && t.separator == ',' && !c.has(func(cell string) bool { return strings.Contains(cell, ",") }) {
 		return point, nil
 	}
-	n := parseNumber(cell)
-	return 0, c.errorf(s.ambiguous, "%s is ambiguous; pass `decimal` point to read it as %s, or `decimal` comma to read it as %s",
-		quote(cell), FormatNumber(n.point), FormatNumber(n.comma))
+	bare, _ := CutLimit(cell)
+	n := parseNumber(bare)
+	return 0, c.Errorf(s.ambiguous, "%s is ambiguous; pass `decimal` point to read it as %s, or `decimal` comma to read it as %s",
+		Quote(cell), FormatNumber(n.point), FormatNumber(n.comma))
 }
 
 // marksSeen returns the decimal marks that the file's numbers show beyond doubt.
@@ -168,8 +194,8 @@ func (t *Table) marksSeen() (seen marks) {
 	return seen
 }
 
-// noValue reports whether a cell says that its value is missing.
-func noValue(cell string) bool {
+// NoValue reports whether a cell says that its value is missing.
+func NoValue(cell string) bool {
 	if len(cell) > len("#VALUE!") {
 		return false
 	}
@@ -180,7 +206,7 @@ func noValue(cell string) bool {
 	return false
 }
 
-// noNumber adds the spellings that among words would be categories.
-func noNumber(cell string) bool {
-	return noValue(cell) || cell == "-" || cell == "." || strings.EqualFold(cell, "none")
+// NoNumber is NoValue with the spellings that among words would be categories.
+func NoNumber(cell string) bool {
+	return NoValue(cell) || cell == "-" || cell == "." || strings.EqualFold(cell, "none")
 }

@@ -7,13 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 )
 
@@ -38,168 +35,80 @@ func (o Options) decoder() (transform.Transformer, error) {
 }
 
 func readCSV(file io.Reader, opts Options) (*Table, error) {
-	if err := opts.Check(); err != nil {
+	decoder, err := opts.decoder()
+	if err != nil {
 		return nil, err
 	}
-	decoder, _ := opts.decoder()
 	limited := &io.LimitedReader{R: transform.NewReader(file, decoder), N: maxBytes}
-	buffered := bufio.NewReaderSize(limited, sampleBytes)
-	sample, err := buffered.Peek(sampleBytes)
+	text := bufio.NewReaderSize(&lineEnds{r: limited}, sampleBytes)
+	sample, err := text.Peek(sampleBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("the file is damaged: %w", err)
 	}
 	if bytes.Count(sample, []byte{0}) > len(sample)/4 {
 		return nil, errors.New("it is not text, or is UTF-16 with no byte-order mark; if so, pass `encoding` utf-16le")
 	}
-	var text io.Reader = buffered
-	if !bytes.Contains(sample, []byte{'\n'}) { // Excel for Mac ends lines with CR alone
-		sample = bytes.ReplaceAll(sample, []byte{'\r'}, []byte{'\n'})
-		text = transform.NewReader(text, runes.If(runes.Predicate(func(r rune) bool { return r == '\r' }),
-			runes.Map(func(rune) rune { return '\n' }), nil))
-	}
-
-	separator, header := findLayout(sample)
-	t := &Table{
+	separator := findSeparator(sample)
+	b := &builder{names: opts.Names, t: &Table{
 		Format:    "CSV, separated by " + separatorNames[separator],
 		separator: separator,
 		decimal:   decimalNames[opts.Decimal],
-	}
-	err = t.readRecords(newReader(text, separator), header)
+	}}
+	err = readRecords(newReader(text, separator), b)
 	if limited.N == 0 {
-		return nil, errors.New("it is larger than 4 GiB; use fewer rows or columns")
+		return nil, errTooLarge
 	} else if err != nil {
 		return nil, err
 	}
-	t.dropTotals()
-	t.Columns = slices.DeleteFunc(t.Columns, func(c *Column) bool { return c.Name == "" && c.text.Len() == 0 })
-	switch {
-	case len(t.Columns) == 0:
-		return nil, errors.New("the file is empty")
-	case t.Rows == 0:
-		return nil, errors.New("it has column names but no rows")
-	}
-	return t, nil
+	return b.table()
 }
 
-func (t *Table) readRecords(r *csv.Reader, headerLine int) error {
+func readRecords(r *csv.Reader, b *builder) error {
 	r.ReuseRecord = true
-	var header []string
-	var above, repeats int
+	breaks := 0 // within cells, by which lines are ahead of rows
 	for {
 		cells, err := r.Read()
-		var syntax *csv.ParseError
-		switch {
-		case errors.Is(err, io.EOF):
-			if above > 0 {
-				t.Skipped = append(t.Skipped, fmt.Sprintf("what is above the column names in row %d", headerLine))
-			}
-			if repeats > 0 {
-				t.Skipped = append(t.Skipped, fmt.Sprintf("the column names where they come again (%d×)", repeats))
-			}
+		if errors.Is(err, io.EOF) {
 			return nil
-		case errors.As(err, &syntax):
+		} else if syntax, ok := errors.AsType[*csv.ParseError](err); ok {
 			return fmt.Errorf("row %d, column %d: a quotation mark is out of place or never closed; "+
-				"put the cell in quotes and double each one inside it", syntax.StartLine, len(cells)+1)
-		case err != nil:
+				"put the cell in quotes and double each one inside it", syntax.StartLine-breaks, len(cells)+1)
+		} else if err != nil {
 			return fmt.Errorf("the file is damaged: %w", err)
 		}
-		if trim(cells) == 0 {
+		first, _ := r.FieldPos(0)
+		last, _ := r.FieldPos(len(cells) - 1)
+		number := first - breaks
+		breaks += last - first + strings.Count(cells[len(cells)-1], "\n")
+		if number == 1 && cells[0] == "sep=" {
 			continue
 		}
-		line, _ := r.FieldPos(0)
-		switch {
-		case line < headerLine:
-			above++
-		case header == nil:
-			header = slices.Clone(cells)
-			err = t.setHeader(header, line)
-		case slices.Equal(cells, header):
-			repeats++
-		case t.Rows == 0 && len(t.Skipped) == 0 && slices.Contains(cells, "") && strings.Trim(strings.Join(cells, ""), "-") == "":
-			t.Skipped = append(t.Skipped, fmt.Sprintf("the dashes in row %d", line)) // where units would be
-		default:
-			err = t.addRow(cells, line)
-		}
-		if err != nil {
+		if err := b.add(number, cells); err != nil {
 			return err
 		}
 	}
 }
 
-func (t *Table) setHeader(names []string, line int) error {
-	if len(names) > MaxColumns {
-		return fmt.Errorf("it has %d columns; the most is %d", len(names), MaxColumns)
-	}
-	if holdsValues(names) {
-		return fmt.Errorf("row %d holds values where the column names should be; add a row of names above it", line)
-	}
-	seen := map[string]int{}
-	for i, name := range names {
-		if !utf8.ValidString(name) {
-			return notUTF8(line, fmt.Sprintf("column %d", i+1), name)
-		}
-		key := Key(name)
-		if first, ok := seen[key]; ok && key != "" {
-			return fmt.Errorf("row %d: columns %d and %d are both named %s; rename one", line, first+1, i+1, quote(name))
-		}
-		seen[key] = i
-		t.Columns = append(t.Columns, &Column{Name: tidy(name), table: t, index: i})
-	}
-	return nil
+// lineEnds turns CR and CRLF into LF. Package csv does not know CR alone, with
+// which Excel for Mac ends its lines.
+type lineEnds struct {
+	r       io.Reader
+	afterCR bool
 }
 
-func (t *Table) addRow(cells []string, line int) error {
-	if t.Rows == maxRows || line > maxRows {
-		return fmt.Errorf("it has more than %d rows", maxRows)
+func (l *lineEnds) Read(p []byte) (int, error) {
+	n, err := l.r.Read(p)
+	if !l.afterCR && bytes.IndexByte(p[:n], '\r') < 0 {
+		return n, err
 	}
-	for i := len(t.Columns); i < len(cells); i++ {
-		if cells[i] != "" {
-			return fmt.Errorf("row %d, column %d: %s lies beyond the %d named columns; if a cell of this row holds %q, put that cell in quotes",
-				line, i+1, quote(cells[i]), len(t.Columns), t.separator)
+	kept := p[:0]
+	for _, b := range p[:n] {
+		if b == '\r' {
+			kept = append(kept, '\n')
+		} else if b != '\n' || !l.afterCR {
+			kept = append(kept, b)
 		}
+		l.afterCR = b == '\r'
 	}
-	for i, c := range t.Columns {
-		var cell string
-		if i < len(cells) {
-			cell = cells[i]
-		} else if c.Name != "" {
-			return fmt.Errorf("row %d, %s: the row ends before this column; complete it, or delete it if it is not data", line, c)
-		}
-		if !utf8.ValidString(cell) {
-			return notUTF8(line, c.String(), cell)
-		}
-		c.add(cell)
-	}
-	t.lines = append(t.lines, int32(line))
-	t.Rows++
-	return nil
-}
-
-func notUTF8(line int, column, cell string) error {
-	return fmt.Errorf("row %d, %s: %s is not UTF-8; save the file as \"CSV UTF-8\", or name its encoding, as in `encoding` windows-1252",
-		line, column, quote(cell))
-}
-
-// totalWords start a spreadsheet's row of totals.
-var totalWords = []string{"total", "totals", "grand total", "sum", "summe", "gesamt", "ergebnis", "somme", "totale", "totaal"}
-
-// dropTotals drops a last row that starts with such a word, unless other rows
-// have the word too, which makes it a category.
-func (t *Table) dropTotals() {
-	last := t.Rows - 1
-	if last < 1 {
-		return
-	}
-	c := t.Columns[slices.IndexFunc(t.Columns, func(c *Column) bool { return c.Cell(last) != "" })]
-	word := c.Cell(last)
-	if !slices.Contains(totalWords, strings.TrimSuffix(Key(word), ":")) {
-		return
-	}
-	for row := range last {
-		if strings.EqualFold(c.Cell(row), word) {
-			return
-		}
-	}
-	t.Skipped = append(t.Skipped, fmt.Sprintf("the totals in row %d", t.lines[last]))
-	t.Rows--
+	return len(kept), err
 }

@@ -2,12 +2,15 @@ package table
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -34,24 +37,20 @@ func meaning(table *Table) (string, error) {
 		}
 		var cells []string
 		if c.Kind() == Numbers {
-			values, err := c.Numbers()
+			number, err := c.Numbers()
 			if err != nil {
 				return "", err
 			}
-			for _, v := range values {
-				cells = append(cells, FormatNumber(v))
+			for row := range table.Rows {
+				cells = append(cells, FormatNumber(number(c.Cell(row))))
 			}
 		} else {
-			values, codes, err := c.Words()
+			word, err := c.Words()
 			if err != nil {
 				return "", err
 			}
-			for _, code := range codes {
-				if code == Missing {
-					cells = append(cells, "NaN")
-				} else {
-					cells = append(cells, Key(values[code]))
-				}
+			for row := range table.Rows {
+				cells = append(cells, cmp.Or(Key(word(c.Cell(row))), "NaN"))
 			}
 		}
 		lines = append(lines, Key(c.Name)+"="+strings.Join(cells, "|"))
@@ -101,26 +100,27 @@ func TestEveryWayOfSavingATableMeansTheSame(t *testing.T) {
 		file string
 		opts Options
 	}{
-		"clean":              {file: clean},
-		"Excel":              {file: "\ufeff" + excel},
-		"pandas":             {file: pandas},
-		"European":           {file: "\ufeff" + european},
-		"European, 8-bit":    {encode(t, charmap.Windows1252, european), Options{Encoding: "windows-1252"}},
-		"French spaces":      {file: strings.Replace(european, "1.234,5", "1\u202f234,5 €", 1)},
-		"UTF-16 with tabs":   {file: encode(t, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), tabs)},
-		"UTF-16, big-endian": {file: encode(t, unicode.UTF16(unicode.BigEndian, unicode.UseBOM), clean)},
-		"CR alone":           {file: strings.ReplaceAll(clean, "\n", "\r")},
-		"gzip":               {file: string(pack([]byte(clean)))},
-		"separator hint":     {file: "sep=;\r\n" + european},
-		"title":              {file: "Doses, by town;;;\r\n;;;\r\n" + european},
-		"export details":     {file: "# Rows,3\n# Source: lab\n" + clean},
-		"group names":        {file: "Place,Values,,Habits\n" + clean},
-		"empty rows":         {file: "\n" + strings.ReplaceAll(clean, "true\n", "true\n\n , ,,\n  \n")},
-		"trailing separator": {file: strings.ReplaceAll(clean, "\n", ",\n")},
-		"dashes for units":   {file: strings.Replace(clean, "smoker\n", "smoker\n,-,-,\n", 1)},
-		"totals":             {file: clean + "Total,1231.5,,\n"},
-		"header again":       {file: strings.Replace(clean, "true\n", "true\ntown,dose,rate,smoker\n", 1)},
-		"case and spacing":   {file: " TOWN , Dose,rate,smoker\nKo\u0308ln, 1234.5 ,0.125,true\n\"Bern,\u00a0CH\", −3,0.5,false\nKÖLN,NA,0.073,true"},
+		"clean":               {file: clean},
+		"Excel":               {file: "\ufeff" + excel},
+		"pandas":              {file: pandas},
+		"European":            {file: "\ufeff" + european},
+		"European, 8-bit":     {encode(t, charmap.Windows1252, european), Options{Encoding: "windows-1252"}},
+		"French spaces":       {file: strings.Replace(european, "1.234,5", "1\u202f234,5 €", 1)},
+		"UTF-16 with tabs":    {file: encode(t, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), tabs)},
+		"UTF-16, big-endian":  {file: encode(t, unicode.UTF16(unicode.BigEndian, unicode.UseBOM), clean)},
+		"CR alone":            {file: strings.ReplaceAll(clean, "\n", "\r")},
+		"CR, and a quoted LF": {file: strings.Replace(strings.ReplaceAll(clean, "\n", "\r"), "Bern, ", "Bern,\n", 1)},
+		"gzip":                {file: string(pack([]byte(clean)))},
+		"separator hint":      {file: "sep=;\r\n" + european},
+		"title":               {file: "Doses, by town;;;\r\n;;;\r\n" + european},
+		"export details":      {file: "# Rows,3\n# Source: lab\n" + clean},
+		"group names":         {file: "Place,Values,,Habits\n" + clean},
+		"empty rows":          {file: "\n" + strings.ReplaceAll(clean, "true\n", "true\n\n , ,,\n  \n")},
+		"trailing separator":  {file: strings.ReplaceAll(clean, "\n", ",\n")},
+		"dashes for units":    {file: strings.Replace(clean, "smoker\n", "smoker\n,-,-,\n", 1)},
+		"totals":              {file: clean + "Total,1231.5,,\n"},
+		"header again":        {file: strings.Replace(clean, "true\n", "true\ntown,dose,rate,smoker\n", 1)},
+		"case and spacing":    {file: " TOWN , Dose,rate,smoker\nKo\u0308ln, 1234.5 ,0.125,true\n\"Bern,\u00a0CH\", −3,0.5,false\nKÖLN,NA,0.073,true"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got, err := meaningOf(t, c.file, c.opts); err != nil || got != want {
@@ -139,7 +139,14 @@ func TestADoubtfulFileIsRefusedWithRowColumnAndCause(t *testing.T) {
 		"the same, with commas":  {"a,dose\n1,\"1,234\"\n", []string{`row 2, column "dose"`, "ambiguous"}},
 		"the file has both":      {"a;b;dose\n1.5;2,5;1,234\n", []string{`row 2, column "dose"`, "ambiguous"}},
 		"two marks in a column":  {"a;dose\n1;2,5\n\n2;3.5\n", []string{`row 4, column "dose"`, `"2,5" in row 2`}},
-		"a word among numbers":   {"a,dose\n1,2\n2,<0.5\n3,4\n", []string{`row 3, column "dose"`, `"<0.5" is not a number`, "`ignore`"}},
+		"a word among numbers":   {"a,dose\n1,2\n2,low\n3,4\n", []string{`row 3, column "dose"`, `"low" is not a number`, "`ignore`"}},
+		"quoted line breaks":     {"a,dose\n\"x\ny\r\nz\",2\n\"\n\",3\nb,low\n", []string{`row 4, column "dose"`}},
+		"a few below a limit":    {"a,crp\n1,<0.01\n" + strings.Repeat("1,2\n", 49), []string{`row 2, column "crp"`, "crp: {below-limit: half}"}},
+		"most below a limit":     {"a,crp\n1,2\n" + strings.Repeat("1,<0.01\n", 9), []string{`row 3, column "crp"`, "crp: {below-limit: half}"}},
+		"a padded dash":          {"a,cost\n1,2\n2, - \n", []string{`row 3, column "cost"`, "accountant's zero"}},
+		"SPSS":                   {"$FL2@(#) IBM", []string{"SPSS", "SAVE TRANSLATE"}},
+		"Stata":                  {"<stata_dta><header>", []string{"Stata", "export delimited"}},
+		"SAS":                    {"HEADER RECORD*******LIBRARY HEADER", []string{"SAS", "proc export"}},
 		"a row of units":         {"a,dose\n,mg\n1,2\n2,3\n", []string{`row 2, column "dose"`, `"mg"`}},
 		"infinity":               {"a,dose\n1,2\n2,inf\n3,4\n", []string{`row 3, column "dose"`, `"inf"`}},
 		"too large":              {"a,dose\n1,1e999\n", []string{`row 2, column "dose"`, "beyond"}},
@@ -151,7 +158,7 @@ func TestADoubtfulFileIsRefusedWithRowColumnAndCause(t *testing.T) {
 		"no header":              {"5.1,3.5,setosa\n4.9,3.0,setosa\n", []string{"row 1", "column names"}},
 		"no rows":                {"a,b\n", []string{"no rows"}},
 		"empty":                  {"", []string{"empty"}},
-		"a workbook":             {"PK\x03\x04rest", []string{"CSV UTF-8"}},
+		"a workbook":             {"PK\x03\x04rest", []string{"workbook is damaged"}},
 		"bare UTF-16":            {"a\x00,\x00b\x00\n\x00", []string{"`encoding` utf-16le"}},
 		"gzip cut short":         {string(pack([]byte(clean))[:40]), []string{"damaged"}},
 		"terminal codes":         {"a,b\n1,2\n2,\x1b[2J\n3,4\n", []string{`"\x1b[2J"`}},
@@ -188,6 +195,62 @@ func TestTheDecimalMarkIsSettledByOptionColumnOrFile(t *testing.T) {
 	}
 }
 
+func TestAnAccountantsDashIsZero(t *testing.T) {
+	got, err := meaningOf(t, "a,b\n -   , $-   \n\" 1,200.50 \", $3.00 \n", Options{})
+	if want := "a=0|1200.5\nb=0|3"; err != nil || got != want {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
+
+func TestAFileWithNoHeaderTakesTheGivenNames(t *testing.T) {
+	for _, file := range []string{"63,m\n41,f\n", "sex,age\nm,63\nf,41\n"} {
+		if got, err := meaningOf(t, file, Options{Names: []string{"age", "sex"}}); err != nil || got != "age=63|41\nsex=m|f" {
+			t.Errorf("%q: got %q, %v", file, got, err)
+		}
+	}
+	if got, err := meaningOf(t, "63,1,0\n41,0,0\n", Options{Names: []string{"age", "sex"}}); err == nil || !strings.Contains(err.Error(), "all 3 columns") {
+		t.Errorf("with too few names: got %q, %v", got, err)
+	}
+}
+
+func TestManyDistinctCellsKeepTheirRows(t *testing.T) {
+	cell := func(row int) string {
+		return fmt.Sprint(-row, strings.Repeat("x", max(row%1000-800, 0)), strings.Repeat("5", row/100%14))
+	}
+	for _, rows := range []int{300, maxKnown + 77} {
+		file := []string{"a"}
+		for row := range rows {
+			file = append(file, cell(row))
+		}
+		table, err := open(t, strings.Join(file, "\n"), Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		mapped := Map(table.Columns[0], func(g Group) string { return g.Cell })
+		for row := range rows {
+			if got := table.Columns[0].Cell(row); got != cell(row) || mapped(row) != got {
+				t.Fatalf("row %d of %d has %q and %q", row, rows, got, mapped(row))
+			}
+		}
+	}
+}
+
+func TestSeveralRowsForOnePatientAreReported(t *testing.T) {
+	for file, want := range map[string]string{
+		"key,redcap_event_name,a\nx,base,1\nx,week_1,2\ny,base,3\n": `REDCap export: column "key" has 2 values in 3 rows`,
+		"a,Patient ID\n1,x\n2,X\n":                                  `"Patient ID" has 1 values in 2 rows`,
+		"a,Patient ID\n1,x\n1,y\n":                                  "",
+	} {
+		table, err := open(t, file, Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := table.RepeatedPeople(); !strings.Contains(got, want) || (got == "") != (want == "") {
+			t.Errorf("%q: got %q", file, got)
+		}
+	}
+}
+
 func TestNumbers(t *testing.T) {
 	none := math.NaN()
 	for cell, want := range map[string][2]float64{ // under a point, and under a comma
@@ -206,6 +269,16 @@ func TestNumbers(t *testing.T) {
 		}
 		if fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%q: got %v, want %v", cell, got, want)
+		}
+	}
+}
+
+func TestTheShortCutForPlainNumbersChangesNone(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	for range 20000 {
+		cell := strconv.FormatFloat(rng.NormFloat64()*math.Pow10(rng.IntN(12)-3), 'f', rng.IntN(9), 64)
+		if got, want := parseNumber(cell), parseDressed(cell); fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Fatalf("%s: got %v, want %v", cell, got, want)
 		}
 	}
 }
@@ -235,11 +308,22 @@ func TestWrittenCSVIsPlainAndInert(t *testing.T) {
 		t.Fatal(err)
 	}
 	var out strings.Builder
-	if err := table.WriteCSV(&out, "prediction", func(row int) string { return []string{"-2.5", "+cmd"}[row] }); err != nil {
+	if err := table.WriteCSV(&out, Added{"prediction", func(row int) string { return []string{"-2.5", "+cmd"}[row] }}); err != nil {
 		t.Fatal(err)
 	}
 	if want := "'=name,dose,code,prediction\n'=1+1,-1234.5,007,-2.5\n'@a\ufffd[0m,1000,-,'+cmd\n"; out.String() != want {
 		t.Errorf("got\n%swant\n%s", &out, want)
+	}
+}
+
+func TestWrittenAccentsHaveAByteOrderMark(t *testing.T) {
+	table, err := open(t, "a,b\n1,x\n", Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var out strings.Builder
+	if err := table.WriteCSV(&out, Added{"p", func(int) string { return "Köln" }}); err != nil || out.String() != "\ufeffa,b,p\n1,x,Köln\n" {
+		t.Errorf("got %q, %v", &out, err)
 	}
 }
 
@@ -270,15 +354,19 @@ func FuzzRead(f *testing.F) {
 			return
 		}
 		for _, c := range table.Columns {
-			if values, err := c.Numbers(); err == nil && (len(values) != table.Rows || slices.ContainsFunc(values, func(v float64) bool { return math.IsInf(v, 0) })) {
-				t.Errorf("%s has the numbers %v in %d rows", c, values, table.Rows)
+			number, err := c.Numbers()
+			rows := 0
+			for g := range c.Groups() {
+				if rows += g.Count; g.Cell != c.Cell(g.Row) || err == nil && math.IsInf(number(g.Cell), 0) {
+					t.Errorf("%s has the group %+v", c, g)
+				}
 			}
-			if values, codes, err := c.Words(); err == nil && int(slices.Max(codes)) != len(values)-1 {
-				t.Errorf("%s has the codes %v for %q", c, codes, values)
+			if rows != table.Rows {
+				t.Errorf("the groups of %s have %d of %d rows", c, rows, table.Rows)
 			}
 		}
 		var out bytes.Buffer
-		if err := table.WriteCSV(&out, "p", func(int) string { return "0" }); err != nil || bytes.Contains(out.Bytes(), []byte{0x1b}) {
+		if err := table.WriteCSV(&out, Added{"p", func(int) string { return "0" }}); err != nil || bytes.Contains(out.Bytes(), []byte{0x1b}) {
 			t.Errorf("wrote %q, %v", &out, err)
 		}
 	})

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const (
@@ -17,6 +18,14 @@ const (
 	// ImageLabel names the column that holds the labels of IDX images.
 	ImageLabel = "label"
 )
+
+// byteCells spells each byte, so that a pixel is its own code.
+var byteCells = sync.OnceValue(func() (all []string) {
+	for b := range 256 {
+		all = append(all, strconv.Itoa(b))
+	}
+	return all
+})
 
 // readIDX returns an IDX file's number of items, the shape of one, and the data.
 func readIDX(r io.Reader) (items int, shape []int, data []byte, err error) {
@@ -63,13 +72,13 @@ func readImages(r io.Reader) (*Table, error) {
 	t := &Table{Rows: rows, image: shape, Format: fmt.Sprintf("IDX images of shape %v", shape)}
 	width := len(data) / rows
 	for i := range width {
-		t.Columns = append(t.Columns, &Column{Name: "pixel" + strconv.Itoa(i), table: t, index: i, bytes: make([]byte, rows)})
+		t.Columns = append(t.Columns, &Column{Name: "pixel" + strconv.Itoa(i), table: t, index: i, cells: cells{known: byteCells(), low: make([]byte, rows)}})
 	}
 	const block = 64 // rows that are turned into columns while they are in the cache
 	for first := 0; first < rows; first += block {
 		for i, c := range t.Columns {
 			for row := first; row < min(first+block, rows); row++ {
-				c.bytes[row] = data[row*width+i]
+				c.cells.low[row] = data[row*width+i]
 			}
 		}
 	}
@@ -105,7 +114,7 @@ func (t *Table) addLabels(dir fs.FS, images string) error {
 	if len(shape) != 0 || rows != t.Rows {
 		return fmt.Errorf("it has %d images, but %s does not hold one label for each", t.Rows, name)
 	}
-	t.Columns = append(t.Columns, &Column{Name: ImageLabel, table: t, index: len(t.Columns), bytes: labels})
+	t.Columns = append(t.Columns, &Column{Name: ImageLabel, table: t, index: len(t.Columns), cells: cells{known: byteCells(), low: labels}})
 	return nil
 }
 
@@ -130,7 +139,7 @@ func writeIDX(path string, shape []int, columns []*Column, rows []int) error {
 	file = append(file, make([]byte, len(rows)*len(columns))...)
 	for i, c := range columns {
 		for j, row := range rows {
-			file[header+j*len(columns)+i] = c.bytes[row]
+			file[header+j*len(columns)+i] = c.cells.low[row]
 		}
 	}
 	return os.WriteFile(path, file, 0o600)

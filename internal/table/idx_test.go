@@ -77,9 +77,9 @@ func TestTheBuiltInDigitsAreThePublishedOnes(t *testing.T) {
 	var ink float64
 	counts := make([]int, 10)
 	for _, c := range digits.Columns {
-		values, _ := c.Numbers()
-		for _, v := range values {
-			if c.Name == ImageLabel {
+		number, _ := c.Numbers()
+		for row := range digits.Rows {
+			if v := number(c.Cell(row)); c.Name == ImageLabel {
 				counts[int(v)]++
 			} else {
 				ink += v

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// The layout of a CSV file is judged by its first records.
+// The layout of a file is judged by its first records.
 const (
 	sampleBytes   = 1 << 20
 	sampleRecords = 100
@@ -20,12 +20,6 @@ var separators = []rune{'\t', ';', '|', ','}
 
 var separatorNames = map[rune]string{'\t': "tabs", ';': "semicolons", '|': "bars", ',': "commas"}
 
-type record struct {
-	line   int
-	cells  []string
-	filled int
-}
-
 func newReader(r io.Reader, separator rune) *csv.Reader {
 	cr := csv.NewReader(r)
 	cr.Comma = separator
@@ -34,73 +28,89 @@ func newReader(r io.Reader, separator rune) *csv.Reader {
 	return cr
 }
 
-// trim drops the spaces around each cell and counts the cells that are left.
+// trim drops the spaces around each cell and counts the cells that are left. A
+// dash keeps those after it, which tell an accountant's zero from a missing value.
 func trim(cells []string) (filled int) {
 	for i, cell := range cells {
 		if cells[i] = strings.TrimSpace(cell); cells[i] != "" {
 			filled++
 		}
+		if cells[i] == "-" && strings.HasSuffix(cell, " ") {
+			cells[i] = strings.TrimLeft(cell, " ")
+		}
 	}
 	return filled
 }
 
-// findLayout returns the separator that splits the most records of the sample
-// into one number of cells, and the line on which the header then starts.
-func findLayout(sample []byte) (separator rune, header int) {
-	separator = ','
-	best := 0
+// findSeparator returns the one that splits the most records of the sample into
+// one number of cells.
+func findSeparator(sample []byte) rune {
+	separator, best := ',', 0
 	for _, s := range separators {
 		if bytes.HasPrefix(sample, []byte("sep="+string(s))) { // Excel's hint
-			separator = s
-			break
+			return s
 		}
 		widths := map[int]int{}
-		for _, r := range sampleOf(sample, s) {
-			if n := len(r.cells); n > 1 {
+		r := newReader(bytes.NewReader(sample), s)
+		for records := 0; records < sampleRecords; {
+			cells, err := r.Read()
+			if errors.Is(err, io.EOF) {
+				break
+			} else if err != nil || trim(cells) == 0 {
+				continue // the real pass reports an error, should this separator win
+			}
+			records++
+			if n := len(cells); n > 1 {
 				if widths[n]++; widths[n] > best {
 					separator, best = s, widths[n]
 				}
 			}
 		}
 	}
-	return separator, findHeader(sampleOf(sample, separator))
+	return separator
 }
 
-func sampleOf(sample []byte, separator rune) []record {
-	r := newReader(bytes.NewReader(sample), separator)
-	var records []record
-	for len(records) < sampleRecords {
-		cells, err := r.Read()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			continue // the real pass reports it, should this separator win
-		}
-		line, _ := r.FieldPos(0)
-		if filled := trim(cells); filled > 0 && (line > 1 || cells[0] != "sep=") {
-			records = append(records, record{line, cells, filled})
-		}
-	}
-	return records
-}
-
-// findHeader returns the line of the fullest record above the data. Titles,
+// findHeader returns the index of the fullest record above the data. Titles,
 // export details and rows of group names all fill fewer cells than the header.
-func findHeader(records []record) int {
+func findHeader(records []record) (header int) {
 	most := 0
 	for _, r := range records {
 		most = max(most, r.filled)
 	}
-	var header record
-	for _, r := range records {
-		if 2*header.filled > most && 2*r.filled > most && countNumbers(r.cells) > 0 {
+	for i, r := range records {
+		if i > 0 && 2*records[header].filled > most && 2*r.filled > most && countNumbers(r.cells) > 0 {
 			break
 		}
-		if r.filled > header.filled {
-			header = r
+		if r.filled > records[header].filled {
+			header = i
 		}
 	}
-	return header.line
+	return header
+}
+
+// lacksHeader reports whether the records are as wide as the names that a study
+// gives, and start with data.
+func lacksHeader(records []record, names []string) bool {
+	named := map[string]bool{}
+	for _, name := range names {
+		named[Key(name)] = true
+	}
+	width, matches := 0, 0
+	for _, r := range records {
+		found := map[string]bool{}
+		for i, cell := range r.cells {
+			if cell != "" {
+				width = max(width, i+1)
+			}
+			if key := Key(cell); named[key] {
+				found[key] = true
+			}
+		}
+		matches = max(matches, len(found))
+	}
+	first := records[0].cells
+	fits := width == len(names) || width < len(names) && len(first) == len(names)
+	return fits && (matches == 0 || 2*matches < len(names) && countNumbers(first) > 0)
 }
 
 func countNumbers(cells []string) (n int) {

@@ -2,6 +2,7 @@ package table
 
 import (
 	"errors"
+	"math"
 	"strconv"
 	"strings"
 	"unicode"
@@ -38,6 +39,10 @@ func (n number) under(m marks) float64 {
 	return n.point
 }
 
+// accountingZero is how Excel's accounting format shows 0 where it has no
+// currency sign: a dash, and room for two decimals and a bracket.
+const accountingZero = "-   "
+
 // maxNumberBytes keeps the digits of a number on the stack.
 const maxNumberBytes = 96
 
@@ -47,15 +52,18 @@ func parseNumber(cell string) number {
 	if cell == "" || len(cell) > maxNumberBytes || cell[0] < utf8.RuneSelf && unicode.IsLetter(rune(cell[0])) {
 		return number{}
 	}
-	if marks := plainMarks(cell); marks != 0 {
-		v, _ := strconv.ParseFloat(cell, 64)
-		if v == 0 {
-			v = 0 // not -0
-		}
-		return number{v, v, marks}
+	if n := parsePlain(cell); n.marks != 0 {
+		return n
 	}
+	return parseDressed(cell)
+}
+
+func parseDressed(cell string) number {
 	if !isASCII(cell) {
 		cell = strings.Map(plainRune, width.Fold.String(cell))
+	}
+	if cell == accountingZero || strings.Trim(cell, "$ ") == "-" && strings.Contains(cell, "$") {
+		return number{marks: either}
 	}
 	body, negative, percent := undress(cell)
 	exponent := 0
@@ -83,24 +91,36 @@ func parseNumber(cell string) number {
 	return n
 }
 
-// plainMarks is a short cut for most cells: digits, with perhaps a minus and a
-// point that cannot set off thousands. It returns none for any other cell.
-func plainMarks(cell string) marks {
-	digits, at := strings.TrimPrefix(cell, "-"), -1
+// parsePlain is a short cut for most cells: up to 15 digits, with perhaps a minus
+// and a point. Both the digits and the power of ten are then exact, so their quotient
+// is correctly rounded. It returns no number for any other cell.
+func parsePlain(cell string) number {
+	digits, negative := strings.CutPrefix(cell, "-")
+	if digits == "" || len(digits) > 15 {
+		return number{}
+	}
+	at, all := -1, int64(0)
 	for i := range len(digits) {
-		if digits[i] == '.' && at < 0 {
+		if isDigit(digits[i]) {
+			all = 10*all + int64(digits[i]-'0')
+		} else if digits[i] != '.' || at >= 0 || i == 0 {
+			return number{}
+		} else {
 			at = i
-		} else if !isDigit(digits[i]) {
-			return 0
 		}
 	}
-	switch {
-	case at < 0 && digits != "":
-		return either
-	case at > 0 && len(digits)-at != len(".000"):
-		return point
+	if negative {
+		all = -all
 	}
-	return 0
+	if at < 0 {
+		return number{float64(all), float64(all), either}
+	}
+	decimals := len(digits) - at - 1
+	n := number{point: float64(all) / math.Pow10(decimals), marks: point}
+	if decimals == 3 && at <= 3 && digits[0] != '0' { // the point may set off thousands
+		n.comma, n.marks = float64(all), either
+	}
+	return n
 }
 
 func plainRune(r rune) rune {

@@ -17,11 +17,14 @@ import (
 //go:embed digits/*.gz
 var digits embed.FS
 
-// Open reads a CSV file, an IDX file of images with the labels that lie beside
-// it, or the training images in a folder of IDX files. Any of them may be
-// packed with gzip. The empty path stands for the built-in handwritten digits,
-// whose authors are credited in digits/README.md.
+// Open reads a CSV file, a workbook, a Parquet file, an IDX file of images with
+// the labels that lie beside it, or the training images in a folder of IDX files.
+// Any of them may be packed with gzip. The empty path stands for the built-in
+// handwritten digits, whose authors are credited in digits/README.md.
 func Open(path string, opts Options) (*Table, error) {
+	if err := opts.Check(); err != nil {
+		return nil, err
+	}
 	if path == "" {
 		t, err := openFile(digits, "digits/digits-images-idx3-ubyte.gz", opts)
 		return named(t, err, "the built-in digits")
@@ -97,21 +100,55 @@ func read(file io.Reader, opts Options) (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	magic, _ := r.Peek(4) // a read error comes again below
+	head, _ := r.Peek(128) // a read error comes again below
+	starts := func(magic string) bool { return bytes.HasPrefix(head, []byte(magic)) }
+	if err := refuseOtherFormats(head); err != nil {
+		return nil, err
+	}
+	if starts("PK\x03\x04") {
+		return readWhole(file, r, opts, readWorkbook)
+	}
 	switch {
-	case bytes.HasPrefix(magic, []byte{0, 0}):
+	case opts.Sheet != "":
+		return nil, errors.New("it is not a workbook; leave out `sheet`")
+	case starts("\x00\x00"):
 		return readImages(r)
-	case string(magic) == "PK\x03\x04", string(magic) == "\xd0\xcf\x11\xe0":
-		return nil, errors.New(`this is a workbook or an archive; save the sheet as "CSV UTF-8"`)
-	case string(magic) == "PAR1":
-		return nil, errors.New("this is a Parquet file; save the table as CSV")
+	case starts("PAR1") && len(head) > 4 && head[4] == 0x15: // and not a CSV file whose first column is PAR1
+		return readWhole(file, r, opts, readParquet)
 	}
 	return readCSV(r, opts)
 }
 
+// readWhole serves the formats whose index is at their end. A file that cannot
+// be read at any place, being packed or a pipe, is first read into memory.
+func readWhole(file io.Reader, unpacked *bufio.Reader, opts Options, read func(*io.SectionReader, Options) (*Table, error)) (t *Table, err error) {
+	// The libraries index by what the file says, and a damaged file can say anything.
+	defer func() {
+		if cause := recover(); cause != nil {
+			t, err = nil, fmt.Errorf("the file is damaged (%.200v); export it again", cause)
+		}
+	}()
+	if f, ok := file.(*os.File); ok {
+		var magic [2]byte
+		info, err := f.Stat()
+		if _, atErr := f.ReadAt(magic[:], 0); err == nil && atErr == nil && string(magic[:]) != gzipMagic {
+			return read(io.NewSectionReader(f, 0, info.Size()), opts)
+		}
+	}
+	data, err := io.ReadAll(io.LimitReader(unpacked, maxWorkbookBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("the file is damaged: %w", err)
+	} else if len(data) > maxWorkbookBytes {
+		return nil, errors.New("it is larger than 1 GiB, and packed or a pipe; name the plain file")
+	}
+	return read(io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data))), opts)
+}
+
+const gzipMagic = "\x1f\x8b"
+
 func unpack(file io.Reader) (*bufio.Reader, error) {
 	r := bufio.NewReader(file)
-	if magic, _ := r.Peek(2); string(magic) != "\x1f\x8b" {
+	if magic, _ := r.Peek(2); string(magic) != gzipMagic {
 		return r, nil
 	}
 	packed, err := gzip.NewReader(r)

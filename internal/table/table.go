@@ -1,11 +1,13 @@
-// Package table reads CSV and IDX files into columns, as spreadsheets and
-// data-frame libraries in any locale save them. Where a file can be read in two
-// ways it stops and names the cell. What the columns mean to a model, and which
-// of them may leave a site, is left to package schema.
+// Package table reads CSV files, workbooks, Parquet and IDX files into columns,
+// as spreadsheets and data-frame libraries in any locale save them. Where a file
+// can be read in two ways it stops and names the cell. What a study says that the
+// columns mean is left to package codebook, and what may leave a site to its users.
 package table
 
 import (
 	"fmt"
+	"regexp"
+	"sort"
 	"strconv"
 	"strings"
 )
@@ -13,14 +15,16 @@ import (
 // Limits on one file.
 const (
 	MaxColumns = 4096
-	maxBytes   = 1<<32 - 1 // once unpacked; cell offsets are 32 bits wide
+	maxBytes   = 1<<32 - 1 // once unpacked
 	maxRows    = 1<<31 - 1
 )
 
-// Options say how to read a CSV file that does not settle it by itself.
+// Options say how to read a file that does not settle it by itself.
 type Options struct {
-	Decimal  string // "point" or "comma"; empty goes by the file's numbers
-	Encoding string // for a file with no byte-order mark; empty is UTF-8
+	Decimal  string   // "point" or "comma"; empty goes by the file's numbers
+	Encoding string   // for a CSV file with no byte-order mark; empty is UTF-8
+	Sheet    string   // of a workbook; empty is the only one that is filled
+	Names    []string // of the columns, in order, should the file have no header
 }
 
 // A Table is the columns of one file. A column is interpreted only when it is
@@ -33,11 +37,16 @@ type Table struct {
 	Columns []*Column
 	Skipped []string // the lines that are not part of the table, in words
 
-	lines     []int32 // each row's line in the file
+	gaps      []gap
 	separator rune
+	typed     bool  // the file stores numbers as such, and they are spelled with a point here
 	decimal   marks // as given in Options
-	image     []int // the shape of one IDX item; nil for CSV
+	image     []int // the shape of one IDX item; nil for any other file
 }
+
+// A gap says how far the file's row numbers are ahead of the table's rows, from
+// one row on.
+type gap struct{ from, ahead int }
 
 // A Column is one column of a Table.
 type Column struct {
@@ -45,10 +54,17 @@ type Column struct {
 
 	table *Table
 	index int
-	text  strings.Builder // the cells end to end, which costs far less than a string each
-	ends  []uint32
-	bytes []uint8 // in place of text and ends, for IDX
+	cells cells
 	found *survey
+}
+
+// RowNumber returns the number that a spreadsheet would show beside a row.
+func (t *Table) RowNumber(row int) int {
+	i := sort.Search(len(t.gaps), func(i int) bool { return t.gaps[i].from > row })
+	if i == 0 {
+		return row + 1
+	}
+	return row + t.gaps[i-1].ahead
 }
 
 // Images reports whether the table came from IDX files. It then has a column
@@ -82,7 +98,7 @@ func (t *Table) Names() string {
 func List(items []string, limit int) string {
 	quoted := make([]string, min(len(items), limit))
 	for i := range quoted {
-		quoted[i] = quote(items[i])
+		quoted[i] = Quote(items[i])
 	}
 	list := strings.Join(quoted, ", ")
 	if len(items) > limit {
@@ -92,38 +108,47 @@ func List(items []string, limit int) string {
 }
 
 // Cell returns a cell as the file has it, less the spaces around it.
-func (c *Column) Cell(row int) string {
-	if c.table.Images() {
-		return strconv.Itoa(int(c.bytes[row]))
-	}
-	var start uint32
-	if row > 0 {
-		start = c.ends[row-1]
-	}
-	return c.text.String()[start:c.ends[row]]
-}
+func (c *Column) Cell(row int) string { return c.cells.at(row) }
 
 // String names the column in a message.
 func (c *Column) String() string {
 	if c.Name == "" {
 		return fmt.Sprintf("column %d", c.index+1)
 	}
-	return "column " + quote(c.Name)
+	return "column " + Quote(c.Name)
 }
 
-func (c *Column) add(cell string) {
-	c.text.WriteString(cell)
-	c.ends = append(c.ends, uint32(c.text.Len()))
+func (c *Column) has(match func(cell string) bool) bool {
+	for g := range c.Groups() {
+		if match(g.Cell) {
+			return true
+		}
+	}
+	return false
 }
 
-func (c *Column) errorf(row int, format string, args ...any) error {
-	return fmt.Errorf("%s: row %d, %s: %s", c.table.Name, c.table.lines[row], c, fmt.Sprintf(format, args...))
+// Errorf returns an error that starts with the file, the row and the column.
+func (c *Column) Errorf(row int, format string, args ...any) error {
+	return fmt.Errorf("%s: row %d, %s: %s", c.table.Name, c.table.RowNumber(row), c, fmt.Sprintf(format, args...))
 }
 
-// quote makes text from a file short, and safe to show on a terminal.
-func quote(s string) string {
+// Quote makes text from a file short, and safe to show on a terminal.
+func Quote(s string) string {
 	if short := fmt.Sprintf("%.60s", s); len(short) < len(s) {
 		s = short + "…"
 	}
 	return strconv.Quote(s)
+}
+
+var plainWords = regexp.MustCompile(`^-?[\pL\pN_]([\pL\pN_./-]| [\pL\pN_])*$`)
+
+// Spell writes names or codes as they stand in a list of a study file.
+func Spell(items ...string) string {
+	spelled := make([]string, len(items))
+	for i, item := range items {
+		if spelled[i] = item; !plainWords.MatchString(item) || strings.EqualFold(item, "null") {
+			spelled[i] = strconv.Quote(item)
+		}
+	}
+	return strings.Join(spelled, ", ")
 }

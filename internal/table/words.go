@@ -9,9 +9,6 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Missing is the code of a cell with no value.
-const Missing = -1
-
 // Key returns the form in which names and categories are compared: without
 // regard to letter case, spacing or the way an accent is stored.
 func Key(s string) string {
@@ -38,48 +35,41 @@ var truthWords = [][2]string{
 	{"vero", "falso"}, {"waar", "onwaar"}, {"prawda", "fałsz"}, {"sant", "falskt"},
 }
 
-// Words returns the column as categories: its distinct values, which differ in
-// Key, and for each row an index into them or Missing. Numbers get one
-// spelling, so that 1 and 1.0 are one category.
-func (c *Column) Words() (values []string, codes []int32, err error) {
-	spell := func(row int) string { return spellWord(c.Cell(row)) }
-	if c.Kind() == Numbers && (c.table.Images() || c.survey().word < 0) {
-		numbers, err := c.Numbers()
-		if err != nil {
-			return nil, nil, err
-		}
-		spell = func(row int) string {
-			if math.IsNaN(numbers[row]) {
-				return spellWord(c.Cell(row))
+// Truth reads a word that says yes or no.
+func Truth(word string) (yes, ok bool) {
+	switch strings.ToLower(word) {
+	case "1", "1.0", "yes", "y", "true":
+		return true, true
+	case "0", "0.0", "no", "n", "false":
+		return false, true
+	}
+	return false, false
+}
+
+// Words returns a function that spells a cell as a category, and gives "" for
+// one with no value. Numbers get one spelling, so that 1 and 1.0 are one
+// category. Categories are the same if their Key is.
+func (c *Column) Words() (func(cell string) string, error) {
+	if c.Kind() == Numbers && c.survey().word < 0 {
+		number, err := c.Numbers()
+		return func(cell string) string {
+			if v := number(cell); !math.IsNaN(v) {
+				return FormatNumber(v)
 			}
-			return FormatNumber(numbers[row])
+			return spellWord(cell)
+		}, err
+	}
+	for _, pair := range truthWords {
+		english := map[string]string{"": "", pair[0]: "TRUE", pair[1]: "FALSE"}
+		if !c.has(func(cell string) bool { _, ok := english[Key(spellWord(cell))]; return !ok }) {
+			return func(cell string) string { return english[Key(spellWord(cell))] }, nil
 		}
 	}
-	codes = make([]int32, c.table.Rows)
-	byCell := map[string]int32{}
-	byKey := map[string]int32{"": Missing}
-	for row := range codes {
-		code, ok := byCell[c.Cell(row)]
-		if !ok {
-			word := spell(row)
-			key := Key(word)
-			if code, ok = byKey[key]; !ok {
-				code = int32(len(values))
-				byKey[key] = code
-				values = append(values, word)
-			} else if code != Missing {
-				values[code] = min(values[code], word) // the same whatever the order of the rows
-			}
-			byCell[c.Cell(row)] = code
-		}
-		codes[row] = code
-	}
-	translateTruth(values)
-	return values, codes, nil
+	return spellWord, nil
 }
 
 func spellWord(cell string) string {
-	if noValue(cell) {
+	if NoValue(cell) {
 		return ""
 	}
 	// Among words a sign means something else, as in the grades 1, 1- and (1).
@@ -92,26 +82,4 @@ func spellWord(cell string) string {
 		}
 	}
 	return tidy(cell)
-}
-
-// translateTruth renames values that are nothing but one language's TRUE and FALSE.
-func translateTruth(values []string) {
-	if len(values) > 2 {
-		return
-	}
-	for _, pair := range truthWords {
-		var english []string
-		for _, v := range values {
-			switch Key(v) {
-			case pair[0]:
-				english = append(english, "TRUE")
-			case pair[1]:
-				english = append(english, "FALSE")
-			}
-		}
-		if len(english) == len(values) {
-			copy(values, english)
-			return
-		}
-	}
 }

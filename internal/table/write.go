@@ -11,16 +11,35 @@ import (
 	"unicode"
 )
 
-// WriteCSV writes the table with one more column, as UTF-8 with commas and
-// decimal points. No cell can act on a terminal or run as a formula.
-func (t *Table) WriteCSV(w io.Writer, name string, cell func(row int) string) error {
-	out := csv.NewWriter(w)
-	line := make([]string, len(t.Columns)+1)
-	cells := make([]func(int) string, len(line))
-	for i, c := range t.Columns {
-		line[i], cells[i] = inert(c.Name), c.plainCells()
+// An Added column is one that WriteCSV puts after the table's own.
+type Added struct {
+	Name string
+	Cell func(row int) string
+}
+
+// WriteCSV writes the table with more columns, as UTF-8 with commas and decimal
+// points. No cell can act on a terminal or run as a formula. Text that is not
+// all ASCII starts with a byte-order mark, without which Excel misreads accents.
+func (t *Table) WriteCSV(w io.Writer, added ...Added) error {
+	var line []string
+	var cells []func(int) string
+	ascii := true
+	for _, c := range t.Columns {
+		line, cells = append(line, inert(c.Name)), append(cells, c.plainCells())
+		ascii = ascii && !c.has(func(cell string) bool { return !isASCII(cell) })
 	}
-	line[len(t.Columns)], cells[len(t.Columns)] = inert(name), cell
+	for _, c := range added {
+		line, cells = append(line, inert(c.Name)), append(cells, c.Cell)
+		for row := 0; ascii && row < t.Rows; row++ {
+			ascii = isASCII(c.Cell(row))
+		}
+	}
+	if !ascii || !isASCII(strings.Join(line, "")) {
+		if _, err := io.WriteString(w, "\ufeff"); err != nil {
+			return err
+		}
+	}
+	out := csv.NewWriter(w)
 	if err := out.Write(line); err != nil {
 		return err
 	}
@@ -70,7 +89,7 @@ func (c *Column) plainCells() func(row int) string {
 	if c.table.Images() || c.Kind() != Numbers {
 		return c.Cell
 	}
-	values, err := c.Numbers()
+	number, err := c.Parser()
 	if err != nil {
 		return c.Cell // a column that nobody has used may hold anything
 	}
@@ -80,8 +99,12 @@ func (c *Column) plainCells() func(row int) string {
 	}
 	return func(row int) string {
 		cell := c.Cell(row)
-		if strings.ContainsAny(cell, respell) && !math.IsNaN(values[row]) {
-			return FormatNumber(values[row])
+		if !strings.ContainsAny(cell, respell) && cell != accountingZero {
+			return cell
+		}
+		bare, _ := CutLimit(cell)
+		if v := number(bare); !math.IsNaN(v) {
+			return strings.TrimSuffix(cell, bare) + FormatNumber(v)
 		}
 		return cell
 	}

@@ -96,25 +96,44 @@ func Open(m *weights.Model, inputs, outputs int) (*Net, error) {
 // Predict returns, for each row, the index of the likeliest class or the
 // regressed value.
 func (n *Net) Predict(data Examples) []float32 {
+	predictions := make([]float32, data.Len())
+	n.each(data, func(row int, outputs []float32) {
+		if predictions[row] = outputs[0]; len(outputs) > 1 {
+			predictions[row] = float32(argmax(outputs))
+		}
+	})
+	return predictions
+}
+
+// Probabilities returns, for one row after another, that of each class.
+func (n *Net) Probabilities(data Examples) []float32 {
+	all := make([]float32, 0, data.Len()*n.layers[len(n.layers)-1].out)
+	n.each(data, func(_ int, logits []float32) {
+		top, sum := logits[argmax(logits)], 0.0
+		for _, v := range logits {
+			sum += math.Exp(float64(v - top))
+		}
+		for _, v := range logits {
+			all = append(all, float32(math.Exp(float64(v-top))/sum))
+		}
+	})
+	return all
+}
+
+func (n *Net) each(data Examples, take func(row int, outputs []float32)) {
 	const batch = 64
 	values := n.newValues(batch)
 	in, out := n.layers[0].in, n.layers[len(n.layers)-1].out
-	predictions := make([]float32, data.Len())
-	for first := 0; first < len(predictions); first += batch {
-		rows := min(batch, len(predictions)-first)
+	for first := 0; first < data.Len(); first += batch {
+		rows := min(batch, data.Len()-first)
 		for i := range rows {
 			data.Inputs(first+i, values[0][i*in:][:in])
 		}
 		outputs := n.forward(values, rows)
 		for i := range rows {
-			if out == 1 {
-				predictions[first+i] = outputs[i]
-			} else {
-				predictions[first+i] = float32(argmax(outputs[i*out:][:out]))
-			}
+			take(first+i, outputs[i*out:][:out])
 		}
 	}
-	return predictions
 }
 
 // newValues makes room for a batch's inputs and for each layer's outputs.

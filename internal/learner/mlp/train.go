@@ -35,13 +35,21 @@ func (n *Net) Train(ctx context.Context, data Examples, sgd SGD, rng *rand.Rand)
 	t := n.newTrainer(batch)
 	t.anchor(sgd.Prox)
 	var loss float64
+	all, rows := make([]int32, data.Len()), make([]int, 0, batch) // half the memory of rng.Perm
 	for range sgd.Epochs {
-		order := rng.Perm(data.Len())
+		order := all
+		for i := range order {
+			order[i] = int32(i)
+		}
+		rng.Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
 		for len(order) > 0 {
 			if err := ctx.Err(); err != nil {
 				return 0, err
 			}
-			rows := order[:min(batch, len(order))]
+			rows = rows[:0]
+			for _, row := range order[:min(batch, len(order))] {
+				rows = append(rows, int(row))
+			}
 			order = order[len(rows):]
 			// A short last batch takes a short step, so every row counts alike.
 			loss += t.gradient(data, rows, 1/float32(batch))

@@ -13,17 +13,17 @@ import (
 	"github.com/p2pnode/p2pnode/internal/table"
 )
 
-// BenchmarkLoad reads, describes and encodes a million rows and a tenth of
+// BenchmarkLoad reads, describes and encodes a million rows and ten times
 // that. Ratios near 10 show that time and memory are proportional to the size.
 func BenchmarkLoad(b *testing.B) {
-	small, large := writeRows(b, 100_000), writeRows(b, 1_000_000)
+	small, large := writeRows(b, 1_000_000), writeRows(b, 10_000_000)
 	var tenth, whole cost
 	for b.Loop() {
 		tenth.add(b, small)
 		whole.add(b, large)
 	}
 	size := float64(b.N) * float64(must(os.Stat(large)).Size())
-	b.ReportMetric(whole.seconds/float64(b.N), "s/million")
+	b.ReportMetric(tenth.seconds/float64(b.N), "s/million")
 	b.ReportMetric(size/1e6/whole.seconds, "MB/s")
 	b.ReportMetric(whole.kept/size, "heap/file")
 	b.ReportMetric(whole.seconds/tenth.seconds, "time-ratio")

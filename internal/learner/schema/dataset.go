@@ -3,6 +3,8 @@ package schema
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
+	"slices"
 	"strconv"
 
 	"github.com/p2pnode/p2pnode/internal/table"
@@ -18,125 +20,178 @@ const (
 	unknown = -2
 )
 
-// A Dataset is a table's rows as a schema encodes them.
+// maxUnknownShown bounds the values that are listed for a column.
+const maxUnknownShown = 10
+
+// A Dataset is a table's rows as a schema encodes them. It reads through to the
+// table, so that a column with few values takes no more memory.
 type Dataset struct {
 	schema *Schema
-	rows   []int // which of the table's
-	// A row takes one cell for each feature. A category is kept as its index, so
-	// that memory does not grow with the number of categories.
-	cells   []float32
-	targets []float64 // a class's code or the quantity itself; NaN for none
+	rows   []int32                 // which of the table's
+	cells  []func(row int) float32 // for each feature; a category is its index
+	pixels []float32               // in place of cells for images, row by row, which trains faster
+	label  func(row int) float64   // a class's code or the quantity itself; NaN for none
 }
 
 // Counts are the cells that Encode did not take as they were.
 type Counts struct {
-	Filled  int // empty, and so taken as the mean or as no category
-	Unknown int // with a category that the schema lacks, and so taken as none
-	Clipped int // more than ten standard deviations from the mean
+	Filled  int       // empty, and so taken as the mean or as no category
+	Clipped int       // more than ten standard deviations from the mean
+	Unknown []Unknown // the label's come last
 }
 
-// Encode reads the schema's columns from a table. The label may be absent.
+// Unknown are the cells of one column with a category or class that the schema lacks.
+// They count as empty.
+type Unknown struct {
+	Column string   `json:"column"`
+	Label  bool     `json:"label,omitempty"`
+	Cells  int      `json:"cells"`
+	Values []string `json:"values"` // the first few
+	Known  []string `json:"-"`
+}
+
+// A source is where a table has a column, and how its cells are read: as a number or
+// the code of a category, and as NaN if they are empty.
+type source struct {
+	column *table.Column
+	value  func(cell string) float64
+}
+
+// Encode reads the schema's columns from a table. The label may be absent. If the
+// codebook differs by site, the schema must come from [Schema.At].
 func (s *Schema) Encode(t *table.Table) (*Dataset, Counts, error) {
 	var counts Counts
-	columns, err := s.find(t)
+	find := s.find
+	if s.Codebook != nil {
+		find = s.findCoded
+	}
+	sources, err := find(t)
 	if err != nil {
 		return nil, counts, err
 	}
-	width := len(s.Features)
-	d := &Dataset{
-		schema:  s,
-		rows:    rowsWhere(t.Rows, func(int) bool { return true }),
-		cells:   make([]float32, t.Rows*width),
-		targets: make([]float64, t.Rows),
+	d := &Dataset{schema: s, rows: make([]int32, t.Rows), label: func(int) float64 { return math.NaN() }}
+	for row := range d.rows {
+		d.rows[row] = int32(row)
 	}
 	for i, f := range s.Features {
-		values, err := f.read(columns[i])
-		if err != nil {
-			return nil, counts, err
-		}
-		for row, v := range values {
-			d.cells[row*width+i] = f.encode(v, &counts)
+		d.cells = append(d.cells, mapCells(f, sources[i], &counts, func(v float64, rows int) float32 { return f.encode(v, rows, &counts) }))
+	}
+	if n := len(counts.Unknown); len(sources) > len(s.Features) {
+		d.label = mapCells(s.Label, sources[len(s.Features)], &counts, func(v float64, _ int) float64 { return v })
+		if len(counts.Unknown) > n {
+			counts.Unknown[n].Label = true
 		}
 	}
-	if label := t.Find(s.Label.Name); label != nil {
-		d.targets, err = s.Label.read(label)
-		return d, counts, err
-	}
-	for row := range d.targets {
-		d.targets[row] = math.NaN()
+	if t.Images() {
+		d.pixels = make([]float32, 0, t.Rows*len(d.cells))
+		for row := range t.Rows {
+			for _, cell := range d.cells {
+				d.pixels = append(d.pixels, cell(row))
+			}
+		}
 	}
 	return d, counts, nil
 }
 
-// find returns the table's column for each feature.
-func (s *Schema) find(t *table.Table) ([]*table.Column, error) {
+func mapCells[T any](c Column, from source, counts *Counts, encode func(v float64, rows int) T) func(row int) T {
+	u := Unknown{Column: from.column.Name, Known: c.Categories}
+	cells := table.Map(from.column, func(g table.Group) T {
+		v := from.value(g.Cell)
+		if v == unknown && len(c.Categories) > 0 {
+			if u.Cells += g.Count; len(u.Values) < maxUnknownShown && !slices.Contains(u.Values, g.Cell) {
+				u.Values = append(u.Values, g.Cell)
+			}
+		}
+		return encode(v, g.Count)
+	})
+	if u.Cells > 0 {
+		counts.Unknown = append(counts.Unknown, u)
+	}
+	return cells
+}
+
+// find returns a source for each feature, and then one for the label if it is there.
+func (s *Schema) find(t *table.Table) ([]source, error) {
 	byKey := map[string]*table.Column{}
 	for _, c := range t.Columns {
 		byKey[table.Key(c.Name)] = c
 	}
-	delete(byKey, s.Label.Name)
-	if t.Images() && len(byKey) != len(s.Features) {
-		return nil, fmt.Errorf("the images in %s have %d pixels, and the model takes %d columns", t.Name, len(byKey), len(s.Features))
+	columns, others := s.Features, len(byKey)
+	if byKey[s.Label.Name] != nil {
+		columns, others = s.columns(), others-1
 	}
-	var columns []*table.Column
+	if t.Images() && others != len(s.Features) {
+		return nil, fmt.Errorf("the images in %s have %d pixels, and the model takes %d columns", t.Name, others, len(s.Features))
+	}
 	var lacking []string
 	for _, f := range s.Features {
-		if columns = append(columns, byKey[f.Name]); byKey[f.Name] == nil {
+		if byKey[f.Name] == nil {
 			lacking = append(lacking, f.Name)
 		}
 	}
 	if len(lacking) > 0 {
 		return nil, fmt.Errorf("%s lacks %s, which the model takes; add each as a column, empty if need be. It has %s", t.Name, table.List(lacking, 20), t.Names())
 	}
-	return columns, nil
+	var sources []source
+	for _, c := range columns {
+		value, err := c.reader(byKey[c.Name])
+		if err != nil {
+			return nil, err
+		}
+		sources = append(sources, source{byKey[c.Name], value})
+	}
+	return sources, nil
 }
 
-// read returns a column's numbers or the codes of its categories, with NaN for
-// an empty cell.
-func (c Column) read(from *table.Column) ([]float64, error) {
+// columns lists the features, and then the label.
+func (s *Schema) columns() []Column { return append(slices.Clip(s.Features), s.Label) }
+
+func (c Column) reader(from *table.Column) (func(cell string) float64, error) {
 	if len(c.Categories) == 0 {
 		return from.Numbers()
 	}
-	words, codes, err := from.Words()
-	if err != nil {
-		return nil, err
-	}
-	index := map[string]int{}
-	for i, category := range c.Categories {
-		index[table.Key(category)] = i
-	}
-	recode := make([]float64, len(words))
-	for code, word := range words {
-		recode[code] = unknown
-		if i, ok := index[table.Key(word)]; ok {
-			recode[code] = float64(i)
-		}
-	}
-	values := make([]float64, len(codes))
-	for row, code := range codes {
-		if values[row] = math.NaN(); code != table.Missing {
-			values[row] = recode[code]
-		}
-	}
-	return values, nil
+	spell, err := from.Words()
+	code := c.coder()
+	return func(cell string) float64 { return code(spell(cell)) }, err
 }
 
-func (c Column) encode(v float64, counts *Counts) float32 {
+// coder returns a function that gives the code of a word. A column that only says
+// yes or no takes any spelling of those.
+func (c Column) coder() func(word string) float64 {
+	codes := map[string]float64{"": math.NaN()}
+	answers := map[bool]float64{}
+	for i, category := range c.Categories {
+		codes[table.Key(category)] = float64(i)
+		if yes, ok := table.Truth(category); ok {
+			answers[yes] = float64(i)
+		}
+	}
+	return func(word string) float64 {
+		if code, ok := codes[table.Key(word)]; ok {
+			return code
+		}
+		if yes, ok := table.Truth(word); ok && len(answers) == len(c.Categories) {
+			if code, ok := answers[yes]; ok {
+				return code
+			}
+		}
+		return unknown
+	}
+}
+
+func (c Column) encode(v float64, rows int, counts *Counts) float32 {
 	switch {
 	case math.IsNaN(v):
-		if counts.Filled++; len(c.Categories) > 0 {
+		if counts.Filled += rows; len(c.Categories) > 0 {
 			return missing
 		}
 		return 0
 	case len(c.Categories) > 0:
-		if v == unknown {
-			counts.Unknown++
-		}
 		return float32(v)
 	}
 	z := c.standardize(v)
 	if math.Abs(z) > maxDeviations {
-		counts.Clipped++
+		counts.Clipped += rows
 		z = math.Copysign(maxDeviations, z)
 	}
 	return float32(z)
@@ -154,12 +209,17 @@ func (d *Dataset) Len() int { return len(d.rows) }
 
 // Inputs writes a row's inputs into x.
 func (d *Dataset) Inputs(row int, x []float32) {
-	features := d.schema.Features
-	cells := d.cells[d.rows[row]*len(features):][:len(features)]
+	row = int(d.rows[row])
 	clear(x)
 	at := 0
-	for i, v := range cells {
-		n := len(features[i].Categories)
+	for i, cell := range d.cells {
+		var v float32
+		if d.pixels != nil {
+			v = d.pixels[row*len(d.cells)+i]
+		} else {
+			v = cell(row)
+		}
+		n := len(d.schema.Features[i].Categories)
 		if n == 0 {
 			x[at], n = v, 1
 		} else if v >= 0 {
@@ -169,32 +229,39 @@ func (d *Dataset) Inputs(row int, x []float32) {
 	}
 }
 
+// Label returns the index of a row's class, or its quantity. It reports false for a
+// row with no label, or with a class that the schema lacks.
+func (d *Dataset) Label(row int) (float64, bool) {
+	v := d.label(int(d.rows[row]))
+	return v, !math.IsNaN(v) && (v != unknown || !d.schema.Classifies())
+}
+
 // Target returns the index of a row's class, or its quantity standardized.
 func (d *Dataset) Target(row int) float32 {
-	v := d.targets[d.rows[row]]
+	v, _ := d.Label(row)
 	if !d.schema.Classifies() {
 		v = d.schema.Label.standardize(v)
 	}
 	return float32(v)
 }
 
-// Pick returns the dataset of some rows. It shares their memory.
-func (d *Dataset) Pick(rows []int) *Dataset {
-	picked := *d
-	picked.rows = make([]int, len(rows))
-	for i, row := range rows {
-		picked.rows[i] = d.rows[row]
+// KeepLabeled drops the rows that a model cannot learn from.
+func (d *Dataset) KeepLabeled() {
+	kept := d.rows[:0]
+	for i, row := range d.rows {
+		if _, ok := d.Label(i); ok {
+			kept = append(kept, row)
+		}
 	}
-	return &picked
+	d.rows = kept
 }
 
-// Labeled returns the rows that a model can learn from: those with a label
-// that, if it is a class, is one of the schema's.
-func (d *Dataset) Labeled() *Dataset {
-	return d.Pick(rowsWhere(d.Len(), func(row int) bool {
-		v := d.targets[d.rows[row]]
-		return !math.IsNaN(v) && (v != unknown || !d.schema.Classifies())
-	}))
+// Split shuffles the rows, and returns the first n and the rest.
+func (d *Dataset) Split(rng *rand.Rand, n int) (first, rest *Dataset) {
+	rng.Shuffle(len(d.rows), func(i, j int) { d.rows[i], d.rows[j] = d.rows[j], d.rows[i] })
+	first, rest = new(*d), new(*d)
+	first.rows, rest.rows = d.rows[:n], d.rows[n:]
+	return first, rest
 }
 
 // Decode returns a model's prediction as the label's column would hold it.
@@ -213,59 +280,4 @@ func (s *Schema) Decode(prediction float32) string {
 
 func (s *Schema) quantity(prediction float32) float64 {
 	return s.Label.Mean + float64(float64(prediction)*s.Label.Scale)
-}
-
-// A Score says how well a model predicted the rows that have a label.
-type Score struct {
-	Rows     int      `json:"rows"`
-	Accuracy *float64 `json:"accuracy,omitempty"` // for classes, from 0 to 1
-	RMSE     *float64 `json:"rmse,omitempty"`     // for a quantity, in its units
-	R2       *float64 `json:"r2,omitempty"`       // for a quantity that varies
-}
-
-// Score compares a prediction for each row with its label. A class that the
-// schema lacks counts as wrong.
-func (d *Dataset) Score(predictions []float32) Score {
-	var score Score
-	var right, squares float64
-	for i, row := range d.rows {
-		want := d.targets[row]
-		if math.IsNaN(want) {
-			continue
-		}
-		score.Rows++
-		if !d.schema.Classifies() {
-			miss := d.schema.quantity(predictions[i]) - want
-			squares += float64(miss * miss)
-		} else if float64(predictions[i]) == want {
-			right++
-		}
-	}
-	switch n := float64(score.Rows); {
-	case n == 0:
-	case d.schema.Classifies():
-		score.Accuracy = new(right / n)
-	default:
-		score.RMSE = new(math.Sqrt(squares / n))
-		if spread := momentsOf(d.targets, d.rows).Squares; spread > 0 {
-			score.R2 = new(1 - squares/spread)
-		}
-	}
-	return score
-}
-
-// String returns the score as a phrase.
-func (s Score) String() string {
-	var phrase string
-	switch {
-	case s.Accuracy != nil:
-		phrase = fmt.Sprintf("accuracy %.1f%%", 100**s.Accuracy)
-	case s.R2 != nil:
-		phrase = fmt.Sprintf("RMSE %.4g, R² %.3f", *s.RMSE, *s.R2)
-	case s.RMSE != nil:
-		phrase = fmt.Sprintf("RMSE %.4g", *s.RMSE)
-	default:
-		return "no labeled row"
-	}
-	return phrase + " on " + count(s.Rows, "row", "rows")
 }

@@ -7,7 +7,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/screen"
 )
 
 // The tasks that Options.Task can force.
@@ -31,6 +35,10 @@ type Options struct {
 	Use        []string // columns to use although they look like identifiers
 	Categories []string // columns to read as categories, whatever they hold
 	MinCount   int      // the fewest rows behind anything that leaves; zero is the default
+
+	Codebook codebook.Codebook // the study's columns; without it, they are guessed
+	Site     string            // whose codes and units in the codebook apply
+	Masked   bool              // sums stay out of the profile, and go into a secure sum
 }
 
 // A Finding says how one column was read. It stays at the site.
@@ -40,6 +48,13 @@ type Finding struct {
 	Detail  string `json:"detail,omitempty"`
 	Missing int    `json:"missing,omitempty"` // cells with no value
 	Rare    int    `json:"rare,omitempty"`    // values that are not shared
+	// Warnings say what looks wrong in the column, and how a study file would mend it.
+	Warnings []string `json:"-"`
+
+	// All that the site has, whatever of it is shared.
+	moments Moments
+	values  []string
+	digest  uint64
 }
 
 // A Role is what a column is to the model.
@@ -55,57 +70,80 @@ const (
 
 // Describe makes a table's profile, and says what became of each column.
 func Describe(t *table.Table, opts Options) (*Profile, []Finding, error) {
-	d := describer{table: t, task: opts.Task, minCount: cmp.Or(opts.MinCount, DefaultMinCount)}
-	label, err := FindLabel(t, opts.Label)
-	if err != nil {
+	d := describer{Options: opts, table: t, profile: &Profile{Version: plainVersion, Codebook: opts.Codebook}}
+	d.MinCount = cmp.Or(opts.MinCount, DefaultMinCount)
+	describe := d.guessed
+	if opts.Codebook != nil {
+		describe = d.coded
+	}
+	if err := describe(); err != nil {
 		return nil, nil, err
 	}
-	if d.ignore, err = findAll(t, "`ignore`", opts.Ignore); err != nil {
-		return nil, nil, err
-	}
-	if d.use, err = findAll(t, "`use`", opts.Use); err != nil {
-		return nil, nil, err
-	}
-	if d.categories, err = findAll(t, "`categories`", opts.Categories); err != nil {
-		return nil, nil, err
-	}
-	if d.ignore[label] {
-		return nil, nil, fmt.Errorf("%s is the label, so `ignore` cannot name it", label)
-	}
-
-	p := &Profile{Version: profileVersion}
-	var labelFinding Finding
-	if p.Label, labelFinding, err = d.label(label); err != nil {
-		return nil, nil, err
-	}
-	p.Rows = int64(len(d.rows))
-	var findings []Finding
-	for _, c := range t.Columns {
-		if c == label {
-			findings = append(findings, labelFinding)
-			continue
-		}
-		summary, finding, err := d.feature(c)
-		if err != nil {
-			return nil, nil, err
-		}
-		findings = append(findings, finding)
-		if finding.Role != LeftOut {
-			p.Columns = append(p.Columns, summary)
-		}
-	}
-	if len(p.Columns) == 0 {
-		return nil, nil, fmt.Errorf("%s has no column to learn from, since all but the label are left out; name some in `use`. Its columns are %s", t.Name, t.Names())
+	p := d.profile
+	if opts.Codebook != nil || opts.Masked {
+		p.Version = studyVersion
 	}
 	slices.SortFunc(p.Columns, func(a, b Summary) int { return compareNames(a.Name, b.Name) })
 	if _, err := ParseProfile(p.Bytes()); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w; shorten long names, or leave columns out with `ignore`", t.Name, err)
 	}
-	return p, findings, nil
+	return p, d.findings, nil
 }
 
-// FindLabel returns the column that Options.Label names.
-func FindLabel(t *table.Table, name string) (*table.Column, error) {
+type describer struct {
+	Options
+	table    *table.Table
+	profile  *Profile
+	findings []Finding
+	labeled  func(row int) bool // the other rows count for nothing
+
+	ignore, use, categories map[*table.Column]bool
+}
+
+// guessed describes a table by what its cells show.
+func (d *describer) guessed() error {
+	t, p := d.table, d.profile
+	label, err := findLabel(t, d.Label)
+	if err != nil {
+		return err
+	}
+	if d.ignore, err = findAll(t, "`ignore`", d.Ignore); err != nil {
+		return err
+	}
+	if d.use, err = findAll(t, "`use`", d.Use); err != nil {
+		return err
+	}
+	if d.categories, err = findAll(t, "`categories`", d.Categories); err != nil {
+		return err
+	}
+	if d.ignore[label] {
+		return fmt.Errorf("%s is the label, so `ignore` cannot name it", label)
+	}
+	var labelFinding Finding
+	if p.Label, labelFinding, err = d.label(label); err != nil {
+		return err
+	}
+	for _, c := range t.Columns {
+		if c == label {
+			d.findings = append(d.findings, labelFinding)
+			continue
+		}
+		summary, finding, err := d.feature(c)
+		if err != nil {
+			return err
+		}
+		if d.findings = append(d.findings, finding); finding.Role != LeftOut {
+			p.Columns = append(p.Columns, summary)
+		}
+	}
+	if len(p.Columns) == 0 {
+		return fmt.Errorf("%s has no column to learn from, since all but the label are left out; name some in `use`. Its columns are %s", t.Name, t.Names())
+	}
+	return nil
+}
+
+// findLabel returns the column that Options.Label names.
+func findLabel(t *table.Table, name string) (*table.Column, error) {
 	switch c := t.Find(cmp.Or(name, table.ImageLabel)); {
 	case c != nil:
 		return c, nil
@@ -135,54 +173,66 @@ func noColumn(t *table.Table, flag, name string) error {
 	return fmt.Errorf("%s %q names no column; %s has %s", flag, name, t.Name, t.Names())
 }
 
-type describer struct {
-	table                   *table.Table
-	task                    string
-	minCount                int
-	ignore, use, categories map[*table.Column]bool
-	rows                    []int // those with a label; the rest count for nothing
+// setLabeled says which rows have a label.
+func (d *describer) setLabeled(label *table.Column, labeled func(row int) bool) error {
+	d.labeled, d.profile.Rows = labeled, 0
+	for row := range d.table.Rows {
+		if labeled(row) {
+			d.profile.Rows++
+		}
+	}
+	if rows := int(d.profile.Rows); rows < d.MinCount {
+		return fmt.Errorf("%s: %s has a value in %s; nothing is shared that rests on fewer than %d (`min-count`)",
+			d.table.Name, label, count(rows, "row", "rows"), d.MinCount)
+	}
+	return nil
 }
 
 // label describes the label and finds the rows that have one.
-func (d *describer) label(c *table.Column) (Summary, Finding, error) {
-	s := Summary{Name: table.Key(c.Name)}
-	classes := d.task == Classification || d.task == "" && (d.table.Images() || d.categories[c] || c.Kind() != table.Numbers)
+func (d *describer) label(c *table.Column) (s Summary, f Finding, err error) {
+	s, f = Summary{Name: table.Key(c.Name)}, Finding{Column: c.Name, Role: Label}
+	classes := d.Task == Classification || d.Task == "" && (d.table.Images() || d.categories[c] || c.Kind() != table.Numbers)
 	var details []string
 	if !classes {
-		values, err := c.Numbers()
-		if err != nil {
-			return s, Finding{}, err
-		}
-		d.rows = rowsWhere(len(values), func(row int) bool { return !math.IsNaN(values[row]) })
-		m := momentsOf(values, d.rows)
-		s.Numbers = &m
-		details = append(details, "a quantity")
-		classes = d.task == "" && fewWholeNumbers(values, d.rows)
-	}
-	f := Finding{Column: c.Name, Role: Label}
-	if classes {
-		values, codes, err := c.Words()
+		number, err := c.Numbers()
 		if err != nil {
 			return s, f, err
 		}
-		if s.Numbers == nil {
-			d.rows = rowsWhere(len(codes), func(row int) bool { return codes[row] != table.Missing })
+		values := byRow(c, number)
+		if err := d.setLabeled(c, func(row int) bool { return !math.IsNaN(values(row)) }); err != nil {
+			return s, f, err
 		}
-		counts := d.countCategories(values, codes)
-		if len(counts.common) > maxClasses || len(counts.common) == 0 && counts.rare > maxNumberedClasses {
+		d.numbers(values, &s, &f)
+		details = append(details, "a quantity")
+		if classes = d.Task == "" && fewWholeNumbers(c, number); !classes {
+			d.warn(c, number, &f)
+		}
+	}
+	if classes {
+		counts, err := screen.Count(c, d.table.Rows, math.MaxInt, func(row int) bool { return d.labeled == nil || d.labeled(row) })
+		if err == nil && d.labeled == nil {
+			err = d.setLabeled(c, func(row int) bool { return counts.Code(row) >= 0 })
+		}
+		if err != nil {
+			return s, f, err
+		}
+		d.words(counts, &s, &f)
+		if n := len(s.Categories); n > maxClasses || n == 0 && f.Rare > maxNumberedClasses {
 			return s, f, fmt.Errorf("%s: the label, %s, has %d classes that %d or more rows share, and needs 1 to %d; check `label` and `min-count`",
-				d.table.Name, c, len(counts.common), d.minCount, maxClasses)
+				d.table.Name, c, n, d.MinCount, maxClasses)
 		}
-		s.Categories, f.Rare = counts.common, counts.rare
-		details = append([]string{count(len(counts.common), "class", "classes")}, details...)
+		details = append([]string{count(len(s.Categories), "class", "classes")}, details...)
 	}
-	if len(d.rows) < d.minCount {
-		return s, f, fmt.Errorf("%s: %s has a value in %s; nothing is shared that rests on fewer than %d (`min-count`)",
-			d.table.Name, c, count(len(d.rows), "row", "rows"), d.minCount)
-	}
-	f.Missing = d.table.Rows - len(d.rows)
+	f.Missing = d.table.Rows - int(d.profile.Rows)
 	f.Detail = strings.Join(details, ", unless other sites show it to be ")
-	return s, f, nil
+	return s, f, d.checkLabel(c, s)
+}
+
+func (d *describer) checkLabel(c *table.Column, s Summary) error {
+	if s.numeric() || s.Categories != nil {
+		return nil
+	}
+	return fmt.Errorf("%s: the mean of the label, %s, would give away single rows, since few differ from the rest; lower `min-count`", d.table.Name, c)
 }
 
 func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
@@ -192,102 +242,125 @@ func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
 		return Summary{}, Finding{Column: f.Column, Role: LeftOut, Detail: why}, nil
 	}
 	const remedy = "; `use` keeps it"
-	wanted := d.use[c] || d.categories[c] || d.table.Images()
 	switch {
 	case d.ignore[c]:
 		return leaveOut("named in `ignore`")
 	case c.Name == "":
 		return leaveOut("it has no name")
-	case !wanted && identifyingName(c.Name) && !yesOrNo(c, d.table.Rows):
-		return leaveOut("its name suggests an identifier or a date" + remedy)
+	}
+	wanted, limit := d.use[c] || d.categories[c] || d.table.Images(), math.MaxInt
+	if !wanted {
+		if why := screen.Identifier(c); why != "" {
+			return leaveOut(why + remedy)
+		}
+		limit = screen.Countless
+	}
+	switch {
 	case c.Kind() == table.Dates && !d.categories[c]:
 		return leaveOut("it holds dates; add a column of ages or durations in their place")
 
 	case c.Kind() == table.Words || d.categories[c]:
-		values, codes, err := c.Words()
+		counts, err := screen.Count(c, d.table.Rows, limit, d.labeled)
 		if err != nil {
 			return s, f, err
 		}
-		counts := d.countCategories(values, codes)
-		if !wanted && counts.identifies() {
+		identify, unsure := counts.Identify(d.MinCount)
+		if !wanted && identify {
 			return leaveOut("so many of its values differ that they may identify people" + remedy)
 		}
-		if len(counts.common) > maxCategories {
-			return s, f, fmt.Errorf("%s: %s has %d categories, and the most is %d; group them, or raise `min-count`", d.table.Name, c, len(counts.common), maxCategories)
+		if d.words(counts, &s, &f); !wanted && unsure {
+			s.Categories, f.Rare = []string{}, len(f.values) // the other sites' categories will serve
 		}
-		s.Categories = counts.common
+		if len(s.Categories) > maxCategories {
+			return s, f, fmt.Errorf("%s: %s has %d categories, and the most is %d; group them, or raise `min-count`", d.table.Name, c, len(s.Categories), maxCategories)
+		}
 		for i, word := range s.Categories {
 			s.Categories[i] = table.Key(word)
 		}
 		f.Role, f.Detail = Category, count(len(s.Categories), "category", "categories")
-		f.Missing, f.Rare = len(d.rows)-counts.filled, counts.rare
 
 	default:
-		values, err := c.Numbers()
+		number, err := c.Numbers()
 		if err != nil {
 			return s, f, err
 		}
-		if !wanted && serialNumbers(values) {
-			return leaveOut("it gives each row a number of its own" + remedy)
-		}
-		m := momentsOf(values, d.rows)
-		f.Missing = len(d.rows) - int(m.Count)
-		if m.Count >= int64(d.minCount) {
-			s.Numbers = &m
-		} else {
-			f.Detail, f.Rare = "too few values to describe", int(m.Count)
-		}
+		d.numbers(byRow(c, number), &s, &f)
+		d.warn(c, number, &f)
 	}
 	return s, f, nil
 }
 
-// categoryCounts splits a column's values into those that may leave and the rest.
-type categoryCounts struct {
-	common           []string // sorted, and never nil
-	rare             int
-	filled, rareRows int
-}
-
-func (d *describer) countCategories(values []string, codes []int32) categoryCounts {
-	t := categoryCounts{common: []string{}}
-	counts := make([]int, len(values))
-	for _, row := range d.rows {
-		if code := codes[row]; code != table.Missing {
-			counts[code]++
-			t.filled++
+// numbers describes a column of numbers.
+func (d *describer) numbers(all func(row int) float64, s *Summary, f *Finding) {
+	f.digest = digestOf(d.table.Rows, func(row int) uint64 {
+		if v := all(row); !math.IsNaN(v) {
+			return math.Float64bits(v)
+		}
+		return math.MaxUint64
+	})
+	values := func(yield func(float64) bool) {
+		for row := range d.table.Rows {
+			if v := all(row); !math.IsNaN(v) && d.labeled(row) && !yield(v) {
+				return
+			}
 		}
 	}
-	for code, n := range counts {
-		if n >= d.minCount && shareable(values[code]) && shareable(table.Key(values[code])) {
-			t.common = append(t.common, values[code])
-		} else if n > 0 {
-			t.rare++
-			t.rareRows += n
-		}
+	m := momentsOf(values)
+	f.moments, f.Missing = m, int(d.profile.Rows-m.Count)
+	if d.Masked {
+		s.Masked = d.Codebook != nil || m.Count >= int64(d.MinCount)
+		return
 	}
-	slices.SortFunc(t.common, compareKeys)
-	return t
+	// Where nearly all rows have one value, the sums tell what the others have. Those
+	// then count as having it too, as if they were of a rare category.
+	usual, rows := 0.0, 0
+	if !d.table.Images() {
+		usual, rows = majority(values)
+	}
+	switch others := int(m.Count) - rows; {
+	case m.Count < int64(d.MinCount), rows > 0 && max(rows, others) < d.MinCount:
+		f.Detail, f.Rare = "too few values to describe", int(m.Count)
+	case rows > 0 && others < d.MinCount:
+		s.Numbers, f.Rare = &Moments{Count: m.Count, Mean: usual}, others
+	default:
+		s.Numbers = &m
+	}
 }
 
-func fewWholeNumbers(values []float64, rows []int) bool {
+// words describes a column of categories.
+func (d *describer) words(counts screen.Counts, s *Summary, f *Finding) {
+	s.Categories, f.Rare, f.Missing = []string{}, 0, int(d.profile.Rows)
+	hashes := []uint64{0}
+	for code, word := range counts.Words {
+		n, key := counts.Rows[code], table.Key(word)
+		if hashes = append(hashes, xxhash.Sum64String(key)); n == 0 {
+			continue
+		}
+		if f.values, f.Missing = append(f.values, word), f.Missing-n; n >= d.MinCount && shareable(word) && shareable(key) {
+			s.Categories = append(s.Categories, word)
+		} else {
+			f.Rare++
+		}
+	}
+	slices.SortFunc(s.Categories, compareKeys)
+	slices.SortFunc(f.values, compareKeys)
+	f.digest = digestOf(d.table.Rows, func(row int) uint64 { return hashes[counts.Code(row)+1] })
+}
+
+func byRow(c *table.Column, value func(cell string) float64) func(row int) float64 {
+	return table.Map(c, func(g table.Group) float64 { return value(g.Cell) })
+}
+
+func fewWholeNumbers(c *table.Column, number func(cell string) float64) bool {
 	seen := map[float64]bool{}
-	for _, row := range rows {
-		v := values[row]
-		if seen[v] = true; v != math.Trunc(v) || len(seen) > maxNumberedClasses {
-			return false
+	for g := range c.Groups() {
+		if v := number(g.Cell); !math.IsNaN(v) {
+			if seen[v] = true; v != math.Trunc(v) || len(seen) > maxNumberedClasses {
+				return false
+			}
 		}
 	}
 	return true
-}
-
-func rowsWhere(n int, keep func(row int) bool) []int {
-	rows := make([]int, 0, n)
-	for row := range n {
-		if keep(row) {
-			rows = append(rows, row)
-		}
-	}
-	return rows
 }
 
 func count(n int, one, many string) string {

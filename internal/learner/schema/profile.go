@@ -8,13 +8,20 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"unicode/utf8"
 
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/codebook"
 )
 
-const profileVersion = 1
+// The versions of a profile or a schema. Each has the lowest that can say it, so
+// that the first release reads all that it would not misread.
+const (
+	plainVersion = 1
+	studyVersion = 2 // with a codebook, or with sums that are masked
+)
 
 // Limits on what a site says of its table.
 const (
@@ -31,6 +38,8 @@ type Profile struct {
 	Rows    int64     `json:"rows"`
 	Label   Summary   `json:"label"`
 	Columns []Summary `json:"columns"` // by name
+
+	Codebook codebook.Codebook `json:"codebook,omitempty"` // as the study file has it
 }
 
 // A Summary describes one column. A column with too few values to describe has
@@ -39,7 +48,10 @@ type Summary struct {
 	Name       string   `json:"name"`
 	Numbers    *Moments `json:"numbers,omitzero"`
 	Categories []string `json:"categories,omitzero"` // empty, not nil, if all are rare
+	Masked     bool     `json:"masked,omitempty"`    // it holds numbers, whose sums are not shown
 }
+
+func (s Summary) numeric() bool { return s.Numbers != nil || s.Masked }
 
 // Moments are the sums from which a mean and a variance follow.
 type Moments struct {
@@ -48,31 +60,52 @@ type Moments struct {
 	Squares float64 `json:"squares"` // of the distances from the mean
 }
 
-// momentsOf sums the values at rows that are not NaN. The explicit conversions
-// here and in merge keep arm64 from fusing a product with the addition after
-// it, which would round otherwise than amd64 does.
-func momentsOf(values []float64, rows []int) Moments {
+// momentsOf sums the values. The explicit conversions here and in merge keep
+// arm64 from fusing a product with the addition after it, which would round
+// otherwise than amd64 does.
+func momentsOf(values iter.Seq[float64]) Moments {
 	var m Moments
 	var origin, sum float64 // summing from the first value keeps a constant exact
-	for _, row := range rows {
-		if v := values[row]; !math.IsNaN(v) {
-			if m.Count == 0 {
-				origin = v
-			}
-			m.Count++
-			sum += v - origin
+	for v := range values {
+		if m.Count == 0 {
+			origin = v
 		}
+		m.Count++
+		sum += v - origin
 	}
 	if m.Count == 0 {
 		return m
 	}
 	m.Mean = origin + sum/float64(m.Count)
-	for _, row := range rows {
-		if d := values[row] - m.Mean; !math.IsNaN(d) {
-			m.Squares += float64(d * d)
-		}
+	for v := range values {
+		m.Squares += float64((v - m.Mean) * (v - m.Mean))
 	}
 	return m
+}
+
+func (m Moments) deviation() float64 { return math.Sqrt(m.Squares / float64(m.Count)) }
+
+// majority returns the value that over half of the values have, and how many those
+// are, or none. It is Boyer and Moore's vote.
+func majority(values iter.Seq[float64]) (usual float64, count int) {
+	lead, all := 0, 0
+	for v := range values {
+		if all++; lead == 0 {
+			usual = v
+		}
+		if lead--; v == usual {
+			lead += 2
+		}
+	}
+	for v := range values {
+		if v == usual {
+			count++
+		}
+	}
+	if 2*count <= all {
+		return 0, 0
+	}
+	return usual, count
 }
 
 // merge returns the moments of both sets of values together.
@@ -104,7 +137,7 @@ func ParseProfile(data []byte) (*Profile, error) {
 	if len(data) > MaxProfileBytes {
 		return nil, fmt.Errorf("the profile takes %d bytes; the most is %d", len(data), MaxProfileBytes)
 	}
-	if err := checkVersion("profile", data, profileVersion); err != nil {
+	if err := checkVersion("profile", data); err != nil {
 		return nil, err
 	}
 	var p Profile
@@ -114,7 +147,7 @@ func ParseProfile(data []byte) (*Profile, error) {
 	if p.Rows < 1 || p.Rows > maxRows || len(p.Columns) > table.MaxColumns {
 		return nil, fmt.Errorf("the profile claims %d rows and %d columns", p.Rows, len(p.Columns))
 	}
-	if p.Label.Numbers == nil && p.Label.Categories == nil {
+	if !p.Label.numeric() && p.Label.Categories == nil {
 		return nil, errors.New("the profile says nothing of the label")
 	}
 	if err := p.Label.check(p.Rows, maxClasses); err != nil {
@@ -151,15 +184,15 @@ func shareable(text string) bool {
 
 // checkVersion looks at the version alone, since a newer format may differ in
 // everything else.
-func checkVersion(what string, data []byte, known int) error {
+func checkVersion(what string, data []byte) error {
 	var head struct {
 		Version int `json:"version"`
 	}
 	if err := json.Unmarshal(data, &head); err != nil {
 		return fmt.Errorf("the %s is malformed: %w", what, err)
 	}
-	if head.Version != known {
-		return fmt.Errorf("the %s has version %d, and this p2pnode reads version %d; use the release that made it", what, head.Version, known)
+	if head.Version < plainVersion || head.Version > studyVersion {
+		return fmt.Errorf("the %s has version %d, and this p2pnode reads up to version %d; use the release that made it", what, head.Version, studyVersion)
 	}
 	return nil
 }

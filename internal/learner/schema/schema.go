@@ -7,15 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/codebook"
 )
 
 const (
-	schemaVersion = 1
 	// MetadataKey is where a model's metadata holds its schema.
 	MetadataKey = "p2pnode.schema"
 	maxInputs   = 1 << 16
@@ -33,6 +32,9 @@ type Schema struct {
 	Rows     int64    `json:"rows"`  // at those sites together
 	Label    Column   `json:"label"`
 	Features []Column `json:"features"` // in the order of the inputs
+
+	// Codebook, if set, says how the columns are found and read in a file.
+	Codebook codebook.Codebook `json:"codebook,omitempty"`
 }
 
 // A Column takes one input for each of its categories or, if it has none, one
@@ -60,6 +62,13 @@ func (s *Schema) Inputs() (n int) {
 	return n
 }
 
+// At returns the schema with which a site reads its table.
+func (s *Schema) At(site string) (_ *Schema, err error) {
+	own := *s
+	own.Codebook, err = s.Codebook.At(site)
+	return &own, err
+}
+
 // Has reports whether the model takes the named column as an input.
 func (s *Schema) Has(name string) bool {
 	key := table.Key(name)
@@ -68,7 +77,11 @@ func (s *Schema) Has(name string) bool {
 
 // String returns the schema as a model's metadata holds it.
 func (s *Schema) String() string {
-	data, err := json.Marshal(s)
+	stored := *s
+	if stored.Version = plainVersion; s.Codebook != nil {
+		stored.Version = studyVersion
+	}
+	data, err := json.Marshal(stored)
 	if err != nil {
 		panic(err) // the limits on profiles keep every number finite
 	}
@@ -81,7 +94,7 @@ func FromMetadata(metadata map[string]string) (*Schema, error) {
 	if !ok {
 		return nil, ErrNoSchema
 	}
-	if err := checkVersion("model's schema", []byte(text), schemaVersion); err != nil {
+	if err := checkVersion("model's schema", []byte(text)); err != nil {
 		return nil, err
 	}
 	var s Schema
@@ -105,7 +118,7 @@ func Merge(profiles ...*Profile) (*Schema, error) {
 	}
 	profiles = slices.SortedFunc(slices.Values(profiles), func(a, b *Profile) int { return bytes.Compare(encoded[a], encoded[b]) })
 
-	s := &Schema{Version: schemaVersion, Sites: len(profiles)}
+	s := &Schema{Sites: len(profiles), Codebook: profiles[0].Codebook}
 	var labels []Summary
 	columns := map[string][]Summary{}
 	for _, p := range profiles {
@@ -124,13 +137,13 @@ func Merge(profiles ...*Profile) (*Schema, error) {
 		if len(all) < len(profiles) {
 			continue
 		}
-		numbers := slices.ContainsFunc(all, func(c Summary) bool { return c.Numbers != nil })
+		numbers := slices.ContainsFunc(all, func(c Summary) bool { return c.numeric() })
 		words := categoriesOf(all)
 		switch {
 		case numbers && len(words) > 0:
 			return nil, fmt.Errorf("column %q holds numbers at one site and categories at another, such as %s; "+
-				"correct it, or name it in `categories` or `ignore` at every site", name, table.List(words, 3))
-		case numbers:
+				"name it in `categories` or `ignore` at every site, or %s", name, table.List(words, 3), advice(name, openLevels(words)))
+		case numbers, s.Codebook != nil && len(words) == 0:
 			s.Features = append(s.Features, scaleOf(all))
 		case len(words) > 0:
 			s.Features = append(s.Features, Column{Name: name, Categories: words})
@@ -153,14 +166,15 @@ func mergeLabel(all []Summary) (Column, error) {
 		if l.Name != name {
 			return Column{}, fmt.Errorf("one site predicts %q and another %q; give all the same `label`", name, l.Name)
 		}
-		classes, numbers = classes && l.Categories != nil, numbers && l.Numbers != nil
+		classes, numbers = classes && l.Categories != nil, numbers && l.numeric()
 	}
 	switch found := categoriesOf(all); {
 	case classes && len(found) >= 2:
 		return Column{Name: name, Categories: found}, nil
 	case classes:
 		return Column{}, fmt.Errorf("the label %q needs two classes, and all sites together share only [%s]; "+
-			"add a site with another, or pass `task` regression if it is a quantity", name, table.List(found, 1))
+			"a class with fewer than `min-count` rows at a site stays there. Pass `task` regression if it is a quantity, or %s",
+			name, table.List(found, 1), advice(name, "{levels: ["+cmp.Or(table.Spell(found...), "ONE")+", OTHER]}"))
 	case numbers:
 		return scaleOf(all), nil
 	}
@@ -174,11 +188,18 @@ func scaleOf(all []Summary) Column {
 			m = m.merge(*c.Numbers)
 		}
 	}
-	return Column{Name: all[0].Name, Mean: m.Mean, Scale: math.Sqrt(m.Squares / float64(m.Count))}
+	if m.Count == 0 {
+		return Column{Name: all[0].Name}
+	}
+	return Column{Name: all[0].Name, Mean: m.Mean, Scale: m.deviation()}
 }
 
-// categoriesOf returns the union of the categories, each in one spelling.
+// categoriesOf returns the union of the categories, each in one spelling. If all
+// say yes or no, each answer is one category, however the sites write it.
 func categoriesOf(all []Summary) []string {
+	if !slices.ContainsFunc(all, func(c Summary) bool { return !slices.Equal(c.Categories, all[0].Categories) }) {
+		return all[0].Categories // a codebook's levels keep their order
+	}
 	spellings := map[string]string{}
 	for _, c := range all {
 		for _, word := range c.Categories {
@@ -186,7 +207,16 @@ func categoriesOf(all []Summary) []string {
 			spellings[key] = min(word, cmp.Or(spellings[key], word))
 		}
 	}
-	return slices.SortedFunc(maps.Values(spellings), compareKeys)
+	words := slices.SortedFunc(maps.Values(spellings), compareKeys)
+	answers := map[bool]string{}
+	for _, word := range words {
+		yes, ok := table.Truth(word)
+		if !ok {
+			return words
+		}
+		answers[yes] = cmp.Or(answers[yes], word)
+	}
+	return slices.SortedFunc(maps.Values(answers), compareKeys)
 }
 
 // compareNames is the order of the alphabet, except that pixel9 comes before

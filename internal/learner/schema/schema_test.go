@@ -169,7 +169,7 @@ func TestEmptyCellsAreFilledAndWordsAreCategories(t *testing.T) {
 	}
 	s := must(Merge(p))
 	got, counts := inputs(t, s, "age,sex\n10,f\n,M\n30,\n1e9,other\n")
-	if want := "[[-1 1 0] [0 0 1] [1 0 0] [10 0 0]]"; fmt.Sprint(got) != want || counts != (Counts{Filled: 2, Unknown: 1, Clipped: 1}) {
+	if want := "[[-1 1 0] [0 0 1] [1 0 0] [10 0 0]]"; fmt.Sprint(got) != want || fmt.Sprint(counts) != "{2 1 [{sex false 1 [other] [f m]}]}" {
 		t.Errorf("got %v with %+v, want %s", got, counts, want)
 	}
 }
@@ -196,26 +196,14 @@ func TestIdentifiersAndRareValuesNeverLeave(t *testing.T) {
 		t.Errorf("found %+v", found)
 	}
 	data, _, _ := must(Merge(p)).Encode(read(t, file))
-	if n := data.Labeled().Len(); n != 98 {
+	data.KeepLabeled()
+	if n := data.Len(); n != 98 {
 		t.Errorf("%d rows can train, want the 98 whose class is shared", n)
 	}
 
 	_, found = describe(t, file, Options{Use: []string{"VISITOR"}, Ignore: []string{"age"}, Categories: []string{"patientid"}})
 	if found["visitor"].Role != Category || found["age"].Role != LeftOut || found["PatientID"].Role != Category {
 		t.Errorf("with options, found %+v", found)
-	}
-}
-
-func TestIdentifyingNames(t *testing.T) {
-	for want, names := range map[bool][]string{
-		true:  {"ID", "patient_id", "PATIENTID", "Subject", "Last Name", "surname", "e-mail", "Phone number", "MRN", "Record No.", "Unnamed: 0", "date_of_birth", "AdmitDate"},
-		false: {"acid", "fluid", "name_length", "patient_age", "number_of_visits", "body mass index", "update", "cases", "mean radius"},
-	} {
-		for _, name := range names {
-			if identifyingName(name) != want {
-				t.Errorf("%q: got %v", name, !want)
-			}
-		}
 	}
 }
 
@@ -246,12 +234,12 @@ func TestSitesThatDisagreeAreToldOnWhat(t *testing.T) {
 func TestScores(t *testing.T) {
 	classes := &Schema{Label: Column{Name: "y", Categories: []string{"A", "B"}}, Features: []Column{{Name: "x"}}}
 	data, _, _ := classes.Encode(read(t, "x,y\n1,a\n1,b\n1,new\n1,\n1,b\n"))
-	if got := data.Score([]float32{0, 0, 0, 0, 1}).String(); got != "accuracy 50.0% on 4 rows" || classes.Decode(1) != "B" {
+	if got := data.Score([]float32{0, 0, 0, 0, 1}).String(); got != "accuracy 66.7% on 3 rows" || classes.Decode(1) != "B" {
 		t.Errorf("classes: %s", got)
 	}
 	quantity := &Schema{Label: Column{Name: "y", Mean: -2, Scale: 10}, Features: []Column{{Name: "x"}}}
 	data, _, _ = quantity.Encode(read(t, "x,y\n1,-2\n1,8\n"))
-	if got := data.Labeled().Score([]float32{0.25, 0.75}).String(); got != "RMSE 2.5, R² 0.750 on 2 rows" || quantity.Decode(0.25) != "0.5000" || data.Target(1) != 1 {
+	if got := data.Score([]float32{0.25, 0.75}).String(); got != "RMSE 2.5, R² 0.750 on 2 rows" || quantity.Decode(0.25) != "0.5000" || data.Target(1) != 1 {
 		t.Errorf("a quantity: %s, %s", got, quantity.Decode(0.25))
 	}
 }
@@ -262,8 +250,8 @@ func TestStoredFormatsAreChecked(t *testing.T) {
 	if s.String() != stored || must(FromMetadata(map[string]string{MetadataKey: stored})).String() != stored {
 		t.Errorf("the schema is stored as %s", s)
 	}
-	_, err := FromMetadata(map[string]string{MetadataKey: `{"version":2,"features":7}`})
-	wantError(t, err, "version 2")
+	_, err := FromMetadata(map[string]string{MetadataKey: `{"version":3,"features":7}`})
+	wantError(t, err, "version 3")
 
 	const label = `{"version":1,"rows":5,"label":{"name":"y","categories":[]}`
 	for profile, want := range map[string]string{

@@ -1,0 +1,217 @@
+package codebook
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/p2pnode/p2pnode/internal/table"
+)
+
+// What one report of faults spells out. It counts the rest.
+const (
+	maxValuesListed = 20 // for each column
+	maxRowsListed   = 20 // for each value
+)
+
+// A Variable is a study's column in one table.
+type Variable struct {
+	Column
+	Source *table.Column
+	// Value gives a cell's number or the index of its level, and NaN if it is missing.
+	Value func(cell string) float64
+}
+
+// In returns the table's column for c, or nil.
+func (c Column) In(t *table.Table) *table.Column {
+	for _, name := range c.sources() {
+		if found := t.Find(name); found != nil {
+			return found
+		}
+	}
+	return nil
+}
+
+// Read finds each column in the table and checks all its cells. The error lists
+// every fault of every column. The codebook must come from [Codebook.At].
+func (b Codebook) Read(t *table.Table) ([]Variable, error) {
+	var variables []Variable
+	var faults, lacking []string
+	for _, c := range b {
+		source := c.In(t)
+		if source == nil {
+			lacking = append(lacking, c.sources()[0])
+			continue
+		}
+		r, err := newReader(c, source)
+		if err != nil {
+			faults = append(faults, strings.TrimPrefix(err.Error(), t.Name+": "))
+			continue
+		}
+		faults = append(faults, r.faults(t)...)
+		variables = append(variables, Variable{c, source, func(cell string) float64 {
+			v, _ := r.read(cell)
+			return v
+		}})
+	}
+	if len(lacking) > 0 {
+		faults = append(faults, fmt.Sprintf("it lacks %s; add each as a column, empty if need be, or give its name here under from. It has %s",
+			table.List(lacking, 100), t.Names()))
+	}
+	if len(faults) > 0 {
+		return nil, fmt.Errorf("%s does not fit the study's columns:\n  %s", t.Name, strings.Join(faults, "\n  "))
+	}
+	return variables, nil
+}
+
+// A fault is why a cell has no value.
+type fault int
+
+const (
+	sound fault = iota
+	noSuchLevel
+	noNumber
+	belowLimit
+	aboveLimit
+	outside
+)
+
+type reader struct {
+	Column
+	source *table.Column
+	codes  map[string]int
+	number func(cell string) float64
+	word   func(cell string) string
+}
+
+func newReader(c Column, source *table.Column) (r *reader, err error) {
+	r = &reader{Column: c, source: source, word: func(cell string) string { return cell }}
+	if r.codes, err = c.codes(); err != nil {
+		return nil, err
+	}
+	if r.number, err = source.Parser(); err == nil && len(c.Levels) > 0 && source.Kind() == table.Words {
+		r.word, err = source.Words() // for TRUE and FALSE in other languages
+	}
+	return r, err
+}
+
+// code looks a cell up among the codes.
+func (r *reader) code(cell string, number float64) (level int, ok bool) {
+	switch {
+	case len(r.codes) == 0:
+	case !math.IsNaN(number):
+		level, ok = r.codes[table.FormatNumber(number)]
+		if !ok && !isNumber(cell) {
+			level, ok = r.codes[table.Key(cell)]
+		}
+	default:
+		if level, ok = r.codes[table.Key(cell)]; !ok && !table.NoValue(cell) {
+			level, ok = r.codes[table.Key(r.word(cell))]
+		}
+	}
+	return level, ok
+}
+
+func (r *reader) read(cell string) (float64, fault) {
+	none, v := math.NaN(), r.number(cell)
+	switch level, coded := r.code(cell, v); {
+	case coded && level != noLevel:
+		return float64(level), sound
+	case coded, table.NoValue(cell), len(r.Levels) == 0 && table.NoNumber(cell):
+		return none, sound
+	case len(r.Levels) > 0:
+		return none, noSuchLevel
+	}
+	if bare, side := table.CutLimit(cell); side != 0 && !math.IsNaN(r.number(bare)) {
+		treatment, untreated := r.BelowLimit, belowLimit
+		if side > 0 {
+			treatment, untreated = r.AboveLimit, aboveLimit
+		}
+		switch v = r.number(bare); treatment {
+		case Limit:
+		case Half:
+			v /= 2
+		case Zero:
+			v = 0
+		case Missing:
+			return none, sound
+		default:
+			return none, untreated
+		}
+	}
+	if r.Scale != 0 {
+		v = float64(v * r.Scale) // the conversion keeps arm64 from fusing this with the sum
+	}
+	switch v += r.Offset; {
+	case !(math.Abs(v) <= table.MaxMagnitude):
+		return none, noNumber
+	case r.Range == nil || v >= r.Range[0] && v <= r.Range[1]:
+		return v, sound
+	case r.Outside == Clamp:
+		return min(max(v, r.Range[0]), r.Range[1]), sound
+	case r.Outside == Missing:
+		return none, sound
+	}
+	return v, outside
+}
+
+// faults returns a line for each value that the column cannot have.
+func (r *reader) faults(t *table.Table) (lines []string) {
+	var listed []string
+	counts := map[string]int{}
+	unlisted := 0
+	for g := range r.source.Groups() {
+		switch _, f := r.read(g.Cell); {
+		case f == sound:
+		case counts[g.Cell] > 0:
+			counts[g.Cell] += g.Count
+		case len(listed) < maxValuesListed:
+			listed, counts[g.Cell] = append(listed, g.Cell), g.Count
+		default:
+			unlisted += g.Count
+		}
+	}
+	if len(listed) == 0 {
+		return nil
+	}
+	rows := map[string][]string{}
+	for row := range t.Rows {
+		if cell := r.source.Cell(row); len(rows[cell]) < min(counts[cell], maxRowsListed) {
+			rows[cell] = append(rows[cell], strconv.Itoa(t.RowNumber(row)))
+		}
+	}
+	for _, cell := range listed {
+		line := fmt.Sprintf("row %s, %s: %s %s", rows[cell][0], r.source, table.Quote(cell), r.explain(cell))
+		if others := rows[cell][1:]; len(others) > 0 {
+			line += ". Also in row " + strings.Join(others, ", ")
+		}
+		if more := counts[cell] - len(rows[cell]); more > 0 {
+			line += fmt.Sprintf(" and %d more", more)
+		}
+		lines = append(lines, line)
+	}
+	if unlisted > 0 {
+		lines = append(lines, fmt.Sprintf("%s has other faulty values in %d more rows; if this site has its own codes or units, give them under at", r.source, unlisted))
+	}
+	return lines
+}
+
+func (r *reader) explain(cell string) string {
+	v, f := r.read(cell)
+	switch f {
+	case noSuchLevel:
+		return fmt.Sprintf("is no code of the levels %s; correct it, or list it under levels or missing", table.List(r.LevelNames(), 10))
+	case belowLimit:
+		return "is below a detection limit; give the column below-limit: half, limit, zero or missing"
+	case aboveLimit:
+		return "is above a detection limit; give the column above-limit: limit or missing"
+	case outside:
+		converted := ""
+		if r.Scale != 0 || r.Offset != 0 {
+			converted = fmt.Sprintf("converts to %.6g, which ", v)
+		}
+		return fmt.Sprintf("%sis outside the range %g to %g; correct it, list it under missing, or give the column outside: clamp or missing", converted, r.Range[0], r.Range[1])
+	}
+	return "is not a number; correct it, list it under missing, or give the column levels"
+}
