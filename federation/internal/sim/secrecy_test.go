@@ -140,8 +140,9 @@ func (w *world) checkSecrecy() {
 	for i, a := range whole {
 		for _, b := range whole[:i] {
 			if !slices.ContainsFunc(a.plan.Draft.Contributors, func(c round.Contributor) bool {
+				// A peer that has lost all word of a job cannot keep an update out of another.
 				other, _ := b.plan.Draft.Contribution(c.Peer)
-				return other.Samples == c.Samples
+				return other.Samples == c.Samples && (a.plan.Base.JobID == b.plan.Base.JobID || !w.byID[c.Peer].lostFiles)
 			}) {
 				continue
 			}
@@ -227,20 +228,18 @@ func (n *node) loseDisk() {
 // beyondRepair reports whether so many peers have lost files that a secure job may
 // rightly stand still: half of those that any of the last two rounds depends on.
 func (s *storm) beyondRepair() bool {
-	var lost uint
-	for _, n := range s.nodes {
-		if n.lostFiles || n.disk.failed > 0 && n.disk.losses > 0 {
-			lost |= s.bit(n.id)
-		}
-	}
 	halfLost := func(seats []round.Seat) bool {
-		var all uint
+		var lost, all int
 		for _, seat := range seats {
-			if n := s.byID[seat.Peer]; n.lostFiles || !slices.Contains(n.leftIn, seat.Term) {
-				all |= s.bit(seat.Peer)
+			n := s.byID[seat.Peer]
+			spoiled := n.lostFiles || n.disk.failed > 0 && n.disk.losses > 0
+			if spoiled && (n.said.Amnesia || n.said.Key != seat.Key) {
+				lost, all = lost+1, all+1
+			} else if !slices.Contains(n.leftIn, seat.Term) {
+				all++
 			}
 		}
-		return lost != 0 && 2*bits.OnesCount(lost&all) >= bits.OnesCount(all)
+		return lost > 0 && 2*lost >= all
 	}
 	for _, c := range s.rounds {
 		if c.Round >= s.newest-1 && halfLost(c.Roster) {

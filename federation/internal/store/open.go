@@ -48,6 +48,9 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 	if cause := errors.Join(stateErr, headErr); cause != nil {
 		head = s.fallBack(&c, committed, v == nil || votesErr != nil, cause)
 	}
+	if v != nil && v.Pledge.secure() {
+		head = s.pledgedHead(&c, head, v)
+	}
 	if head != nil {
 		c.History = s.Ancestry(head)
 	}
@@ -171,6 +174,22 @@ func (s *Store) inherited(history round.History) []Blob {
 		}
 	}
 	return blobs
+}
+
+// pledgedHead is the head of a secure job. The state file may be older than the votes,
+// and to forget what those say would cost this peer its vote in the round.
+func (s *opening) pledgedHead(c *Contents, found *round.Manifest, v *votes) *round.Manifest {
+	if found.ID() == v.Pledge.Head || found != nil && found.Voted() == v.Pledge.Vote.Value {
+		return found
+	}
+	head, _ := s.whole(v.Pledge.Head)
+	if head == nil {
+		return found
+	}
+	if c.Saved.Head, c.Saved.Parent, c.Saved.Anchor = head.ID(), head.Parent, nil; v.Confirmed != nil {
+		c.Saved.Anchor = &round.Anchor{Round: *v.Confirmed}
+	}
+	return head
 }
 
 // honor brings c in line with what the peer has pledged, which may be much newer
