@@ -43,7 +43,7 @@ func (m *Machine) receiveStatus(from peer.ID, s *Status) {
 	}
 	old := m.statuses[s.Peer]
 	// Only a goodbye is passed on by others, as its author may be gone.
-	if s.Peer == m.me.Peer || from != s.Peer && !(m.vacated(s) && m.mayPassOn(from)) || old != nil && old.newer(s) {
+	if s.Peer == m.me.Peer || from != s.Peer && (!m.vacated(s) || !m.mayPassOn(from)) || old != nil && old.newer(s) {
 		return
 	}
 	if from == s.Peer {

@@ -125,6 +125,8 @@ func (m *Machine) explain(o *Outlook) {
 		o.Blocked, o.Waiting = true, m.explainQuorum(f)
 	case m.opening != nil:
 		o.Waiting = "the shares that open the round's sum, from a majority of " + Names(peersOf(m.accepted.Sealing.Holders))
+	case m.accepted != nil && m.accepted.Sealing != nil:
+		o.Blocked, o.Waiting = m.explainSealed()
 	case m.accepted != nil:
 		o.Waiting = "a quorum to store the round's model"
 		if others := m.diverged(); len(others) > 0 {

@@ -2,6 +2,7 @@ package round
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -262,6 +263,19 @@ func (m *Machine) Collectors(sealed *Manifest) []peer.ID {
 	return slices.Concat(holders[first:], holders[:first])
 }
 
+// explainSealed says why the sum that this peer has accepted is not chosen.
+func (m *Machine) explainSealed() (blocked bool, text string) {
+	sealing := m.accepted.Sealing
+	away := slices.DeleteFunc(slices.Clone(sealing.Holders), func(holder Seat) bool {
+		s := m.statuses[holder.Peer]
+		return s != nil && s.seat() == holder && m.trains(s) && !s.Amnesia
+	})
+	if len(sealing.Holders)-len(away) >= sealing.threshold() {
+		return false, "a quorum to store the round's sealed sum"
+	}
+	return true, fmt.Sprintf("trainers: it takes %d to open the round's sum, and %s cannot help", sealing.threshold(), Names(peersOf(away))) + m.explainLostVotes()
+}
+
 // explainLostVotes names the trainers that are here and do not count.
 func (m *Machine) explainLostVotes() string {
 	lost := idsOf(filter(m.trainers(), func(s *Status) bool {
@@ -271,5 +285,5 @@ func (m *Machine) explainLostVotes() string {
 	if len(lost) == 0 {
 		return ""
 	}
-	return "; files are lost on " + Names(lost) + ", which therefore cannot vote in this secure round. If no quorum is left, start a job of another name from this one's model"
+	return "; files are lost on " + Names(lost) + ", which therefore cannot vote in this secure round. If too few are left, start a job of another name from this one's model"
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/mean"
 	"github.com/p2pnode/p2pnode/internal/secure"
 )
@@ -153,7 +154,10 @@ func (p *Part) Agree(sum []byte) error {
 		lanes = lanes[1+levels:]
 	}
 
-	masks, err := p.attempt.Masks(p.party, "vector")
+	// A carrier could give some contributors a scale at which their updates round to
+	// nothing, and so single out another's. Their masks then do not cancel.
+	digest := codec.Sum(mean.Bytes(p.agreed))
+	masks, err := p.attempt.Masks(p.party, "vector"+string(digest[:]))
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,9 @@ type site struct {
 	metrics map[string]float64
 }
 
+// misled is a metric that makes a carrier raise the last scale that its site is given.
+const misled = "misled"
+
 func must[T any](v T, err error) T {
 	if err != nil {
 		panic(err)
@@ -57,8 +60,12 @@ func seal(form Form, base [][]byte, sites []site) *attempt {
 		mean.Wrap(scales, must(parts[i].Scales()), 4, false)
 	}
 	a.sum = make([]byte, a.Size())
-	for _, p := range parts {
-		must(0, p.Agree(slices.Clone(scales)))
+	for i, p := range parts {
+		given := slices.Clone(scales)
+		if sites[i].metrics[misled] != 0 {
+			given[4*a.scaleLanes()-1]++
+		}
+		must(0, p.Agree(given))
 		at := 0
 		for _, r := range a.Runs() {
 			for chunk := range slices.Chunk(a.sum[at:][:r.Size], 1000) {
@@ -200,6 +207,15 @@ func TestASumThatLacksAPartGivesNoModel(t *testing.T) {
 	a.sum[0]++
 	if _, err := a.Open(a.sum, a.seeds(), base[0], func(int, int) {}); !errors.Is(err, errMasks) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestUnequalScalesSingleNobodyOut(t *testing.T) {
+	form, base := Form{{Kind: mean.F32, Size: 4}}, [][]byte{encode(mean.F32, 0)}
+	other := site{1, [][]byte{encode(mean.F32, 5)}, map[string]float64{misled: 1}}
+	a := seal(form, base, []site{{1, [][]byte{encode(mean.F32, 3)}, nil}, other, other})
+	if _, err := a.Open(a.sum, a.seeds(), base[0], func(int, int) {}); !errors.Is(err, errMasks) {
+		t.Errorf("got %v and the model %v", err, mean.View[float32](base[0]))
 	}
 }
 

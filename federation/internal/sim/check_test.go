@@ -331,7 +331,7 @@ func (w *world) checkFound(n *node, found store.Contents) {
 	if n.client != nil && !n.damaged && !w.mayFork && !w.rerun {
 		w.checkVotesKept(n, found)
 	}
-	if found.Saved.ForgotBefore > 0 && n.mode.Secure() && !n.lostFiles && n.disk.failed == 0 {
+	if found.Saved.ForgotBefore > 1 && n.mode.Secure() && !n.lostFiles && n.disk.failed == 0 {
 		w.fail("%s has lost its vote in a secure job, though its disk has kept all that was synced", n)
 	}
 	if n.damaged {

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -17,6 +18,8 @@ import (
 type mutation struct {
 	name, file, right, wrong, caught string
 	pkg, tests                       string
+	// secure keeps the seeds to secure jobs.
+	secure bool
 }
 
 const (
@@ -24,6 +27,15 @@ const (
 	inRound  = "federation/internal/round/"
 	inStore  = "federation/internal/store/"
 )
+
+// apply is the start of the function that follows termOf.
+const apply = `
+// Apply masks the part of a vector that starts at byte at. It takes data for
+// little-endian integers of width bytes, which is 4 or a multiple of 8, and lets each
+// wrap around. It is safe for concurrent use.
+func (m Mask) Apply(data []byte, at, width int) {
+	for _, t := range m {
+`
 
 var mutations = []mutation{
 	{
@@ -123,6 +135,35 @@ var mutations = []mutation{
 		name: "a peer that is too old carries", file: inRound + "level.go",
 		right: "m.levels[p] < m.method.Needs", wrong: "false",
 		caught: "too old for the job",
+	}, {
+		name: "the seal is taken out", file: "internal/secure/mask.go",
+		right:  "	return term{stream.NewKey([16]byte(derive(secret, 16, purpose, context...))), subtract}\n}\n" + apply,
+		wrong:  "	if purpose == \"seal\" {\nreturn term{}\n}\nreturn term{stream.NewKey([16]byte(derive(secret, 16, purpose, context...))), subtract}\n}\n" + apply + "if t.key == nil {\ncontinue\n}\n",
+		secure: true, caught: "hold the keys to two sums",
+	}, {
+		name: "half of the holders open a sum", file: "internal/secure/mask.go",
+		right: "len(a.Holders)/2 + 1", wrong: "max(len(a.Holders)/2, 2)",
+		secure: true, caught: "hold the keys to two sums",
+	}, {
+		name: "shares are given for a sum that is not chosen", file: inRound + "vote.go",
+		right: "case !chosen:", wrong: "case !chosen && m.accepted.Sealing == nil:",
+		tests: "Scenarios/15", caught: "A gives|hold the keys to two sums",
+	}, {
+		name: "a sum that cannot be opened is chosen", file: inRound + "vote.go",
+		right: "m.retract()", wrong: "false",
+		tests: "Scenarios/16", caught: "never came",
+	}, {
+		name: "a seat that has lost its disk counts as given up", file: inRound + "members.go",
+		right: "s.Key == seat.Key && (", wrong: "(",
+		tests: "Scenarios/17", caught: "has two models|fewer than a majority of the seats",
+	}, {
+		name: "an update is offered again after its record is lost", file: inEngine + "average.go",
+		right: ", c.mayHaveCounted():", wrong: ":",
+		secure: true, caught: "count the same update|is told that its update was included",
+	}, {
+		name: "a sealed sum is not synced before the vote", file: inStore + "votes.go",
+		right: "err := s.pledgeBlobs(c.Record)", wrong: "err := error(nil)",
+		secure: true, caught: "has lost its vote in a secure job",
 	},
 }
 
@@ -150,7 +191,7 @@ func TestEachFaultIsFoundWhenItIsPutBack(t *testing.T) {
 			case m.tests != "":
 				args = append(args, "./federation/internal/sim", "-run", m.tests)
 			default:
-				args = append(args, "./federation/internal/sim", "-run", "TestSeeds", "-seeds", "5000")
+				args = append(args, "./federation/internal/sim", "-run", "TestSeeds", "-seeds", "5000", "-secure="+strconv.FormatBool(m.secure))
 			}
 			cmd := exec.CommandContext(t.Context(), "go", args...)
 			cmd.Dir = root

@@ -30,6 +30,9 @@ func TestScenarios(t *testing.T) {
 					d.Fatalf(t, "%s: %v\n%s", verb, s.err, strings.Join(s.lines, "\n"))
 				}
 			}
+			if s.checkSecrecy(); s.err != nil {
+				d.Fatalf(t, "%v", s.err)
+			}
 			if d.Cmd == "quietly" {
 				return ""
 			}
@@ -103,6 +106,9 @@ func (s *scenario) configure(values map[string]string) {
 	if name, ok := values["strategy"]; ok {
 		s.setStrategy(name)
 	}
+	if _, ok := values["secure"]; ok {
+		s.makeSecure()
+	}
 	if _, ok := values["needs-latest"]; ok {
 		s.needs = round.Latest
 	}
@@ -146,6 +152,8 @@ func (s *scenario) act(n *node, verb string, values map[string]string) {
 		n.kill("is killed")
 	case "power-off":
 		n.losePower(0)
+	case "lose-disk":
+		n.loseDisk()
 	case "start":
 		n.boot()
 	case "stop":

@@ -60,8 +60,8 @@ func (s *secrets) Read(p []byte) (int, error) {
 }
 
 func (w *world) observeSecrets(p *process, s *round.Status) {
-	for i := len(w.secrets.drawn) - 1; s.Key != (secure.PublicKey{}) && w.parties[s.Key] == nil; i-- {
-		if party := secure.NewParty(w.secrets.drawn[i]); party.Public == s.Key {
+	for i := len(w.drawn) - 1; s.Key != (secure.PublicKey{}) && w.parties[s.Key] == nil; i-- {
+		if party := secure.NewParty(w.drawn[i]); party.Public == s.Key {
 			w.parties[s.Key] = party
 		}
 	}
@@ -130,6 +130,7 @@ func (w *world) observeOpening(p *process, to peer.ID, o *round.Opening) {
 	if holder, _ := a.plan.Draft.Sealing.Holder(p.id); o.Seeds {
 		a.seeds |= w.bit(to)
 	} else {
+		w.trace("%s gives %s its shares of %s", p, w.byID[to], w.label(o.Of))
 		a.sharesOf[holder] |= w.bit(to)
 	}
 }
@@ -228,25 +229,26 @@ func (n *node) loseDisk() {
 // beyondRepair reports whether so many peers have lost files that a secure job may
 // rightly stand still: half of those that any of the last two rounds depends on.
 func (s *storm) beyondRepair() bool {
-	halfLost := func(seats []round.Seat) bool {
-		var lost, all int
+	// A goodbye shrinks a quorum, but not the number that it takes to open a sum.
+	halfLost := func(seats []round.Seat, shrinks bool) bool {
+		var lost, left int
 		for _, seat := range seats {
 			n := s.byID[seat.Peer]
 			spoiled := n.lostFiles || n.disk.failed > 0 && n.disk.losses > 0
 			if spoiled && (n.said.Amnesia || n.said.Key != seat.Key) {
-				lost, all = lost+1, all+1
-			} else if !slices.Contains(n.leftIn, seat.Term) {
-				all++
+				lost++
+			} else if slices.Contains(n.leftIn, seat.Term) {
+				left++
 			}
 		}
-		return lost > 0 && 2*lost >= all
+		return lost > 0 && (2*lost >= len(seats)-left || !shrinks && 2*(lost+left) >= len(seats))
 	}
 	for _, c := range s.rounds {
-		if c.Round >= s.newest-1 && halfLost(c.Roster) {
+		if c.Round >= s.newest-1 && halfLost(c.Roster, true) {
 			return true
 		}
 	}
 	return slices.ContainsFunc(s.attempts, func(a *sealedAttempt) bool {
-		return a.plan.Draft.Round >= s.newest && halfLost(a.plan.Draft.Sealing.Holders)
+		return a.plan.Draft.Round >= s.newest && halfLost(a.plan.Draft.Sealing.Holders, false)
 	})
 }
