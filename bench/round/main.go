@@ -5,6 +5,7 @@
 //
 //	go run ./bench/round -mb 4,40
 //	go run ./bench/round -mb 40 -systems release,p2pnode -passes 5
+//	go run ./bench/round -mb 40 -systems p2pnode,secure,flower-secagg
 //	go run ./bench/round -peers 6 -mb 40 -faults 5
 //
 // The first run installs the other systems from PyPI into .venv/bench. PYTHON
@@ -66,6 +67,7 @@ func released(ctx context.Context) ([]string, error) {
 var systems = []system{
 	{name: "floor", command: self},
 	{name: "p2pnode", command: self, dense: true},
+	{name: "secure", command: self, dense: true},
 	{name: "release", command: released},
 	{name: "average", command: withProgram("with_average.py")},
 	{name: "python", command: withProgram("with_python.py")},

@@ -109,7 +109,7 @@ func (t *trainer) connect(ctx context.Context, addrs []string) (err error) {
 		}
 	}
 	initial := &weights.Model{Tensors: map[string]weights.Tensor{"w": weights.Of(slices.Repeat([]float32{1}, t.Values))}}
-	t.job, err = federation.Join(ctx, t.Node, federation.Config{Name: "bench", Peers: t.Peers, Rounds: t.Rounds}, initial)
+	t.job, err = federation.Join(ctx, t.Node, federation.Config{Name: "bench", Peers: t.Peers, Rounds: t.Rounds, Secure: t.System == "secure"}, initial)
 	return err
 }
 

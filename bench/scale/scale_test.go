@@ -1,7 +1,7 @@
 // Package scale runs rounds on libp2p's simulated network, in virtual time, so its
 // times are those of the links and not of this machine.
 //
-//	go test ./bench/scale -v -peers 100 -mb 10
+//	go test ./bench/scale -v -peers 100 -mb 10 [-secure]
 package scale
 
 import (
@@ -36,6 +36,7 @@ const (
 var (
 	peers  = flag.Int("peers", 16, "number of peers")
 	mb     = flag.Float64("mb", 0.5, "size of the F32 model, in MB")
+	secure = flag.Bool("secure", false, "mask the updates")
 	rounds = flag.Int("rounds", 2, "number of rounds")
 )
 
@@ -106,7 +107,7 @@ func TestRounds(t *testing.T) {
 		initial := &weights.Model{Tensors: map[string]weights.Tensor{"w": weights.Of(make([]float32, max(1, int(*mb*1e6/4))))}}
 		size := float64(len(initial.Tensors["w"].Data))
 		jobs := make([]*federation.Job, len(nodes))
-		cfg := federation.Config{Name: "scale", Peers: len(nodes), Rounds: *rounds, Timeout: 10 * time.Minute}
+		cfg := federation.Config{Name: "scale", Peers: len(nodes), Rounds: *rounds, Secure: *secure, Timeout: 10 * time.Minute}
 		report := phase(t, nodes)
 		each(nodes, func(i int, n *node.Node) {
 			var err error
