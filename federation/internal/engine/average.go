@@ -98,7 +98,9 @@ func (c *Call) check(next func()) {
 		if eager {
 			checked.fingerprint = checked.takeFingerprint()
 		}
-		room, err = heap.Take(sp.Size())
+		if !sp.Mode.Secure() {
+			room, err = heap.Take(sp.Size())
+		}
 		return err
 	}, func() {
 		c.contribution, c.room = checked, room

@@ -239,7 +239,7 @@ func (c *Call) settleTrainer(then func()) {
 		policy := t.Policy
 		policy.Barrier = false
 		stay := func() {
-			t.owned, t.frozen = false, frozen{}
+			t.owned, t.frozen, t.base = false, frozen{}, fresh{}
 			then()
 		}
 		if e.resident != nil && *e.resident == policy {

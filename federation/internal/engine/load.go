@@ -10,6 +10,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -86,6 +87,15 @@ func readModel(st *store.Store, hash round.Hash) (model *weights.Model, err erro
 // readData fills data from a stored model. For the zero hash it fills it with zeros.
 func readData(st *store.Store, sp *spec.Spec, hash round.Hash, data []byte, progress func(int)) error {
 	return readAfter(st, hash, len(sp.Header), data, progress)
+}
+
+// loadAfter is readAfter into memory of its own.
+func loadAfter(st *store.Store, hash round.Hash, header, size int, progress func(int)) ([]byte, error) {
+	data, err := heap.Take(size)
+	if err != nil {
+		return nil, err
+	}
+	return data, readAfter(st, hash, header, data, progress)
 }
 
 // readAfter is readData for a file whose header has the given size.

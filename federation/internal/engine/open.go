@@ -12,7 +12,6 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/sealed"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
-	"github.com/p2pnode/p2pnode/internal/heap"
 )
 
 // A secure round, from the choice of a sealed sum to the model.
@@ -69,7 +68,7 @@ func (e *Engine) startOpening(t *transfer) {
 		}
 		waiting := &opening{Opener: opener, manifest: m, then: func() {
 			t.abort = nil
-			e.storeRound(t, o, func() error { return o.open(v, sum, opener.Seeds()) })
+			e.openSum(t, o, v, sum, opener.Seeds())
 		}}
 		e.opening, t.abort = waiting, func() {
 			waiting.then = nil
@@ -84,16 +83,30 @@ func (e *Engine) startOpening(t *transfer) {
 	})
 }
 
+// openSum ends the transfer with the round's model.
+func (e *Engine) openSum(t *transfer, o *outcome, v *sealed.Vector, sum, seeds []byte) {
+	var manifest *round.Manifest
+	e.attempt(func() (err error) {
+		if err = o.open(v, sum, seeds); err == nil {
+			manifest, err = o.finish()
+		}
+		sum = sum[:copy(sum, o.local.Result)]
+		return err
+	}, func(err error) {
+		if err == nil && t.trainer.owned {
+			t.trainer.base = fresh{manifest.ID(), sum}
+		}
+		e.endRound(t, o, manifest, err)
+	})
+}
+
 func unopenable(cause error) error {
 	return unfit{fmt.Errorf("the chosen sum can be neither opened nor replaced: %w; start a job of another name from this one's model", cause)}
 }
 
 // load reads the data of a stored model or sum into memory of its own.
 func (o *outcome) load(hash round.Hash, header, size int) ([]byte, error) {
-	data, err := heap.Take(size)
-	if err == nil {
-		err = readAfter(o.store, hash, header, data, o.progress.addStored)
-	}
+	data, err := loadAfter(o.store, hash, header, size, o.progress.addStored)
 	if err != nil {
 		return nil, unfit{err}
 	}

@@ -50,10 +50,16 @@ func (c *Call) hide(o *offer) {
 		return
 	}
 	st, model, lease, metrics := e.Store, c.base.Model, e.Store.HoldRound(c.base), c.Metrics
-	o.base, c.room = c.room, nil
-	c.read(func() error {
+	if t := c.Trainer; t.base.id == c.base.ID() {
+		o.base = t.base.data
+	}
+	c.Trainer.base = fresh{}
+	c.read(func() (err error) {
 		defer lease.Release()
-		return readData(st, sp, model, o.base, nil)
+		if o.base == nil {
+			o.base, err = loadAfter(st, model, len(sp.Header), sp.Size(), nil)
+		}
+		return err
 	}, func() {
 		c.compute(func() error {
 			o.hidden = sp.Sealed().Measure(o.tensors, sp.Tensors(o.base), metrics)

@@ -103,7 +103,10 @@ func (e *Engine) sumInto(t *transfer, desc *treesum.Description, o *outcome) {
 		if err == nil {
 			t.trainer.residual = o.local.Residual
 			o.summed.Store(true)
-			e.storeRound(t, o, func() error { return nil })
+			e.background(func() func() {
+				manifest, err := o.finish()
+				return func() { e.endRound(t, o, manifest, err) }
+			})
 			return
 		}
 		if o.file != nil {
@@ -145,21 +148,13 @@ func (e *Engine) runSum(t *transfer, desc *treesum.Description, local treesum.Lo
 	})
 }
 
-// storeRound ends a transfer by storing its round, once complete has made the mean whole.
-func (e *Engine) storeRound(t *transfer, o *outcome, complete func() error) {
-	var manifest *round.Manifest
-	e.attempt(func() (err error) {
-		if err = complete(); err == nil {
-			manifest, err = o.finish()
-		}
-		return err
-	}, func(err error) {
-		if err != nil {
-			e.endTransfer(t, nil, nil, fmt.Errorf("round %d: %w", o.draft.Round, err))
-		} else {
-			e.endTransfer(t, round.History{manifest}, o.local.Result, nil)
-		}
-	})
+// endRound ends a transfer that has stored a round, or failed to.
+func (e *Engine) endRound(t *transfer, o *outcome, manifest *round.Manifest, err error) {
+	if err != nil {
+		e.endTransfer(t, nil, nil, fmt.Errorf("round %d: %w", o.draft.Round, err))
+	} else {
+		e.endTransfer(t, round.History{manifest}, o.local.Result, nil)
+	}
 }
 
 // prepare finds room for the result. Where changes travel, it starts as the last model.

@@ -42,6 +42,9 @@ type Trainer struct {
 	// residual is what compression has lost so far. The sum under way takes it.
 	residual []float32
 	frozen   frozen
+	// base is a copy of the last model that it has opened, which the next secure round
+	// would otherwise read from the disk.
+	base fresh
 	// nextExplain holds back the fetch of the winning spec, which words a refusal.
 	explaining  bool
 	nextExplain time.Duration
