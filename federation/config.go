@@ -39,7 +39,6 @@ func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) 
 	}
 	switch {
 	case err == nil:
-		c.warnOfLeaks(t.Spec, log)
 		return t, nil
 	case starts:
 		return nil, fmt.Errorf("%w: the starting model: %w", ErrInvalid, err)

@@ -73,6 +73,9 @@ func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model 
 	if cfg.Sites != nil {
 		_ = n.ListNames(service.NamesKey(cfg.Name), cfg.Sites) // they have been checked
 	}
+	if o := s.Find(cfg.Name); cfg.Secure && (o == nil || !o.Snapshot().Trains) {
+		cfg.warnOfLeaks(c.Trainer.Spec, n.Logger())
+	}
 	j, pending := &Job{trainer: c.Trainer, node: n, self: n.ID(), cfg: cfg}, newCall(ctx, n.ID(), c)
 	if j.owner, err = s.Do(cfg.Name, pending.begin); err != nil {
 		return nil, err

@@ -31,9 +31,6 @@ func (c Config) checkSecure() error {
 
 // warnOfLeaks says where a secure job hides less than its user may think.
 func (c Config) warnOfLeaks(sp *spec.Spec, log *zerolog.Logger) {
-	if !c.Secure {
-		return
-	}
 	if c.Sites == nil {
 		log.Warn().Str("job", c.Name).Msg("the job lists no sites, so any member may join it, read its model and bring trainers of its own; list the sites in a study file")
 	}

@@ -7,15 +7,6 @@ import (
 // Secure reports whether the job's sums are masked.
 func (m Mode) Secure() bool { return m.Others["secure"] != "" }
 
-// format is that of the spec. A secure job has one of its own, so that a release which
-// would serve its models to anyone does not open its folder.
-func (m Mode) format() int {
-	if m.Secure() {
-		return secureVersion
-	}
-	return version
-}
-
 // Sealed is the model's form in a secure round.
 func (s *Spec) Sealed() sealed.Form {
 	form := make(sealed.Form, len(s.layout))

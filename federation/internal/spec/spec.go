@@ -22,7 +22,7 @@ import (
 	"github.com/p2pnode/p2pnode/weights"
 )
 
-const version, secureVersion = 1, 2
+const version = 1
 
 // MaxSize bounds an encoded spec.
 const MaxSize = layout.MaxHeader
@@ -93,7 +93,7 @@ func New(trained, fixed *weights.Model, settings map[string]string, mode Mode) (
 	if len(l) == 0 {
 		return nil, errors.New("the model has no tensor to average")
 	}
-	r := record{Version: mode.format(), Settings: settings, Mode: mode, Header: l.Header(trained.Metadata), Masks: map[string]codec.Hash{}}
+	r := record{Version: version, Settings: settings, Mode: mode, Header: l.Header(trained.Metadata), Masks: map[string]codec.Hash{}}
 	for _, e := range l {
 		mask, err := maskOf(e, trained.Tensors[e.Name].Data)
 		if err != nil {
@@ -139,8 +139,8 @@ func Decode(b []byte) (*Spec, error) {
 	}
 	s := &Spec{encoded: b}
 	err := codec.Unmarshal(b, &s.record)
-	if err == nil && s.Version != version && s.Version != secureVersion {
-		return nil, fmt.Errorf("the job's spec has format %d and this p2pnode reads up to format %d; upgrade it", s.Version, secureVersion)
+	if err == nil && s.Version != version {
+		return nil, fmt.Errorf("the job's spec has format %d and this p2pnode reads format %d; upgrade it", s.Version, version)
 	}
 	if err == nil {
 		s.layout, s.metadata, err = layout.ReadHeader(bytes.NewReader(s.Header))

@@ -11,6 +11,9 @@ import (
 const (
 	stateName    = "state"
 	stateVersion = 1
+	// secureVersion differs only in its number. The first release, which would serve a
+	// secure job's models to anyone, does not start on it.
+	secureVersion = 2
 	maxState     = 16 << 20
 )
 
@@ -50,7 +53,11 @@ type state struct {
 }
 
 func stateOf(c Contents) state {
-	return state{Version: stateVersion, Job: c.Job, Saved: c.Saved, Resident: c.Resident, Open: c.Open, Delivered: c.Delivered, HasVotes: true}
+	version := stateVersion
+	if pledgeOf(c.Record).secure() || c.History.Head().Secure() {
+		version = secureVersion
+	}
+	return state{Version: version, Job: c.Job, Saved: c.Saved, Resident: c.Resident, Open: c.Open, Delivered: c.Delivered, HasVotes: true}
 }
 
 // lessVote leaves out what changes too often to be worth a write of this file.
@@ -66,7 +73,7 @@ func sealed(record any) []byte {
 	return append(body, sum[:]...)
 }
 
-// unseal is the inverse of sealed, for a record whose key 1 must be version.
+// unseal is the inverse of sealed, for a record whose key 1 must be from 1 to version.
 func (s *Store) unseal(name string, data []byte, version int, record any) error {
 	end := len(data) - len(codec.Hash{})
 	if end < 0 || codec.Sum(data[:end]) != codec.Hash(data[end:]) {
@@ -79,7 +86,7 @@ func (s *Store) unseal(name string, data []byte, version int, record any) error 
 	if err := codec.Unmarshal(data[:end], &head); err != nil {
 		return err
 	}
-	if head.Version != version {
+	if head.Version < 1 || head.Version > version {
 		return fmt.Errorf("%s has format %d and this p2pnode reads format %d; upgrade it", s.folder.Path(name), head.Version, version)
 	}
 	return codec.Unmarshal(data[:end], record)
@@ -97,7 +104,7 @@ func (s *Store) readFile(name string, limit int64) ([]byte, error) {
 func (s *Store) readState() (st state, err error) {
 	data, err := s.readFile(stateName, maxState)
 	if err == nil {
-		err = s.unseal(stateName, data, stateVersion, &st)
+		err = s.unseal(stateName, data, secureVersion, &st)
 	}
 	return st, err
 }
