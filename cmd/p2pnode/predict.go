@@ -11,6 +11,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -120,7 +121,7 @@ func notePredictions(t *table.Table, p *learner.Predictions, column string) {
 			outcome = "The score leaves them out"
 		}
 		note("In %s, column %s has values that the model does not know, such as %s; it knows %s. %s.",
-			counted(u.Cells, "row"), table.Quote(u.Column), table.List(u.Values, len(u.Values)), table.List(u.Known, 10), outcome)
+			counted(u.Cells, "row"), spell.Quote(u.Column), spell.List(u.Values, len(u.Values)), spell.List(u.Known, 10), outcome)
 	}
 	if n := p.Counts.Clipped; n > 0 && !t.Images() {
 		note("Capped %s at ten standard deviations from the mean in training; check the units.", counted(n, "number"))

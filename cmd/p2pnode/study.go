@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
-	"github.com/p2pnode/p2pnode/internal/study"
+	"github.com/p2pnode/p2pnode/internal/study/draft"
 	"github.com/p2pnode/p2pnode/internal/table"
 )
 
@@ -22,7 +22,7 @@ type studyInitFlags struct {
 
 func newStudyCommand() *cobra.Command {
 	var f studyInitFlags
-	draft := &cobra.Command{
+	verb := &cobra.Command{
 		Use:   "init FILE",
 		Short: "Draft a study file from a site's table",
 		Long: `Draft a study file from a site's table, for the sites to correct and agree on.
@@ -33,19 +33,19 @@ an identifier, and no value that fewer than --min-count rows have.`,
 		Args:    needs("FILE"),
 		RunE:    func(cmd *cobra.Command, args []string) error { return f.run(cmd.OutOrStdout(), args[0]) },
 	}
-	draft.Flags().SortFlags = false
-	draft.Flags().StringVarP(&f.output, "output", "o", "", "write the draft to `FILE`, which must not exist (default: standard output)")
-	draft.Flags().IntVar(&f.minCount, "min-count", schema.DefaultMinCount, "show no value that fewer than `N` rows have")
-	addReadFlags(draft.Flags(), &f.read)
+	verb.Flags().SortFlags = false
+	verb.Flags().StringVarP(&f.output, "output", "o", "", "write the draft to `FILE`, which must not exist (default: standard output)")
+	verb.Flags().IntVar(&f.minCount, "min-count", schema.DefaultMinCount, "show no value that fewer than `N` rows have")
+	addReadFlags(verb.Flags(), &f.read)
 
 	cmd := &cobra.Command{
 		Use:     "study",
 		Short:   "Draft a study file",
-		Example: draft.Example,
+		Example: verb.Example,
 		Args:    needs(),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(draft)
+	cmd.AddCommand(verb)
 	return cmd
 }
 
@@ -67,7 +67,7 @@ func (f *studyInitFlags) run(stdout io.Writer, path string) error {
 	} else if err != nil {
 		return err
 	}
-	text, leftOut, err := study.Draft(t, f.minCount)
+	text, leftOut, err := draft.Write(t, f.minCount)
 	if err != nil {
 		return err
 	}

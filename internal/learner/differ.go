@@ -76,7 +76,7 @@ func (j *joiner) studyDifference(ctx context.Context, other notice, who string) 
 		}
 		j.studies = map[string]map[string]string{other.Settings[studySetting]: theirs}
 	}
-	spell := func(value string) string {
+	show := func(value string) string {
 		if value == "" {
 			return "not set"
 		}
@@ -85,7 +85,7 @@ func (j *joiner) studyDifference(ctx context.Context, other notice, who string) 
 	places := differing(j.meaning(), theirs)
 	var said []string
 	for _, place := range places[:min(len(places), placesShown)] {
-		said = append(said, fmt.Sprintf("%.80q is %s here and %s there", place, spell(j.meaning()[place]), spell(theirs[place])))
+		said = append(said, fmt.Sprintf("%.80q is %s here and %s there", place, show(j.meaning()[place]), show(theirs[place])))
 	}
 	if more := len(places) - len(said); more > 0 {
 		said = append(said, fmt.Sprintf("%d more places differ", more))

@@ -17,7 +17,7 @@ import (
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
-	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -279,7 +279,7 @@ func (j *joiner) warnOfLacking(sites siteList) {
 	}
 	for _, who := range slices.Sorted(maps.Keys(byLackers)) {
 		j.site.warn(fmt.Sprintf("the model does without %s, which is absent or left out at %s; add it there, empty if need be, and start another `job`",
-			table.List(byLackers[who], 20), who))
+			spell.List(byLackers[who], 20), who))
 	}
 	j.site.logWarnings(j.log)
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/disk"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
-	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 const recordVersion = 1
@@ -70,7 +70,7 @@ func (s *Site) checkUnchanged(dir string, job federation.Manifest) error {
 	}
 	return fmt.Errorf("%w since job %q began, in %s of %s, and the job's model was trained on the old. "+
 		"To start afresh, give every site another `job`, or another name in the study file. To go on, put the old file back",
-		ErrChanged, job.Job, table.List(changed, 10), s.Table.Name)
+		ErrChanged, job.Job, spell.List(changed, 10), s.Table.Name)
 }
 
 // remember records the site's data, if it is new to the job.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
-	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -235,7 +235,7 @@ func (s *Site) logShare(log zerolog.Logger, data *share) {
 		}
 	}
 	if len(unused) > 0 {
-		s.warn("the model does without " + table.List(unused, 20) + ", which too few rows or sites had at its start")
+		s.warn("the model does without " + spell.List(unused, 20) + ", which too few rows or sites had at its start")
 	}
 	s.compare(data.schema)
 	s.logWarnings(log)

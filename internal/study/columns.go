@@ -10,14 +10,11 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/p2pnode/p2pnode/internal/names"
-	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
-const (
-	maxLevels    = 1000
-	maxTextBytes = 200 // in the name of a column or a level
-)
+const maxLevels = 1000
 
 // The keys of a column. A site can have its own way to write values, but not its own
 // set of them.
@@ -30,14 +27,14 @@ func (s *Study) readColumns(n *yaml.Node) error {
 	if err := s.compare("columns", n); err != nil {
 		return err
 	}
-	if count := len(n.Content) / 2; count < 1 || count > table.MaxColumns {
-		return errorAt(n, "columns lists %d columns; list 1 to %d, or remove the section", count, table.MaxColumns)
+	if count := len(n.Content) / 2; count < 1 || count > codebook.MaxColumns {
+		return errorAt(n, "columns lists %d columns; list 1 to %d, or remove the section", count, codebook.MaxColumns)
 	}
 	seen := map[string]bool{}
 	for key, value := range entries(n) {
-		name := table.Key(key.Value)
-		if name == "" || len(name) > maxTextBytes {
-			return errorAt(key, "a column is named %s; give it a name of up to %d bytes", show(key), maxTextBytes)
+		name := spell.Key(key.Value)
+		if name == "" || len(name) > codebook.MaxTextBytes {
+			return errorAt(key, "a column is named %s; give it a name of up to %d bytes", show(key), codebook.MaxTextBytes)
 		} else if seen[name] {
 			return errorAt(key, "the column %s is listed twice, since letter case and spacing do not count; keep one", show(key))
 		}
@@ -54,7 +51,7 @@ func (s *Study) readColumns(n *yaml.Node) error {
 func (s *Study) checkColumnSites(top *yaml.Node) error {
 	listed := slices.Sorted(maps.Keys(s.Sites))
 	for _, site := range s.Columns.Sites() {
-		if len(listed) > 0 && !slices.ContainsFunc(listed, func(name string) bool { return table.Key(name) == table.Key(site) }) {
+		if len(listed) > 0 && !slices.ContainsFunc(listed, func(name string) bool { return spell.Key(name) == spell.Key(site) }) {
 			for key := range entries(top) {
 				if key.Value == "columns" {
 					return errorAt(key, "among the columns, at names %q, which is not in sites; %s", site, suggest(site, listed))
@@ -70,7 +67,7 @@ func readColumn(c codebook.Column, n *yaml.Node, keys []string) (_ codebook.Colu
 	if isNull(n) {
 		return c, nil
 	}
-	if err := checkKeys(n, "the column "+table.Quote(c.Name), keys...); err != nil {
+	if err := checkKeys(n, "the column "+spell.Quote(c.Name), keys...); err != nil {
 		return c, err
 	}
 	var at, numeric *yaml.Node
@@ -97,7 +94,7 @@ func readColumn(c codebook.Column, n *yaml.Node, keys []string) (_ codebook.Colu
 		return c, errorAt(numeric, "%s is for numbers, and %q has levels; remove one of them", numeric.Value, c.Name)
 	} else if c.Outside != "" && c.Range == nil {
 		return c, errorAt(n, "%q has outside but no range; add one, such as range: [0, 100]", c.Name)
-	} else if err := c.Check(); err != nil {
+	} else if _, err := c.Codes(); err != nil {
 		return c, errorAt(n, "in %q, %v", c.Name, err)
 	}
 	if at != nil {
@@ -136,7 +133,7 @@ func readAt(c codebook.Column, n *yaml.Node) (map[string]codebook.Column, error)
 			return nil, errorAt(key, "%v", err)
 		}
 		for other := range at {
-			if table.Key(other) == table.Key(key.Value) {
+			if spell.Key(other) == spell.Key(key.Value) {
 				return nil, errorAt(key, "at names %q twice; keep one", other)
 			}
 		}
@@ -147,12 +144,12 @@ func readAt(c codebook.Column, n *yaml.Node) (map[string]codebook.Column, error)
 		// A level is known by its place, so the site's must be in the study's order.
 		var ordered []codebook.Level
 		for _, l := range c.Levels {
-			if i := slices.IndexFunc(there.Levels, func(own codebook.Level) bool { return table.Key(own.Name) == table.Key(l.Name) }); i >= 0 {
+			if i := slices.IndexFunc(there.Levels, func(own codebook.Level) bool { return spell.Key(own.Name) == spell.Key(l.Name) }); i >= 0 {
 				ordered = append(ordered, codebook.Level{Name: l.Name, Codes: there.Levels[i].Codes})
 			}
 		}
 		if len(ordered) != len(c.Levels) || len(ordered) != len(there.Levels) {
-			return nil, errorAt(key, "at %s, %q must have the study's levels, [%s], each with the site's codes", key.Value, c.Name, table.List(c.LevelNames(), 10))
+			return nil, errorAt(key, "at %s, %q must have the study's levels, [%s], each with the site's codes", key.Value, c.Name, spell.List(c.LevelNames(), 10))
 		}
 		there.Levels = ordered
 		at[key.Value] = there
@@ -202,8 +199,8 @@ func readLevels(n *yaml.Node) (levels []codebook.Level, err error) {
 	seen := map[string]bool{}
 	for i, l := range levels {
 		key := codebook.CodeKey(l.Name)
-		if key == "" || max(len(key), len(l.Name)) > maxTextBytes || seen[key] {
-			return nil, errorAt(n, "a level is named %s; give each a name of its own, of up to %d bytes", table.Quote(l.Name), maxTextBytes)
+		if key == "" || max(len(key), len(l.Name)) > codebook.MaxTextBytes || seen[key] {
+			return nil, errorAt(n, "a level is named %s; give each a name of its own, of up to %d bytes", spell.Quote(l.Name), codebook.MaxTextBytes)
 		}
 		if seen[key] = true; decimal.MatchString(l.Name) {
 			levels[i].Name = key // files that mean the same must give the same model
@@ -219,7 +216,7 @@ func readRange(n *yaml.Node) (_ *[2]float64, err error) {
 	var ends [2]float64
 	for i, end := range n.Content {
 		if strings.EqualFold(end.Value, []string{"-.inf", ".inf"}[i]) {
-			ends[i] = math.Copysign(table.MaxMagnitude, float64(2*i-1))
+			ends[i] = math.Copysign(codebook.MaxMagnitude, float64(2*i-1))
 		} else if ends[i], err = readNumber("an end of the range", end); err != nil {
 			return nil, err
 		}
@@ -232,7 +229,7 @@ func readRange(n *yaml.Node) (_ *[2]float64, err error) {
 
 func readNumber(what string, n *yaml.Node) (float64, error) {
 	v, err := strconv.ParseFloat(n.Value, 64)
-	if err != nil || !(math.Abs(v) <= table.MaxMagnitude) {
+	if err != nil || !(math.Abs(v) <= codebook.MaxMagnitude) {
 		return 0, errorAt(n, "%s is %s; give a number, such as 7.5", what, show(n))
 	}
 	return v, nil

@@ -1,4 +1,4 @@
-package study
+package study_test
 
 import (
 	"fmt"
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/p2pnode/p2pnode/internal/study"
+	"github.com/p2pnode/p2pnode/internal/study/draft"
 	"github.com/p2pnode/p2pnode/internal/table"
 )
 
@@ -32,14 +34,18 @@ func open(t *testing.T, file string) *table.Table {
 	return read
 }
 
-func values(t *testing.T, study, site, file string) (string, error) {
+func values(t *testing.T, text, site, file string) (string, error) {
 	t.Helper()
-	book, err := parse(t, study).Columns.At(site)
+	s, err := study.Parse([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	book, err := s.Columns.At(site)
 	if err != nil {
 		return "", err
 	}
 	read := open(t, file)
-	variables, err := book.Read(read)
+	variables, err := read.Read(book)
 	var rows [][]float64
 	for row := range read.Rows {
 		rows = append(rows, nil)
@@ -91,10 +97,10 @@ func TestAFaultyColumnIsNamedWithItsLine(t *testing.T) {
 		"{below-limit: third}":                           "half, limit, zero, missing",
 		"{levels: [a, b], at: {bern: {levels: [a, c]}}}": "the study's levels",
 	} {
-		_, err := Parse([]byte("columns:\n  x: " + column))
+		_, err := study.Parse([]byte("columns:\n  x: " + column))
 		wantAll(t, fmt.Sprint(err), "line 2", want)
 	}
-	_, err := Parse([]byte(heart + "columns: {x: {at: {clevland: {scale: 2}}}}"))
+	_, err := study.Parse([]byte("sites: {cleveland: 12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN}\ncolumns: {x: {at: {clevland: {scale: 2}}}}"))
 	wantAll(t, fmt.Sprint(err), "did you mean cleveland?")
 }
 
@@ -108,7 +114,7 @@ func TestADraftReadsItsTableAndHoldsNothingRare(t *testing.T) {
 		}
 		return strings.Replace(text, ",40,", ",23,", 1)
 	}
-	text, leftOut, err := Draft(open(t, file("SECRET astronaut")), 3)
+	text, leftOut, err := draft.Write(open(t, file("SECRET astronaut")), 3)
 	if err != nil || len(leftOut) != 3 {
 		t.Fatalf("left out %q; %v", leftOut, err)
 	}

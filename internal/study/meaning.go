@@ -33,7 +33,7 @@ func (s *Study) flatten(at, key string, n *yaml.Node) {
 	case n.Kind == yaml.MappingNode && len(n.Content) > 0:
 		var order []string
 		for key, value := range entries(n) {
-			order = append(order, spell(key))
+			order = append(order, oneLine(key))
 			s.flatten(place(at, key.Value), key.Value, value)
 		}
 		if key == "levels" { // the first is the reference
@@ -42,7 +42,7 @@ func (s *Study) flatten(at, key string, n *yaml.Node) {
 	case slices.Contains(formulaKeys, key) && n.Kind == yaml.ScalarNode:
 		s.Meaning[at] = aroundOperator.ReplaceAllString(strings.Join(strings.Fields(n.Value), " "), "$1")
 	default:
-		s.Meaning[at] = spell(n)
+		s.Meaning[at] = oneLine(n)
 	}
 }
 
@@ -61,18 +61,18 @@ func quote(text string) string {
 	return strconv.Quote(text)
 }
 
-// spell writes a value on one line. Equal numbers give equal texts, and quotes do not count.
-func spell(n *yaml.Node) string {
+// oneLine writes a value on one line. Equal numbers give equal texts, and quotes do not count.
+func oneLine(n *yaml.Node) string {
 	var items []string
 	switch {
 	case n.Kind == yaml.SequenceNode:
 		for _, item := range n.Content {
-			items = append(items, spell(item))
+			items = append(items, oneLine(item))
 		}
 		return "[" + strings.Join(items, ", ") + "]"
 	case n.Kind == yaml.MappingNode || isNull(n):
 		for key, value := range entries(n) {
-			items = append(items, fmt.Sprintf("%s: %s", quote(key.Value), spell(value)))
+			items = append(items, fmt.Sprintf("%s: %s", quote(key.Value), oneLine(value)))
 		}
 		slices.Sort(items)
 		return "{" + strings.Join(items, ", ") + "}"

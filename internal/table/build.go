@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/p2pnode/p2pnode/internal/heap"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // A record is one row of a file, be it a title, the header or data.
@@ -99,12 +100,12 @@ func (b *builder) setHeader(names []string, number int) error {
 		if !utf8.ValidString(name) {
 			return notUTF8(number, fmt.Sprintf("column %d", i+1), name)
 		}
-		key := Key(name)
+		key := spell.Key(name)
 		if first, ok := seen[key]; ok && key != "" {
-			return fmt.Errorf("row %d: columns %d and %d are both named %s; rename one", number, first+1, i+1, Quote(name))
+			return fmt.Errorf("row %d: columns %d and %d are both named %s; rename one", number, first+1, i+1, spell.Quote(name))
 		}
 		seen[key] = i
-		b.t.Columns = append(b.t.Columns, &Column{Name: tidy(name), table: b.t, index: i})
+		b.t.Columns = append(b.t.Columns, &Column{Name: spell.Tidy(name), table: b.t, index: i})
 	}
 	return nil
 }
@@ -122,7 +123,7 @@ func (b *builder) addRow(number int, cells []string) error {
 		if b.ragged {
 			remedy = "name its column, or empty the cell"
 		}
-		return fmt.Errorf("row %d, column %d: %s lies beyond the %d named columns; %s", number, i+1, Quote(cells[i]), len(t.Columns), remedy)
+		return fmt.Errorf("row %d, column %d: %s lies beyond the %d named columns; %s", number, i+1, spell.Quote(cells[i]), len(t.Columns), remedy)
 	}
 	for i, c := range t.Columns {
 		var cell string
@@ -153,7 +154,7 @@ var errTooLarge = errors.New("it is larger than 4 GiB; use fewer rows or columns
 
 func notUTF8(number int, column, cell string) error {
 	return fmt.Errorf("row %d, %s: %s is not UTF-8; save the file as \"CSV UTF-8\", or name its encoding, as in `encoding` windows-1252",
-		number, column, Quote(cell))
+		number, column, spell.Quote(cell))
 }
 
 // table returns the table once every record has been added.
@@ -198,7 +199,7 @@ func (t *Table) dropTotals() {
 		return
 	}
 	word := t.Columns[first].Cell(last)
-	if !slices.Contains(totalWords, strings.TrimSuffix(Key(word), ":")) {
+	if !slices.Contains(totalWords, strings.TrimSuffix(spell.Key(word), ":")) {
 		return
 	}
 	t.Rows--

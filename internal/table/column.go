@@ -5,6 +5,9 @@ import (
 	"regexp"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // A Kind is what most of a column's cells hold.
@@ -18,8 +21,7 @@ const (
 	Dates
 )
 
-// MaxMagnitude keeps a sum of squares finite.
-const MaxMagnitude = 1e100
+const maxMagnitude = codebook.MaxMagnitude
 
 // datePattern matches the start of a date. Dates are never read as values, so
 // the order of day and month does not matter.
@@ -57,7 +59,7 @@ func (c *Column) survey() *survey {
 		}
 		switch {
 		case n.marks != 0 && side == 0:
-			if numbers += g.Count; max(math.Abs(n.point), math.Abs(n.comma)) > MaxMagnitude {
+			if numbers += g.Count; max(math.Abs(n.point), math.Abs(n.comma)) > maxMagnitude {
 				first(&s.huge)
 			}
 		case !NoNumber(g.Cell):
@@ -84,10 +86,19 @@ func (c *Column) survey() *survey {
 
 func (t *Table) parse(cell string) number {
 	n := parseNumber(cell)
-	if t.typed && n.marks&point != 0 && !strings.Contains(cell, ",") {
+	if t.typed && n.marks == point && !strings.Contains(cell, ",") {
 		return number{n.point, n.point, either}
 	}
 	return n
+}
+
+// stored spells a number that a file stores as such, so that it is not taken for a text
+// like 1.234, whose point may set off thousands.
+func stored(number string) string {
+	if parsePlain(number).ambiguous() {
+		return number + "0"
+	}
+	return number
 }
 
 // CutLimit takes the sign off a cell such as <0.01, with which a laboratory says
@@ -126,7 +137,7 @@ func (c *Column) Parser() (func(cell string) float64, error) {
 func (c *Column) Numbers() (func(cell string) float64, error) {
 	s := c.survey()
 	if s.huge >= 0 {
-		return nil, c.Errorf(s.huge, "%s is beyond ±%g; correct or empty the cell", Quote(c.Cell(s.huge)), MaxMagnitude)
+		return nil, c.Errorf(s.huge, "%s is beyond ±%g; correct or empty the cell", spell.Quote(c.Cell(s.huge)), maxMagnitude)
 	}
 	if s.word < 0 {
 		return c.Parser()
@@ -135,14 +146,14 @@ func (c *Column) Numbers() (func(cell string) float64, error) {
 	switch bare, side := CutLimit(cell); {
 	case side < 0 && parseNumber(bare).marks != 0:
 		return nil, c.Errorf(s.word, "%s is below a detection limit; among a study file's columns, say what it counts as: "+
-			"%s: {below-limit: half}, or limit, zero or missing. If the values are classes, name the column in `categories`", Quote(cell), Spell(c.Name))
+			"%s: {below-limit: half}, or limit, zero or missing. If the values are classes, name the column in `categories`", spell.Quote(cell), spell.YAML(c.Name))
 	case side > 0 && parseNumber(bare).marks != 0:
 		return nil, c.Errorf(s.word, "%s is above a detection limit; among a study file's columns, say what it counts as: "+
-			"%s: {above-limit: limit}, or missing. If the values are classes, name the column in `categories`", Quote(cell), Spell(c.Name))
+			"%s: {above-limit: limit}, or missing. If the values are classes, name the column in `categories`", spell.Quote(cell), spell.YAML(c.Name))
 	case strings.TrimSpace(cell) == "-":
-		return nil, c.Errorf(s.word, "%s may be an accountant's zero or a missing value; write 0 or empty the cell, as by saving with a plain number format", Quote(cell))
+		return nil, c.Errorf(s.word, "%s may be an accountant's zero or a missing value; write 0 or empty the cell, as by saving with a plain number format", spell.Quote(cell))
 	}
-	return nil, c.Errorf(s.word, "%s is not a number; correct or empty the cell, or name the column in `categories` or `ignore`", Quote(cell))
+	return nil, c.Errorf(s.word, "%s is not a number; correct or empty the cell, or name the column in `categories` or `ignore`", spell.Quote(cell))
 }
 
 // mark settles the column's decimal mark: by the option, or else by its own
@@ -152,13 +163,13 @@ func (c *Column) mark() (marks, error) {
 	switch {
 	case t.decimal == point && s.commas >= 0, t.decimal == comma && s.points >= 0:
 		row := map[marks]int{point: s.commas, comma: s.points}[t.decimal]
-		return 0, c.Errorf(row, "%s does not have the decimal mark that `decimal` names; correct one of them", Quote(c.Cell(row)))
+		return 0, c.Errorf(row, "%s does not have the decimal mark that `decimal` names; correct one of them", spell.Quote(c.Cell(row)))
 	case t.decimal != 0:
 		return t.decimal, nil
 	case s.points >= 0 && s.commas >= 0:
 		early, late := min(s.points, s.commas), max(s.points, s.commas)
 		return 0, c.Errorf(late, "%s has another decimal mark than %s in row %d; use one mark throughout",
-			Quote(c.Cell(late)), Quote(c.Cell(early)), t.RowNumber(early))
+			spell.Quote(c.Cell(late)), spell.Quote(c.Cell(early)), t.RowNumber(early))
 	case s.commas >= 0:
 		return comma, nil
 	case s.points >= 0, s.ambiguous < 0:
@@ -168,6 +179,9 @@ func (c *Column) mark() (marks, error) {
 	if seen == point || seen == comma {
 		return seen, nil
 	}
+	if t.typed && c.has(func(cell string) bool { return parseNumber(cell).marks == point }) {
+		return point, nil
+	}
 	cell := c.Cell(s.ambiguous)
 	// Programs that group thousands with points do not separate with commas.
 	if seen == 0 && t.separator == ',' && !c.has(func(cell string) bool { return strings.Contains(cell, ",") }) {
@@ -176,7 +190,7 @@ func (c *Column) mark() (marks, error) {
 	bare, _ := CutLimit(cell)
 	n := parseNumber(bare)
 	return 0, c.Errorf(s.ambiguous, "%s is ambiguous; pass `decimal` point to read it as %s, or `decimal` comma to read it as %s",
-		Quote(cell), FormatNumber(n.point), FormatNumber(n.comma))
+		spell.Quote(cell), spell.Number(n.point), spell.Number(n.comma))
 }
 
 // marksSeen returns the decimal marks that the file's numbers show beyond doubt.

@@ -17,6 +17,8 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 func open(t testing.TB, content string, opts Options) (*Table, error) {
@@ -42,7 +44,7 @@ func meaning(table *Table) (string, error) {
 				return "", err
 			}
 			for row := range table.Rows {
-				cells = append(cells, FormatNumber(number(c.Cell(row))))
+				cells = append(cells, spell.Number(number(c.Cell(row))))
 			}
 		} else {
 			word, err := c.Words()
@@ -50,10 +52,10 @@ func meaning(table *Table) (string, error) {
 				return "", err
 			}
 			for row := range table.Rows {
-				cells = append(cells, cmp.Or(Key(word(c.Cell(row))), "NaN"))
+				cells = append(cells, cmp.Or(spell.Key(word(c.Cell(row))), "NaN"))
 			}
 		}
-		lines = append(lines, Key(c.Name)+"="+strings.Join(cells, "|"))
+		lines = append(lines, spell.Key(c.Name)+"="+strings.Join(cells, "|"))
 	}
 	slices.Sort(lines)
 	return strings.Join(lines, "\n"), nil

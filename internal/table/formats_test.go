@@ -73,10 +73,21 @@ func TestWorkbooksAndParquetMeanWhatTheCSVFileDoes(t *testing.T) {
 		"names no sheet":                   {plain, Options{Sheet: "Data"}},
 		"not a workbook":                   {clean, Options{Sheet: "Data"}},
 		"Parquet file is damaged":          {file: columnar.String()[:columnar.Len()-20]},
+		`"1.234" is ambiguous`:             {file: workbook(t, func(f *excelize.File) { check(t, f.SetCellValue("Sheet1", "B4", "1.234")) })},
 		`row 5, column "dose"`:             {file: workbook(t, func(f *excelize.File) { check(t, f.SetCellValue("Sheet1", "B5", "low")) })},
 	} {
 		if _, err := meaningOf(t, c.file, c.opts); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s in it", err, want)
+		}
+	}
+}
+
+func TestAStoredNumberIsNeverInDoubt(t *testing.T) {
+	var columnar bytes.Buffer
+	check(t, parquet.Write(&columnar, []struct{ Dose float64 }{{1.234}}))
+	for _, file := range []string{columnar.String(), workbook(t, func(f *excelize.File) { check(t, f.SetCellValue("Sheet1", "B4", 1.234)) })} {
+		if got, err := meaningOf(t, file, Options{Decimal: "comma"}); err != nil || !strings.Contains(got, "dose=1.234") {
+			t.Errorf("got %q, %v", got, err)
 		}
 	}
 }

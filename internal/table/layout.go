@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"strings"
+
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // The layout of a file is judged by its first records.
@@ -93,7 +95,7 @@ func findHeader(records []record) (header int) {
 func lacksHeader(records []record, names []string) bool {
 	named := map[string]bool{}
 	for _, name := range names {
-		named[Key(name)] = true
+		named[spell.Key(name)] = true
 	}
 	width, matches := 0, 0
 	for _, r := range records {
@@ -102,7 +104,7 @@ func lacksHeader(records []record, names []string) bool {
 			if cell != "" {
 				width = max(width, i+1)
 			}
-			if key := Key(cell); named[key] {
+			if key := spell.Key(cell); named[key] {
 				found[key] = true
 			}
 		}

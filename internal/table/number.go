@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/width"
+
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // marks is a set of decimal marks.
@@ -59,7 +61,7 @@ func parseNumber(cell string) number {
 }
 
 func parseDressed(cell string) number {
-	if !isASCII(cell) {
+	if !spell.IsASCII(cell) {
 		cell = strings.Map(plainRune, width.Fold.String(cell))
 	}
 	if cell == accountingZero || strings.Trim(cell, "$ ") == "-" && strings.Contains(cell, "$") {
@@ -197,15 +199,3 @@ func parseDigits(s, decimal string, group byte, exponent int) (float64, bool) {
 }
 
 func isDigit(b byte) bool { return '0' <= b && b <= '9' }
-
-func isASCII(s string) bool {
-	for i := range len(s) {
-		if s[i] >= utf8.RuneSelf {
-			return false
-		}
-	}
-	return true
-}
-
-// FormatNumber spells a number in one way, whichever way a file spelled it.
-func FormatNumber(v float64) string { return strconv.FormatFloat(v, 'f', -1, 64) }

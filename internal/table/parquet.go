@@ -15,6 +15,8 @@ import (
 	"github.com/parquet-go/parquet-go"
 	"github.com/parquet-go/parquet-go/format"
 	"github.com/x448/float16"
+
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 func readParquet(file *io.SectionReader, opts Options) (*Table, error) {
@@ -36,13 +38,13 @@ func readParquet(file *io.SectionReader, opts Options) (*Table, error) {
 	b := &builder{t: &Table{Format: "Parquet", typed: true, decimal: decimalNames[opts.Decimal]}}
 	var names []string
 	place := map[int]int{} // in a row of the table, by the file's index of the column
-	var spell []func(parquet.Value) string
+	var spellers []func(parquet.Value) string
 	for _, c := range fields {
 		switch {
 		case !c.Leaf() || c.Repeated():
-			b.t.Skipped = append(b.t.Skipped, "column "+Quote(c.Name())+", which holds lists or records")
+			b.t.Skipped = append(b.t.Skipped, "column "+spell.Quote(c.Name())+", which holds lists or records")
 		case !strings.HasPrefix(c.Name(), "__index_level_"): // pandas' row numbers
-			place[c.Index()], names, spell = len(names), append(names, c.Name()), append(spell, speller(c.Type()))
+			place[c.Index()], names, spellers = len(names), append(names, c.Name()), append(spellers, speller(c.Type()))
 		}
 	}
 	if err := b.setHeader(names, 0); err != nil {
@@ -54,7 +56,7 @@ func readParquet(file *io.SectionReader, opts Options) (*Table, error) {
 			clear(cells)
 			for _, v := range row {
 				if i, ok := place[v.Column()]; ok && !v.IsNull() {
-					cells[i] = spell[i](v)
+					cells[i] = spellers[i](v)
 				}
 			}
 			if number++; trim(cells) == 0 {
@@ -116,7 +118,9 @@ func speller(t parquet.Type) func(parquet.Value) string {
 	case *format.DecimalType:
 		scale := min(max(int(meaning.Scale), 0), maxNumberBytes)
 		unit := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(scale)), nil)
-		return func(v parquet.Value) string { return new(big.Rat).SetFrac(unscaled(v), unit).FloatString(scale) }
+		return func(v parquet.Value) string {
+			return stored(new(big.Rat).SetFrac(unscaled(v), unit).FloatString(scale))
+		}
 	case *format.IntType:
 		if !meaning.IsSigned && t.Kind() == parquet.Int32 {
 			return func(v parquet.Value) string { return strconv.FormatUint(uint64(v.Uint32()), 10) }
@@ -151,7 +155,7 @@ func speller(t parquet.Type) func(parquet.Value) string {
 
 func spellFloat(v float64, bits int) string {
 	if size := math.Abs(v); size >= 1e-6 && size < 1e21 {
-		return strconv.FormatFloat(v, 'f', -1, bits)
+		return stored(strconv.FormatFloat(v, 'f', -1, bits))
 	}
 	return strconv.FormatFloat(v, 'g', -1, bits)
 }

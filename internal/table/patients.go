@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // personNames matches the name of a column that says whose row it is.
@@ -17,7 +19,7 @@ func (t *Table) RepeatedPeople() string {
 	event := t.Find("redcap_event_name") != nil || t.Find("redcap_repeat_instance") != nil
 	for i, c := range t.Columns {
 		// REDCap's first column identifies the record, whatever its name.
-		if !personNames.MatchString(Key(c.Name)) && (!event || i > 0) {
+		if !personNames.MatchString(spell.Key(c.Name)) && (!event || i > 0) {
 			continue
 		}
 		rows, people := c.countDistinct()

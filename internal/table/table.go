@@ -6,15 +6,15 @@ package table
 
 import (
 	"fmt"
-	"regexp"
 	"sort"
-	"strconv"
-	"strings"
+
+	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // Limits on one file.
 const (
-	MaxColumns = 4096
+	MaxColumns = codebook.MaxColumns
 	maxBytes   = 1<<32 - 1 // once unpacked
 	maxRows    = 1<<31 - 1
 )
@@ -74,9 +74,9 @@ func (t *Table) Images() bool { return t.image != nil }
 // Find returns the column of that name, whatever its letter case and spacing,
 // or nil.
 func (t *Table) Find(name string) *Column {
-	key := Key(name)
+	key := spell.Key(name)
 	for _, c := range t.Columns {
-		if c.Name != "" && Key(c.Name) == key {
+		if c.Name != "" && spell.Key(c.Name) == key {
 			return c
 		}
 	}
@@ -91,20 +91,7 @@ func (t *Table) Names() string {
 			names = append(names, c.Name)
 		}
 	}
-	return List(names, 100)
-}
-
-// List quotes up to limit items for a message, and counts the rest.
-func List(items []string, limit int) string {
-	quoted := make([]string, min(len(items), limit))
-	for i := range quoted {
-		quoted[i] = Quote(items[i])
-	}
-	list := strings.Join(quoted, ", ")
-	if len(items) > limit {
-		list += fmt.Sprintf(" and %d more", len(items)-limit)
-	}
-	return list
+	return spell.List(names, 100)
 }
 
 // Cell returns a cell as the file has it, less the spaces around it.
@@ -115,7 +102,7 @@ func (c *Column) String() string {
 	if c.Name == "" {
 		return fmt.Sprintf("column %d", c.index+1)
 	}
-	return "column " + Quote(c.Name)
+	return "column " + spell.Quote(c.Name)
 }
 
 func (c *Column) has(match func(cell string) bool) bool {
@@ -130,25 +117,4 @@ func (c *Column) has(match func(cell string) bool) bool {
 // Errorf returns an error that starts with the file, the row and the column.
 func (c *Column) Errorf(row int, format string, args ...any) error {
 	return fmt.Errorf("%s: row %d, %s: %s", c.table.Name, c.table.RowNumber(row), c, fmt.Sprintf(format, args...))
-}
-
-// Quote makes text from a file short, and safe to show on a terminal.
-func Quote(s string) string {
-	if short := fmt.Sprintf("%.60s", s); len(short) < len(s) {
-		s = short + "…"
-	}
-	return strconv.Quote(s)
-}
-
-var plainWords = regexp.MustCompile(`^-?[\pL\pN_]([\pL\pN_./-]| [\pL\pN_])*$`)
-
-// Spell writes names or codes as they stand in a list of a study file.
-func Spell(items ...string) string {
-	spelled := make([]string, len(items))
-	for i, item := range items {
-		if spelled[i] = item; !plainWords.MatchString(item) || strings.EqualFold(item, "null") {
-			spelled[i] = strconv.Quote(item)
-		}
-	}
-	return strings.Join(spelled, ", ")
 }

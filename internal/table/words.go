@@ -3,31 +3,9 @@ package table
 import (
 	"math"
 	"strings"
-	"unicode"
 
-	"golang.org/x/text/cases"
-	"golang.org/x/text/unicode/norm"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
-
-// Key returns the form in which names and categories are compared: without
-// regard to letter case, spacing or the way an accent is stored.
-func Key(s string) string {
-	if s = tidy(s); isASCII(s) {
-		return strings.ToLower(s)
-	}
-	return norm.NFC.String(cases.Fold().String(s))
-}
-
-// tidy drops what cannot be seen and makes each run of spaces one.
-func tidy(s string) string {
-	s = strings.Map(func(r rune) rune {
-		if !unicode.IsSpace(r) && (unicode.IsControl(r) || r == '\ufeff' || r == '\u200b') {
-			return -1
-		}
-		return r
-	}, s)
-	return norm.NFC.String(strings.Join(strings.Fields(s), " "))
-}
 
 // truthWords are how Excel writes TRUE and FALSE in other languages.
 var truthWords = [][2]string{
@@ -54,15 +32,15 @@ func (c *Column) Words() (func(cell string) string, error) {
 		number, err := c.Numbers()
 		return func(cell string) string {
 			if v := number(cell); !math.IsNaN(v) {
-				return FormatNumber(v)
+				return spell.Number(v)
 			}
 			return spellWord(cell)
 		}, err
 	}
 	for _, pair := range truthWords {
 		english := map[string]string{"": "", pair[0]: "TRUE", pair[1]: "FALSE"}
-		if !c.has(func(cell string) bool { _, ok := english[Key(spellWord(cell))]; return !ok }) {
-			return func(cell string) string { return english[Key(spellWord(cell))] }, nil
+		if !c.has(func(cell string) bool { _, ok := english[spell.Key(spellWord(cell))]; return !ok }) {
+			return func(cell string) string { return english[spell.Key(spellWord(cell))] }, nil
 		}
 	}
 	return spellWord, nil
@@ -76,10 +54,10 @@ func spellWord(cell string) string {
 	if cell[0] != '0' && isDigit(cell[0]) && isDigit(cell[len(cell)-1]) && !strings.ContainsAny(cell, "eE") {
 		switch n := parseNumber(cell); {
 		case n.marks == comma:
-			return FormatNumber(n.comma)
+			return spell.Number(n.comma)
 		case n.marks != 0 && !n.ambiguous():
-			return FormatNumber(n.point)
+			return spell.Number(n.point)
 		}
 	}
-	return tidy(cell)
+	return spell.Tidy(cell)
 }

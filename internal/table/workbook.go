@@ -2,6 +2,7 @@ package table
 
 import (
 	"archive/zip"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"github.com/xuri/excelize/v2"
 
 	"github.com/p2pnode/p2pnode/internal/heap"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // What a workbook may unpack to. Its sheets and strings are held in memory, so
@@ -39,10 +41,11 @@ func readWorkbook(file *io.SectionReader, opts Options) (*Table, error) {
 		return nil, err
 	}
 	showOnlyDates(book)
+	texts := doubtfulTexts(book)
 
 	// A cell's stored value has all its digits. Only what the cell shows tells a
 	// date or a truth value from a number, so the sheet is read in both ways.
-	stored, err := book.Rows(sheet)
+	values, err := book.Rows(sheet)
 	if err != nil {
 		return nil, damagedWorkbook(err)
 	}
@@ -50,9 +53,9 @@ func readWorkbook(file *io.SectionReader, opts Options) (*Table, error) {
 	if err != nil {
 		return nil, damagedWorkbook(err)
 	}
-	b := &builder{t: &Table{Format: "sheet " + Quote(sheet) + " of a workbook", typed: true, decimal: decimalNames[opts.Decimal]}, names: opts.Names, ragged: true}
-	for number := 1; stored.Next() && shown.Next(); number++ {
-		cells, err := stored.Columns(excelize.Options{RawCellValue: true})
+	b := &builder{t: &Table{Format: "sheet " + spell.Quote(sheet) + " of a workbook", typed: true, decimal: decimalNames[opts.Decimal]}, names: opts.Names, ragged: true}
+	for number := 1; values.Next() && shown.Next(); number++ {
+		cells, err := values.Columns(excelize.Options{RawCellValue: true})
 		looks, lookErr := shown.Columns()
 		if err = errors.Join(err, lookErr); err != nil {
 			return nil, damagedWorkbook(err)
@@ -60,13 +63,15 @@ func readWorkbook(file *io.SectionReader, opts Options) (*Table, error) {
 		for i, look := range looks[:min(len(looks), len(cells))] {
 			if look != cells[i] && parseNumber(look).marks == 0 {
 				cells[i] = look
+			} else if !texts[cells[i]] {
+				cells[i] = stored(cells[i])
 			}
 		}
 		if err := b.add(number, cells); err != nil {
 			return nil, err
 		}
 	}
-	if err := errors.Join(stored.Close(), shown.Close()); err != nil {
+	if err := errors.Join(values.Close(), shown.Close()); err != nil {
 		return nil, damagedWorkbook(err)
 	}
 	return b.table()
@@ -110,10 +115,10 @@ func checkArchive(file *io.SectionReader) error {
 func pickSheet(book *excelize.File, name string) (string, error) {
 	all := book.GetSheetList()
 	if name != "" {
-		if i := slices.IndexFunc(all, func(sheet string) bool { return Key(sheet) == Key(name) }); i >= 0 {
+		if i := slices.IndexFunc(all, func(sheet string) bool { return spell.Key(sheet) == spell.Key(name) }); i >= 0 {
 			return all[i], nil
 		}
-		return "", fmt.Errorf("`sheet` %s names no sheet; the workbook has %s", Quote(name), List(all, 20))
+		return "", fmt.Errorf("`sheet` %s names no sheet; the workbook has %s", spell.Quote(name), spell.List(all, 20))
 	}
 	filled := slices.DeleteFunc(all, func(sheet string) bool {
 		visible, _ := book.GetSheetVisible(sheet)
@@ -131,7 +136,26 @@ func pickSheet(book *excelize.File, name string) (string, error) {
 	case 1:
 		return filled[0], nil
 	}
-	return "", fmt.Errorf("the workbook has the sheets %s; name one with `sheet`", List(filled, 20))
+	return "", fmt.Errorf("the workbook has the sheets %s; name one with `sheet`", spell.List(filled, 20))
+}
+
+// doubtfulTexts finds the texts like 1.234 in the workbook's XML, where they stand in t
+// elements. The library's rows do not tell those from numbers.
+func doubtfulTexts(book *excelize.File) map[string]bool {
+	texts := map[string]bool{}
+	for _, part := range book.Pkg.Range {
+		xml, _ := part.([]byte)
+		for before := range bytes.SplitSeq(xml, []byte("t>")) {
+			closing := bytes.LastIndex(before, []byte("</"))
+			if closing < 0 || closing+2 < len(before) && before[len(before)-1] != ':' {
+				continue
+			}
+			if text := string(before[bytes.LastIndexByte(before[:closing], '>')+1 : closing]); parsePlain(text).ambiguous() {
+				texts[text] = true
+			}
+		}
+	}
+	return texts
 }
 
 // formatLiterals matches the parts of a number format that stand for themselves.

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"unicode"
+
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // An Added column is one that WriteCSV puts after the table's own.
@@ -26,15 +28,15 @@ func (t *Table) WriteCSV(w io.Writer, added ...Added) error {
 	ascii := true
 	for _, c := range t.Columns {
 		line, cells = append(line, inert(c.Name)), append(cells, c.plainCells())
-		ascii = ascii && !c.has(func(cell string) bool { return !isASCII(cell) })
+		ascii = ascii && !c.has(func(cell string) bool { return !spell.IsASCII(cell) })
 	}
 	for _, c := range added {
 		line, cells = append(line, inert(c.Name)), append(cells, c.Cell)
 		for row := 0; ascii && row < t.Rows; row++ {
-			ascii = isASCII(c.Cell(row))
+			ascii = spell.IsASCII(c.Cell(row))
 		}
 	}
-	if !ascii || !isASCII(strings.Join(line, "")) {
+	if !ascii || !spell.IsASCII(strings.Join(line, "")) {
 		if _, err := io.WriteString(w, "\ufeff"); err != nil {
 			return err
 		}
@@ -104,7 +106,7 @@ func (c *Column) plainCells() func(row int) string {
 		}
 		bare, _ := CutLimit(cell)
 		if v := number(bare); !math.IsNaN(v) {
-			return strings.TrimSuffix(cell, bare) + FormatNumber(v)
+			return strings.TrimSuffix(cell, bare) + spell.Number(v)
 		}
 		return cell
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // coded describes a table by the study's columns. The levels come from the study, so
@@ -18,7 +19,7 @@ func (d *describer) coded() error {
 	if err != nil {
 		return err
 	}
-	variables, err := book.Read(d.table)
+	variables, err := d.table.Read(book)
 	if err != nil {
 		return err
 	}
@@ -69,7 +70,7 @@ func (d *describer) chosen() (codebook.Codebook, error) {
 	case len(d.Use)+len(d.Categories) > 0:
 		return nil, errors.New("the study's columns say what is read, and how; leave out `use` and `categories`")
 	case label == nil:
-		return nil, fmt.Errorf("name one of the study's columns with `label`; they are %s", table.List(names, 100))
+		return nil, fmt.Errorf("name one of the study's columns with `label`; they are %s", spell.List(names, 100))
 	case d.Task == Classification && label.Levels == nil:
 		return nil, fmt.Errorf("`task` is %s, and the study gives %q no levels; list them", d.Task, label.Name)
 	case d.Task == Regression && label.Levels != nil:
@@ -78,15 +79,15 @@ func (d *describer) chosen() (codebook.Codebook, error) {
 	skip := map[*codebook.Column]bool{}
 	for _, name := range d.Ignore {
 		switch c := book.Find(name); {
-		case c == label && d.table.Find(name) == nil, c == label && label.In(d.table) == d.table.Find(name):
+		case c == label && d.table.Find(name) == nil, c == label && d.table.Source(*label) == d.table.Find(name):
 			return nil, fmt.Errorf("%q is the label, so `ignore` cannot name it", name)
 		case c == nil && d.table.Find(name) == nil:
-			return nil, fmt.Errorf("`ignore` %q names no column; the study has %s", name, table.List(names, 100))
+			return nil, fmt.Errorf("`ignore` %q names no column; the study has %s", name, spell.List(names, 100))
 		case c != nil:
 			skip[c] = true
 		default: // a column of the file, which may go by another name in the study
 			for i := range book {
-				skip[&book[i]] = skip[&book[i]] || book[i].In(d.table) == d.table.Find(name)
+				skip[&book[i]] = skip[&book[i]] || d.table.Source(book[i]) == d.table.Find(name)
 			}
 		}
 	}
@@ -99,8 +100,8 @@ func (d *describer) chosen() (codebook.Codebook, error) {
 	return chosen, nil
 }
 
-func (d *describer) variable(v codebook.Variable) (Summary, Finding) {
-	s, f := Summary{Name: table.Key(v.Name)}, Finding{Column: v.Name, Role: Number}
+func (d *describer) variable(v table.Variable) (Summary, Finding) {
+	s, f := Summary{Name: spell.Key(v.Name)}, Finding{Column: v.Name, Role: Number}
 	d.numbers(byRow(v.Source, v.Value), &s, &f)
 	if v.Levels != nil {
 		s = Summary{Name: s.Name, Categories: v.LevelNames()}
@@ -110,7 +111,7 @@ func (d *describer) variable(v codebook.Variable) (Summary, Finding) {
 	} else {
 		d.warnConstant(&f)
 	}
-	if table.Key(v.Source.Name) != s.Name {
+	if spell.Key(v.Source.Name) != s.Name {
 		f.Detail = joinDetails("from "+v.Source.String(), f.Detail)
 	}
 	if v.Scale != 0 || v.Offset != 0 {
@@ -134,7 +135,7 @@ func (s *Schema) findCoded(t *table.Table) ([]source, error) {
 	}
 	byKey := map[string]codebook.Column{}
 	for _, c := range all {
-		byKey[table.Key(c.Name)] = c
+		byKey[spell.Key(c.Name)] = c
 	}
 	var book codebook.Codebook
 	columns := s.columns()
@@ -145,12 +146,12 @@ func (s *Schema) findCoded(t *table.Table) ([]source, error) {
 			return nil, fmt.Errorf("the model takes %q, which is not among the study's columns; add it", c.Name)
 		case (len(entry.Levels) > 0) != (len(c.Categories) > 0):
 			return nil, fmt.Errorf("the model has [%s] as the categories of %q, and the study has [%s] as its levels; make them agree",
-				table.List(c.Categories, 10), c.Name, table.List(entry.LevelNames(), 10))
-		case i < len(s.Features) || entry.In(t) != nil:
+				spell.List(c.Categories, 10), c.Name, spell.List(entry.LevelNames(), 10))
+		case i < len(s.Features) || t.Source(entry) != nil:
 			book = append(book, entry)
 		}
 	}
-	variables, err := book.Read(t)
+	variables, err := t.Read(book)
 	if err != nil {
 		return nil, err
 	}

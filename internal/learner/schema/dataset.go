@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // maxDeviations is how far from the mean an input can be. One mistyped cell
@@ -114,7 +115,7 @@ func mapCells[T any](c Column, from source, counts *Counts, encode func(v float6
 func (s *Schema) find(t *table.Table) ([]source, error) {
 	byKey := map[string]*table.Column{}
 	for _, c := range t.Columns {
-		byKey[table.Key(c.Name)] = c
+		byKey[spell.Key(c.Name)] = c
 	}
 	columns, others := s.Features, len(byKey)
 	if byKey[s.Label.Name] != nil {
@@ -130,7 +131,7 @@ func (s *Schema) find(t *table.Table) ([]source, error) {
 		}
 	}
 	if len(lacking) > 0 {
-		return nil, fmt.Errorf("%s lacks %s, which the model takes; add each as a column, empty if need be. It has %s", t.Name, table.List(lacking, 20), t.Names())
+		return nil, fmt.Errorf("%s lacks %s, which the model takes; add each as a column, empty if need be. It has %s", t.Name, spell.List(lacking, 20), t.Names())
 	}
 	var sources []source
 	for _, c := range columns {
@@ -150,9 +151,9 @@ func (c Column) reader(from *table.Column) (func(cell string) float64, error) {
 	if len(c.Categories) == 0 {
 		return from.Numbers()
 	}
-	spell, err := from.Words()
+	word, err := from.Words()
 	code := c.coder()
-	return func(cell string) float64 { return code(spell(cell)) }, err
+	return func(cell string) float64 { return code(word(cell)) }, err
 }
 
 // coder returns a function that gives the code of a word. A column that only says
@@ -161,13 +162,13 @@ func (c Column) coder() func(word string) float64 {
 	codes := map[string]float64{"": math.NaN()}
 	answers := map[bool]float64{}
 	for i, category := range c.Categories {
-		codes[table.Key(category)] = float64(i)
+		codes[spell.Key(category)] = float64(i)
 		if yes, ok := table.Truth(category); ok {
 			answers[yes] = float64(i)
 		}
 	}
 	return func(word string) float64 {
-		if code, ok := codes[table.Key(word)]; ok {
+		if code, ok := codes[spell.Key(word)]; ok {
 			return code
 		}
 		if yes, ok := table.Truth(word); ok && len(answers) == len(c.Categories) {
@@ -273,7 +274,7 @@ func (s *Schema) Decode(prediction float32) string {
 	// mean lies from zero.
 	v := s.quantity(prediction)
 	if s.Label.Scale == 0 {
-		return table.FormatNumber(v)
+		return spell.Number(v)
 	}
 	return strconv.FormatFloat(v, 'f', max(0, 5-int(math.Floor(math.Log10(s.Label.Scale)))), 64)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/codebook"
 	"github.com/p2pnode/p2pnode/internal/table/screen"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // The tasks that Options.Task can force.
@@ -190,7 +191,7 @@ func (d *describer) setLabeled(label *table.Column, labeled func(row int) bool) 
 
 // label describes the label and finds the rows that have one.
 func (d *describer) label(c *table.Column) (s Summary, f Finding, err error) {
-	s, f = Summary{Name: table.Key(c.Name)}, Finding{Column: c.Name, Role: Label}
+	s, f = Summary{Name: spell.Key(c.Name)}, Finding{Column: c.Name, Role: Label}
 	classes := d.Task == Classification || d.Task == "" && (d.table.Images() || d.categories[c] || c.Kind() != table.Numbers)
 	var details []string
 	if !classes {
@@ -236,7 +237,7 @@ func (d *describer) checkLabel(c *table.Column, s Summary) error {
 }
 
 func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
-	s := Summary{Name: table.Key(c.Name)}
+	s := Summary{Name: spell.Key(c.Name)}
 	f := Finding{Column: cmp.Or(c.Name, c.String()), Role: Number}
 	leaveOut := func(why string) (Summary, Finding, error) {
 		return Summary{}, Finding{Column: f.Column, Role: LeftOut, Detail: why}, nil
@@ -275,7 +276,7 @@ func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
 			return s, f, fmt.Errorf("%s: %s has %d categories, and the most is %d; group them, or raise `min-count`", d.table.Name, c, len(s.Categories), maxCategories)
 		}
 		for i, word := range s.Categories {
-			s.Categories[i] = table.Key(word)
+			s.Categories[i] = spell.Key(word)
 		}
 		f.Role, f.Detail = Category, count(len(s.Categories), "category", "categories")
 
@@ -332,7 +333,7 @@ func (d *describer) words(counts screen.Counts, s *Summary, f *Finding) {
 	s.Categories, f.Rare, f.Missing = []string{}, 0, int(d.profile.Rows)
 	hashes := []uint64{0}
 	for code, word := range counts.Words {
-		n, key := counts.Rows[code], table.Key(word)
+		n, key := counts.Rows[code], spell.Key(word)
 		if hashes = append(hashes, xxhash.Sum64String(key)); n == 0 {
 			continue
 		}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // Digests returns a hash of each column's values, by its name, which does not depend
@@ -15,7 +15,7 @@ import (
 func Digests(findings []Finding) map[string]string {
 	digests := map[string]string{}
 	for _, f := range findings {
-		if key := table.Key(f.Column); f.Role != LeftOut {
+		if key := spell.Key(f.Column); f.Role != LeftOut {
 			digests[key] = strconv.FormatUint(f.digest, 16)
 		} else if _, read := digests[key]; !read {
 			digests[key] = ""

@@ -3,7 +3,7 @@ package schema
 import (
 	"math"
 
-	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // Terms returns a site's part of the secure sum that scales the schema's numbers: for
@@ -13,7 +13,7 @@ func (s *Schema) Terms(findings []Finding) []float64 {
 	own := map[string]Moments{}
 	for _, f := range findings {
 		if f.Role != LeftOut {
-			own[table.Key(f.Column)] = f.moments
+			own[spell.Key(f.Column)] = f.moments
 		}
 	}
 	var terms []float64

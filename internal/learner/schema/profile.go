@@ -14,6 +14,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // The versions of a profile or a schema. Each has the lowest that can say it, so
@@ -165,7 +166,7 @@ func ParseProfile(data []byte) (*Profile, error) {
 }
 
 func (s Summary) check(rows int64, categories int) error {
-	sound := shareable(s.Name) && s.Name == table.Key(s.Name) && len(s.Categories) <= categories
+	sound := shareable(s.Name) && s.Name == spell.Key(s.Name) && len(s.Categories) <= categories
 	for _, c := range s.Categories {
 		sound = sound && shareable(c)
 	}
@@ -179,7 +180,7 @@ func (s Summary) check(rows int64, categories int) error {
 }
 
 func shareable(text string) bool {
-	return len(text) <= maxTextBytes && utf8.ValidString(text) && table.Key(text) != ""
+	return len(text) <= maxTextBytes && utf8.ValidString(text) && spell.Key(text) != ""
 }
 
 // checkVersion looks at the version alone, since a newer format may differ in

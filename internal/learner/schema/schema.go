@@ -12,6 +12,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 const (
@@ -71,7 +72,7 @@ func (s *Schema) At(site string) (_ *Schema, err error) {
 
 // Has reports whether the model takes the named column as an input.
 func (s *Schema) Has(name string) bool {
-	key := table.Key(name)
+	key := spell.Key(name)
 	return slices.ContainsFunc(s.Features, func(c Column) bool { return c.Name == key })
 }
 
@@ -142,7 +143,7 @@ func Merge(profiles ...*Profile) (*Schema, error) {
 		switch {
 		case numbers && len(words) > 0:
 			return nil, fmt.Errorf("column %q holds numbers at one site and categories at another, such as %s; "+
-				"name it in `categories` or `ignore` at every site, or %s", name, table.List(words, 3), advice(name, openLevels(words)))
+				"name it in `categories` or `ignore` at every site, or %s", name, spell.List(words, 3), advice(name, openLevels(words)))
 		case numbers, s.Codebook != nil && len(words) == 0:
 			s.Features = append(s.Features, scaleOf(all))
 		case len(words) > 0:
@@ -174,7 +175,7 @@ func mergeLabel(all []Summary) (Column, error) {
 	case classes:
 		return Column{}, fmt.Errorf("the label %q needs two classes, and all sites together share only [%s]; "+
 			"a class with fewer than `min-count` rows at a site stays there. Pass `task` regression if it is a quantity, or %s",
-			name, table.List(found, 1), advice(name, "{levels: ["+cmp.Or(table.Spell(found...), "ONE")+", OTHER]}"))
+			name, spell.List(found, 1), advice(name, "{levels: ["+cmp.Or(spell.YAML(found...), "ONE")+", OTHER]}"))
 	case numbers:
 		return scaleOf(all), nil
 	}
@@ -203,7 +204,7 @@ func categoriesOf(all []Summary) []string {
 	spellings := map[string]string{}
 	for _, c := range all {
 		for _, word := range c.Categories {
-			key := table.Key(word)
+			key := spell.Key(word)
 			spellings[key] = min(word, cmp.Or(spellings[key], word))
 		}
 	}
@@ -230,4 +231,4 @@ func compareNames(a, b string) int {
 	)
 }
 
-func compareKeys(a, b string) int { return compareNames(table.Key(a), table.Key(b)) }
+func compareKeys(a, b string) int { return compareNames(spell.Key(a), spell.Key(b)) }

@@ -9,11 +9,12 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/screen"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // advice ends a warning with the line that a study file needs.
 func advice(column, line string) string {
-	return fmt.Sprintf("write among the study file's columns: %s: %s", table.Spell(column), line)
+	return fmt.Sprintf("write among the study file's columns: %s: %s", spell.YAML(column), line)
 }
 
 // warn looks for what is odd in a column of numbers by itself.
@@ -23,17 +24,17 @@ func (d *describer) warn(c *table.Column, number func(cell string) float64, f *F
 	}
 	d.warnConstant(f)
 	for _, spike := range screen.Spikes(c, number) {
-		value := table.FormatNumber(spike.Value)
+		value := spell.Number(spike.Value)
 		f.Warnings = append(f.Warnings, fmt.Sprintf("column %s is %s in %s, far from its other values. If that stands for no value, %s",
-			table.Quote(f.Column), value, count(spike.Rows, "row", "rows"), advice(f.Column, "{missing: ["+value+"]}")))
+			spell.Quote(f.Column), value, count(spike.Rows, "row", "rows"), advice(f.Column, "{missing: ["+value+"]}")))
 	}
 }
 
 func (d *describer) warnConstant(f *Finding) {
 	if m := f.moments; m.Count > 1 && m.Squares == 0 {
-		value := table.FormatNumber(m.Mean)
+		value := spell.Number(m.Mean)
 		f.Warnings = append(f.Warnings, fmt.Sprintf("column %s is %s in all %d rows that have it. If that stands for no value, %s",
-			table.Quote(f.Column), value, m.Count, advice(f.Column, "{missing: ["+value+"]}")))
+			spell.Quote(f.Column), value, m.Count, advice(f.Column, "{missing: ["+value+"]}")))
 	}
 }
 
@@ -44,10 +45,10 @@ func (s *Schema) Compare(findings []Finding, site string) (warnings []string) {
 	own := map[string]Finding{}
 	for _, f := range findings {
 		if f.Role != LeftOut {
-			own[table.Key(f.Column)] = f
+			own[spell.Key(f.Column)] = f
 		}
 	}
-	if site = table.Spell(site); site == `""` {
+	if site = spell.YAML(site); site == `""` {
 		site = "SITE"
 	}
 	for _, c := range s.columns() {
@@ -71,10 +72,10 @@ func (c Column) compareScale(f Finding, site string) string {
 	case m.Squares == 0:
 	case c.Scale == 0:
 		return fmt.Sprintf("column %s varies here, but in too few rows or digits to be scaled, and so has no effect. If it holds a few codes, %s",
-			table.Quote(f.Column), advice(f.Column, "{levels: [CODE, CODE]}"))
+			spell.Quote(f.Column), advice(f.Column, "{levels: [CODE, CODE]}"))
 	case m.Count >= fewest && (math.Abs(m.Mean-c.Mean) > 3*sd || 10*sd < c.Scale):
 		return fmt.Sprintf("column %s has the mean %.4g (SD %.3g) here, and %.4g (SD %.3g) over all sites. If this site has another unit, %s",
-			table.Quote(f.Column), m.Mean, sd, c.Mean, c.Scale, advice(f.Column, "{at: {"+site+": {scale: FACTOR}}}"))
+			spell.Quote(f.Column), m.Mean, sd, c.Mean, c.Scale, advice(f.Column, "{at: {"+site+": {scale: FACTOR}}}"))
 	}
 	return ""
 }
@@ -97,7 +98,7 @@ func (c Column) compareCodes(f Finding) string {
 		own = f.values
 	}
 	return fmt.Sprintf("column %s has %s here, and other sites have %s, which all count as different. If some mean the same, check the pairs and %s",
-		table.Quote(f.Column), table.List(own, 10), table.List(others, 10), advice(f.Column, c.likelyLevels(own, others)))
+		spell.Quote(f.Column), spell.List(own, 10), spell.List(others, 10), advice(f.Column, c.likelyLevels(own, others)))
 }
 
 // likelyLevels proposes levels for a column whose categories are own and others.
@@ -108,14 +109,14 @@ func (c Column) likelyLevels(own, others []string) string {
 	}
 	var levels []string
 	for _, word := range own {
-		initial := fmt.Sprintf("%.1s", table.Key(word))
-		alike := slices.DeleteFunc(slices.Clone(others), func(other string) bool { return !strings.HasPrefix(table.Key(other), initial) })
+		initial := fmt.Sprintf("%.1s", spell.Key(word))
+		alike := slices.DeleteFunc(slices.Clone(others), func(other string) bool { return !strings.HasPrefix(spell.Key(other), initial) })
 		if len(alike) != 1 || len(own) > 10 {
 			return openLevels(own)
 		}
 		codes := []string{word, alike[0]} // in one order, so that every site is shown the same line
 		slices.SortFunc(codes, compareKeys)
-		levels = append(levels, fmt.Sprintf("%s: [%s]", table.Spell(codes[1]), table.Spell(codes...)))
+		levels = append(levels, fmt.Sprintf("%s: [%s]", spell.YAML(codes[1]), spell.YAML(codes...)))
 	}
 	return "{levels: {" + strings.Join(levels, ", ") + "}}"
 }
@@ -124,7 +125,7 @@ func (c Column) likelyLevels(own, others []string) string {
 func openLevels(words []string) string {
 	var levels []string
 	for _, word := range words[:min(len(words), 10)] {
-		levels = append(levels, fmt.Sprintf("%[1]s: [%[1]s, OTHER_CODE]", table.Spell(word)))
+		levels = append(levels, fmt.Sprintf("%[1]s: [%[1]s, OTHER_CODE]", spell.YAML(word)))
 	}
 	return "{levels: {" + strings.Join(levels, ", ") + "}}"
 }

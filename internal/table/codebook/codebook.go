@@ -1,5 +1,5 @@
-// Package codebook holds what a study says of its columns, and reads a site's
-// table by it, with no guessing. The study file's syntax is left to package study.
+// Package codebook holds what a study says of its columns. The study file's syntax
+// is left to package study, and reading a site's table by it to package table.
 package codebook
 
 import (
@@ -9,7 +9,14 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
+)
+
+// Limits on a study's columns, and on a table's.
+const (
+	MaxColumns   = 4096
+	MaxTextBytes = 200   // in the name of a column or a level
+	MaxMagnitude = 1e100 // keeps a sum of squares finite
 )
 
 // A Codebook lists a study's columns, in the order of the study file. Its JSON is
@@ -57,9 +64,9 @@ const (
 
 // Find returns the column of that name, whatever its letter case and spacing, or nil.
 func (b Codebook) Find(name string) *Column {
-	key := table.Key(name)
+	key := spell.Key(name)
 	for i := range b {
-		if table.Key(b[i].Name) == key {
+		if spell.Key(b[i].Name) == key {
 			return &b[i]
 		}
 	}
@@ -80,12 +87,12 @@ func (b Codebook) Sites() []string {
 // one that has other units, so it is refused if there are any.
 func (b Codebook) At(site string) (Codebook, error) {
 	if sites := b.Sites(); site == "" && len(sites) > 0 {
-		return nil, fmt.Errorf("the study reads some columns otherwise at %s; say with `name` whose table this is", table.List(sites, 10))
+		return nil, fmt.Errorf("the study reads some columns otherwise at %s; say with `name` whose table this is", spell.List(sites, 10))
 	}
 	own := slices.Clone(b)
 	for i, c := range own {
 		for name, there := range c.At {
-			if table.Key(name) == table.Key(site) {
+			if spell.Key(name) == spell.Key(site) {
 				own[i] = there
 			}
 		}
@@ -99,16 +106,16 @@ func (b Codebook) Header() []string {
 	var names []string
 	seen := map[string]bool{}
 	for _, c := range b {
-		if name := c.sources()[0]; !seen[table.Key(name)] {
-			names, seen[table.Key(name)] = append(names, name), true
+		if name := c.Sources()[0]; !seen[spell.Key(name)] {
+			names, seen[spell.Key(name)] = append(names, name), true
 		}
 	}
 	return names
 }
 
-// sources lists the names under which a file may have the column. One that has
+// Sources lists the names under which a file may have the column. One that has
 // the study's own name is likely to have its units too, and must not be converted.
-func (c Column) sources() []string {
+func (c Column) Sources() []string {
 	if len(c.From) > 0 && (c.Scale != 0 || c.Offset != 0) {
 		return c.From
 	}
@@ -123,20 +130,15 @@ func (c Column) LevelNames() (names []string) {
 	return names
 }
 
-// Check reports a code that has two meanings.
-func (c Column) Check() error {
-	_, err := c.codes()
-	return err
-}
+// NoLevel is the meaning of a code for a missing value.
+const NoLevel = -1
 
-// noLevel is the meaning of a code for a missing value.
-const noLevel = -1
-
-// codes gives the index of each code's level, by CodeKey.
-func (c Column) codes() (map[string]int, error) {
+// Codes gives the index of each code's level, by CodeKey. It fails on a code that has
+// two meanings.
+func (c Column) Codes() (map[string]int, error) {
 	codes := map[string]int{}
 	for _, code := range c.Missing {
-		codes[CodeKey(code)] = noLevel
+		codes[CodeKey(code)] = NoLevel
 	}
 	for i, l := range c.Levels {
 		own := l.Codes
@@ -146,10 +148,10 @@ func (c Column) codes() (map[string]int, error) {
 		for _, code := range own {
 			if other, taken := codes[CodeKey(code)]; taken && other != i {
 				meaning := "missing"
-				if other != noLevel {
-					meaning = table.Quote(c.Levels[other].Name)
+				if other != NoLevel {
+					meaning = spell.Quote(c.Levels[other].Name)
 				}
-				return nil, errors.New("the code " + table.Quote(code) + " stands for both " + meaning + " and " + table.Quote(l.Name) + "; keep one")
+				return nil, errors.New("the code " + spell.Quote(code) + " stands for both " + meaning + " and " + spell.Quote(l.Name) + "; keep one")
 			}
 			codes[CodeKey(code)] = i
 		}
@@ -167,12 +169,12 @@ func (c Column) codes() (map[string]int, error) {
 func CodeKey(code string) string {
 	if isNumber(code) {
 		v, _ := strconv.ParseFloat(code, 64)
-		return table.FormatNumber(v + 0)
+		return spell.Number(v + 0)
 	}
-	return table.Key(code)
+	return spell.Key(code)
 }
 
 func isNumber(code string) bool {
 	v, err := strconv.ParseFloat(code, 64)
-	return err == nil && v > -table.MaxMagnitude && v < table.MaxMagnitude
+	return err == nil && v > -MaxMagnitude && v < MaxMagnitude
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 const (
@@ -13,7 +14,7 @@ const (
 	Countless = 1 << 14
 )
 
-// Counts are a column's categories, which differ in [table.Key], and the rows that have each.
+// Counts are a column's categories, which differ in [spell.Key], and the rows that have each.
 type Counts struct {
 	Words []string
 	Rows  []int
@@ -27,7 +28,7 @@ type Counts struct {
 // the rows that keep refuses.
 func Count(c *table.Column, rows, limit int, keep func(row int) bool) (Counts, error) {
 	var t Counts
-	spell, err := c.Words()
+	wordOf, err := c.Words()
 	if err != nil {
 		return t, err
 	}
@@ -36,8 +37,8 @@ func Count(c *table.Column, rows, limit int, keep func(row int) bool) (Counts, e
 		if t.Cut {
 			return -1
 		}
-		word := spell(g.Cell)
-		key := table.Key(word)
+		word := wordOf(g.Cell)
+		key := spell.Key(word)
 		code, seen := codes[key]
 		switch {
 		case !seen && len(t.Words) == limit:

@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // The rules here err on the side of leaving a column out: that is reported and
@@ -43,7 +44,7 @@ func identifyingName(name string) bool {
 			spaced.WriteRune(r)
 		}
 	}
-	return identifyingNames.MatchString(table.Key(spaced.String()))
+	return identifyingNames.MatchString(spell.Key(spaced.String()))
 }
 
 // Identifier says why a column's name or numbers mark it as an identifier or a
@@ -71,12 +72,12 @@ func Identifier(c *table.Column) string {
 		}
 	}
 	counting := high-low+1 == float64(filled)
-	long := low >= 1e6 && len(table.FormatNumber(low)) == len(table.FormatNumber(high))
+	long := low >= 1e6 && len(spell.Number(low)) == len(spell.Number(high))
 	switch {
 	case filled < fewestRows:
 	case serial && (counting || long) && c.Distinct() == filled:
 		return "it gives each row a number of its own"
-	case low >= firstDay && high <= lastDay && low < high:
+	case low >= firstDay && high <= lastDay:
 		return "its numbers look like a spreadsheet's dates"
 	}
 	return ""

@@ -5,6 +5,7 @@ import (
 	"regexp"
 
 	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // missingCodes matches the numbers that people write for no value.
@@ -26,7 +27,7 @@ func Spikes(c *table.Column, number func(cell string) float64) (spikes []Spike) 
 	}
 	var coded [2]bool
 	for i, end := range ends {
-		coded[i] = missingCodes.MatchString(table.FormatNumber(end.Value))
+		coded[i] = missingCodes.MatchString(spell.Number(end.Value))
 	}
 	if coded == [2]bool{} {
 		return nil

@@ -1,4 +1,5 @@
-package study
+// Package draft writes a first study file from one site's table.
+package draft
 
 import (
 	"cmp"
@@ -9,9 +10,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/p2pnode/p2pnode/internal/study"
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/codebook"
 	"github.com/p2pnode/p2pnode/internal/table/screen"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // maxCodes is the most whole numbers that a draft takes for the codes of a category.
@@ -35,9 +38,9 @@ min-count: %d           # the fewest rows behind any value that is shared
 columns:
 `
 
-// Draft writes a study file for a table. It holds no value that fewer than minCount
+// Write returns a study file for a table. It holds no value that fewer than minCount
 // rows have, and nothing of the columns that leftOut names, each with its reason.
-func Draft(t *table.Table, minCount int) (text string, leftOut []string, err error) {
+func Write(t *table.Table, minCount int) (text string, leftOut []string, err error) {
 	if t.Images() {
 		return "", nil, errors.New("images have no columns to agree on; name a table")
 	}
@@ -50,7 +53,7 @@ func Draft(t *table.Table, minCount int) (text string, leftOut []string, err err
 			leftOut = append(leftOut, c.String()+": "+comment)
 			continue
 		}
-		line := fmt.Sprintf("  %s: %s", table.Spell(c.Name), entry)
+		line := fmt.Sprintf("  %s: %s", spell.YAML(c.Name), entry)
 		if comment != "" {
 			line = fmt.Sprintf("%-36s # %s", line, comment)
 		}
@@ -60,7 +63,7 @@ func Draft(t *table.Table, minCount int) (text string, leftOut []string, err err
 		return "", nil, fmt.Errorf("%s has no column for a study: %s", t.Name, strings.Join(leftOut, "; "))
 	}
 	text = fmt.Sprintf(draftHead, minCount) + lines.String()
-	if _, err := Parse([]byte(text)); err != nil {
+	if _, err := study.Parse([]byte(text)); err != nil {
 		return "", nil, fmt.Errorf("%s gives no valid study file: %w", t.Name, err)
 	}
 	return text, leftOut, nil
@@ -90,7 +93,7 @@ func draftColumn(c *table.Column, rows, minCount int) (entry, comment string, er
 	}
 	common := map[string]string{}
 	for i, word := range counts.Words {
-		if counts.Rows[i] >= minCount && !unsure && len(word) <= maxTextBytes {
+		if counts.Rows[i] >= minCount && !unsure && len(word) <= codebook.MaxTextBytes {
 			common[codebook.CodeKey(word)] = word
 		}
 	}
@@ -98,14 +101,14 @@ func draftColumn(c *table.Column, rows, minCount int) (entry, comment string, er
 	for _, word := range common {
 		levels = append(levels, word)
 	}
-	slices.SortFunc(levels, func(a, b string) int { return strings.Compare(table.Key(a), table.Key(b)) })
+	slices.SortFunc(levels, func(a, b string) int { return strings.Compare(spell.Key(a), spell.Key(b)) })
 	if len(levels) < len(counts.Words) {
 		comment = "rarer values are not shown; add each to levels or missing"
 	}
 	for i := 1; len(levels) < 2; i++ {
 		levels, comment = append(levels, "LEVEL_"+strconv.Itoa(i)), "this site has too few rows of some levels; name them"
 	}
-	return "{levels: [" + table.Spell(levels...) + "]}", comment, nil
+	return "{levels: [" + spell.YAML(levels...) + "]}", comment, nil
 }
 
 func draftNumbers(c *table.Column, minCount int) (entry, comment string, err error) {
@@ -117,7 +120,7 @@ func draftNumbers(c *table.Column, minCount int) (entry, comment string, err err
 	spiked := map[float64]bool{}
 	for _, spike := range screen.Spikes(c, number) {
 		if spiked[spike.Value] = true; spike.Rows >= minCount {
-			missing = append(missing, table.FormatNumber(spike.Value))
+			missing = append(missing, spell.Number(spike.Value))
 		}
 	}
 	var values []float64
@@ -135,7 +138,7 @@ func draftNumbers(c *table.Column, minCount int) (entry, comment string, err err
 	slices.Sort(values)
 	switch levels := asCodes(values, minCount); {
 	case levels != nil && len(sides) == 0:
-		keys, comments = []string{"levels: [" + table.Spell(levels...) + "]"}, []string{"or {} if it is a quantity"}
+		keys, comments = []string{"levels: [" + spell.YAML(levels...) + "]"}, []string{"or {} if it is a quantity"}
 	case len(values) >= 2*minCount && values[minCount-1] < values[len(values)-minCount]:
 		// The ends are single rows' values, so these are from further in, and rounded.
 		low, high := values[minCount-1], values[len(values)-minCount]
@@ -144,7 +147,7 @@ func draftNumbers(c *table.Column, minCount int) (entry, comment string, err err
 		comments = []string{"add a range, or levels"}
 	}
 	if len(missing) > 0 {
-		keys, comments = append(keys, "missing: ["+table.Spell(missing...)+"]"), append(comments, "missing is a guess")
+		keys, comments = append(keys, "missing: ["+spell.YAML(missing...)+"]"), append(comments, "missing is a guess")
 	}
 	if sides[-1] {
 		keys, comments = append(keys, "below-limit: half"), append(comments, "below-limit may also be limit, zero or missing")
@@ -165,7 +168,7 @@ func asCodes(values []float64, minCount int) (codes []string) {
 		if n < minCount || values[0] != math.Trunc(values[0]) || len(codes) == maxCodes {
 			return nil
 		}
-		codes, values = append(codes, table.FormatNumber(values[0])), values[n:]
+		codes, values = append(codes, spell.Number(values[0])), values[n:]
 	}
 	if len(codes) < 2 {
 		return nil
@@ -180,5 +183,5 @@ func roundOut(v float64, round func(float64) float64) string {
 	}
 	unit := math.Pow10(int(math.Floor(math.Log10(math.Abs(v)))))
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(round(v/unit)*unit, 'g', 2, 64), 64)
-	return table.FormatNumber(rounded)
+	return spell.Number(rounded)
 }

@@ -1,4 +1,4 @@
-package codebook
+package table
 
 import (
 	"fmt"
@@ -6,7 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/p2pnode/p2pnode/internal/table"
+	"github.com/p2pnode/p2pnode/internal/table/codebook"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // What one report of faults spells out. It counts the rest.
@@ -17,15 +18,15 @@ const (
 
 // A Variable is a study's column in one table.
 type Variable struct {
-	Column
-	Source *table.Column
+	codebook.Column
+	Source *Column
 	// Value gives a cell's number or the index of its level, and NaN if it is missing.
 	Value func(cell string) float64
 }
 
-// In returns the table's column for c, or nil.
-func (c Column) In(t *table.Table) *table.Column {
-	for _, name := range c.sources() {
+// Source returns the table's column for a study's, or nil.
+func (t *Table) Source(c codebook.Column) *Column {
+	for _, name := range c.Sources() {
 		if found := t.Find(name); found != nil {
 			return found
 		}
@@ -34,17 +35,17 @@ func (c Column) In(t *table.Table) *table.Column {
 }
 
 // Read finds each column in the table and checks all its cells. The error lists
-// every fault of every column. The codebook must come from [Codebook.At].
-func (b Codebook) Read(t *table.Table) ([]Variable, error) {
+// every fault of every column. The codebook must come from [codebook.Codebook.At].
+func (t *Table) Read(b codebook.Codebook) ([]Variable, error) {
 	var variables []Variable
 	var faults, lacking []string
 	for _, c := range b {
-		source := c.In(t)
+		source := t.Source(c)
 		if source == nil {
-			lacking = append(lacking, c.sources()[0])
+			lacking = append(lacking, c.Sources()[0])
 			continue
 		}
-		r, err := newReader(c, source)
+		r, err := newCellReader(c, source)
 		if err != nil {
 			faults = append(faults, strings.TrimPrefix(err.Error(), t.Name+": "))
 			continue
@@ -57,7 +58,7 @@ func (b Codebook) Read(t *table.Table) ([]Variable, error) {
 	}
 	if len(lacking) > 0 {
 		faults = append(faults, fmt.Sprintf("it lacks %s; add each as a column, empty if need be, or give its name here under from. It has %s",
-			table.List(lacking, 100), t.Names()))
+			spell.List(lacking, 100), t.Names()))
 	}
 	if len(faults) > 0 {
 		return nil, fmt.Errorf("%s does not fit the study's columns:\n  %s", t.Name, strings.Join(faults, "\n  "))
@@ -77,64 +78,64 @@ const (
 	outside
 )
 
-type reader struct {
-	Column
-	source *table.Column
+type cellReader struct {
+	codebook.Column
+	source *Column
 	codes  map[string]int
 	number func(cell string) float64
 	word   func(cell string) string
 }
 
-func newReader(c Column, source *table.Column) (r *reader, err error) {
-	r = &reader{Column: c, source: source, word: func(cell string) string { return cell }}
-	if r.codes, err = c.codes(); err != nil {
+func newCellReader(c codebook.Column, source *Column) (r *cellReader, err error) {
+	r = &cellReader{Column: c, source: source, word: func(cell string) string { return cell }}
+	if r.codes, err = c.Codes(); err != nil {
 		return nil, err
 	}
-	if r.number, err = source.Parser(); err == nil && len(c.Levels) > 0 && source.Kind() == table.Words {
+	if r.number, err = source.Parser(); err == nil && len(c.Levels) > 0 && source.Kind() == Words {
 		r.word, err = source.Words() // for TRUE and FALSE in other languages
 	}
 	return r, err
 }
 
 // code looks a cell up among the codes.
-func (r *reader) code(cell string, number float64) (level int, ok bool) {
+func (r *cellReader) code(cell string, number float64) (level int, ok bool) {
 	switch {
 	case len(r.codes) == 0:
 	case !math.IsNaN(number):
-		level, ok = r.codes[table.FormatNumber(number)]
-		if !ok && !isNumber(cell) {
-			level, ok = r.codes[table.Key(cell)]
+		level, ok = r.codes[spell.Number(number)]
+		if _, err := strconv.ParseFloat(cell, 64); !ok && err != nil { // such as 10%, which the study has as text
+			level, ok = r.codes[spell.Key(cell)]
 		}
 	default:
-		if level, ok = r.codes[table.Key(cell)]; !ok && !table.NoValue(cell) {
-			level, ok = r.codes[table.Key(r.word(cell))]
+		if level, ok = r.codes[spell.Key(cell)]; !ok && !NoValue(cell) {
+			level, ok = r.codes[spell.Key(r.word(cell))]
 		}
 	}
 	return level, ok
 }
 
-func (r *reader) read(cell string) (float64, fault) {
+func (r *cellReader) read(cell string) (float64, fault) {
 	none, v := math.NaN(), r.number(cell)
 	switch level, coded := r.code(cell, v); {
-	case coded && level != noLevel:
+	case coded && level != codebook.NoLevel:
 		return float64(level), sound
-	case coded, table.NoValue(cell), len(r.Levels) == 0 && table.NoNumber(cell):
+	case coded, NoValue(cell), len(r.Levels) == 0 && NoNumber(cell):
 		return none, sound
 	case len(r.Levels) > 0:
 		return none, noSuchLevel
 	}
-	if bare, side := table.CutLimit(cell); side != 0 && !math.IsNaN(r.number(bare)) {
+	if bare, side := CutLimit(cell); side != 0 && !math.IsNaN(r.number(bare)) {
 		treatment, untreated := r.BelowLimit, belowLimit
 		if side > 0 {
 			treatment, untreated = r.AboveLimit, aboveLimit
 		}
 		switch v = r.number(bare); treatment {
-		case Limit:
-		case Half:
+		case codebook.Limit:
+		case codebook.Half:
 			v /= 2
-		case Zero:
+		case codebook.Zero:
 			v = 0
-		case Missing:
+		case codebook.Missing:
 			return none, sound
 		default:
 			return none, untreated
@@ -144,20 +145,20 @@ func (r *reader) read(cell string) (float64, fault) {
 		v = float64(v * r.Scale) // the conversion keeps arm64 from fusing this with the sum
 	}
 	switch v += r.Offset; {
-	case !(math.Abs(v) <= table.MaxMagnitude):
+	case !(math.Abs(v) <= maxMagnitude):
 		return none, noNumber
 	case r.Range == nil || v >= r.Range[0] && v <= r.Range[1]:
 		return v, sound
-	case r.Outside == Clamp:
+	case r.Outside == codebook.Clamp:
 		return min(max(v, r.Range[0]), r.Range[1]), sound
-	case r.Outside == Missing:
+	case r.Outside == codebook.Missing:
 		return none, sound
 	}
 	return v, outside
 }
 
 // faults returns a line for each value that the column cannot have.
-func (r *reader) faults(t *table.Table) (lines []string) {
+func (r *cellReader) faults(t *Table) (lines []string) {
 	var listed []string
 	counts := map[string]int{}
 	unlisted := 0
@@ -182,7 +183,7 @@ func (r *reader) faults(t *table.Table) (lines []string) {
 		}
 	}
 	for _, cell := range listed {
-		line := fmt.Sprintf("row %s, %s: %s %s", rows[cell][0], r.source, table.Quote(cell), r.explain(cell))
+		line := fmt.Sprintf("row %s, %s: %s %s", rows[cell][0], r.source, spell.Quote(cell), r.explain(cell))
 		if others := rows[cell][1:]; len(others) > 0 {
 			line += ". Also in row " + strings.Join(others, ", ")
 		}
@@ -197,11 +198,11 @@ func (r *reader) faults(t *table.Table) (lines []string) {
 	return lines
 }
 
-func (r *reader) explain(cell string) string {
+func (r *cellReader) explain(cell string) string {
 	v, f := r.read(cell)
 	switch f {
 	case noSuchLevel:
-		return fmt.Sprintf("is no code of the levels %s; correct it, or list it under levels or missing", table.List(r.LevelNames(), 10))
+		return fmt.Sprintf("is no code of the levels %s; correct it, or list it under levels or missing", spell.List(r.LevelNames(), 10))
 	case belowLimit:
 		return "is below a detection limit; give the column below-limit: half, limit, zero or missing"
 	case aboveLimit:
