@@ -125,6 +125,7 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (wo
 	f.job = jobCfg
 	asJSON, _ := cmd.Flags().GetBool("json")
 
+	cfg.Columns.Masked = jobCfg.Secure
 	site, err := learner.Load(f.data, cfg)
 	if err != nil {
 		return nil, false, err
@@ -140,7 +141,7 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (wo
 		}
 	}
 	if f.dryRun {
-		return nil, true, printDryRun(cmd.OutOrStdout(), site, asJSON)
+		return nil, true, printDryRun(cmd.OutOrStdout(), site, jobCfg.Secure, asJSON)
 	}
 	var out outFile
 	if f.output != "" {

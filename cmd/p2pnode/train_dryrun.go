@@ -18,7 +18,17 @@ var eachRound = []string{
 	"the mean loss on them, and the accuracy or mean squared error on the rows held out",
 }
 
-func printDryRun(w io.Writer, site *learner.Site, asJSON bool) error {
+var eachSecureRound = []string{
+	"masked: the model's weights after training on this site's rows",
+	"masked: the mean loss on them, and the accuracy or mean squared error on the rows held out",
+	"the number of those rows",
+}
+
+func printDryRun(w io.Writer, site *learner.Site, secure, asJSON bool) error {
+	eachRound := eachRound
+	if secure {
+		eachRound = eachSecureRound
+	}
 	t, findings := site.Table, slices.Clone(site.Findings)
 	for i := range findings {
 		findings[i].Detail = withFlags(findings[i].Detail)
@@ -103,6 +113,9 @@ func sharedOf(c schema.Summary) string {
 	}
 	if m := c.Numbers; m != nil {
 		parts = append(parts, fmt.Sprintf("count %d, mean %.10g, sum of squares about the mean %.10g", m.Count, m.Mean, m.Squares))
+	}
+	if c.Masked {
+		parts = append(parts, "masked: the count, sum and sum of squares")
 	}
 	if len(parts) == 0 {
 		return "only the name"

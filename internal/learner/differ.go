@@ -45,13 +45,14 @@ func (j *joiner) difference(ctx context.Context, others []notice) string {
 		return ""
 	}
 	mine, theirs, who := j.own.Settings, others[0].Settings, j.show(others)
-	switch {
-	case mine[studySetting] == theirs[studySetting]:
-	case mine[studySetting] == "":
-		return "there is no `study` here, and one at " + who
-	case theirs[studySetting] == "":
-		return "there is a `study` here, and none at " + who
-	default:
+	for _, name := range []string{secureSetting, studySetting, scaledSetting} {
+		if mine[name] == "" && theirs[name] != "" {
+			return fmt.Sprintf("`%s` is given at %s, and not here", name, who)
+		} else if mine[name] != "" && theirs[name] == "" {
+			return fmt.Sprintf("`%s` is given here, and not at %s", name, who)
+		}
+	}
+	if mine[studySetting] != theirs[studySetting] {
 		return j.studyDifference(ctx, others[0], who)
 	}
 	if names := differing(mine, theirs); len(names) > 0 {

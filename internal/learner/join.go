@@ -16,6 +16,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 	"github.com/p2pnode/p2pnode/node"
@@ -35,7 +36,7 @@ const (
 
 const notCounting = ", not counting those that differ: "
 
-var errNewSite = errors.New("another site has come")
+var errNewSite = errors.New("another site has come, or the job has started")
 
 // A joiner takes a site from having a table to being a trainer of the job.
 type joiner struct {
@@ -48,6 +49,8 @@ type joiner struct {
 	profiles map[string]*schema.Profile   // by digest
 	studies  map[string]map[string]string // what other study files mean, by digest
 	began    time.Time
+	sumJob   *federation.Job // in which a secure job's columns are summed
+	scaled   *schema.Schema  // by that sum
 }
 
 // listed reports whether a peer may be one of the job's sites.
@@ -84,6 +87,11 @@ func (j *joiner) serve() (stop func(), err error) {
 		j.node.Unregister(profileCommand)
 		j.node.Unregister(studyCommand)
 	}
+	if j.cfg.Secure {
+		if j.own.Settings[secureSetting] = "true"; !j.needsSum() {
+			j.own.Settings[scaledSetting] = "true"
+		}
+	}
 	if err = j.serveStudy(); err == nil {
 		err = j.own.post(j.node)
 	}
@@ -100,7 +108,8 @@ func (j *joiner) serve() (stop func(), err error) {
 // and so bring different starting models. One of them wins, with its schema in
 // its metadata, and that is the schema that every site then uses. A site whose
 // model has another shape is refused, and tries again with what it has learned.
-func (j *joiner) join(ctx context.Context) (*federation.Job, error) {
+func (j *joiner) join(ctx context.Context) (_ *federation.Job, err error) {
+	defer func() { j.endSum(err == nil) }()
 	j.began = time.Now()
 	for {
 		sites, err := j.gather(ctx)
@@ -138,6 +147,9 @@ func (j *joiner) joinStarted(ctx context.Context) (*federation.Job, error) {
 		fetch, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w after %v, fetching the job's model", federation.ErrTimeout, limit))
 		defer cancel()
 	}
+	if j.cfg.Secure {
+		fetch = joining.With(fetch)
+	}
 	model, manifest, err := federation.Model(fetch, j.node, j.cfg.Name)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(fetch), err)
@@ -168,22 +180,20 @@ func (j *joiner) joinNew(ctx context.Context, sites siteList) (*federation.Job, 
 		return nil, j.fail(ctx, sites.alike, err)
 	}
 	j.warnOfLacking(sites)
+	cfg := j.cfg
+	cfg.Peers = min(cfg.Peers, len(sites.alike)) // if they are fewer, Wait has passed once already
+	if j.needsSum() {
+		if agreed, err = j.scale(ctx, agreed, cfg.Peers); err != nil {
+			return nil, err
+		}
+	}
 	start, err := j.site.start(agreed, j.given)
 	if err != nil {
 		return nil, err
 	}
 
-	ctx, cancel := context.WithCancelCause(ctx)
-	watched := make(chan struct{})
-	defer func() { cancel(nil); <-watched }()
-	go func() {
-		defer close(watched)
-		if j.await(ctx, func() bool { return !j.started() && j.findSites().hasNew(sites) }) {
-			cancel(errNewSite)
-		}
-	}()
-	cfg := j.cfg
-	cfg.Peers = min(cfg.Peers, len(sites.alike)) // if they are fewer, Wait has passed once already
+	ctx, stop := j.until(ctx, func() bool { return !j.started() && j.findSites().hasNew(sites) })
+	defer stop()
 	job, err := federation.Join(ctx, j.node, cfg, start)
 	if err != nil && errors.Is(context.Cause(ctx), errNewSite) {
 		return nil, errNewSite
@@ -191,10 +201,27 @@ func (j *joiner) joinNew(ctx context.Context, sites siteList) (*federation.Job, 
 	return job, err
 }
 
+// until returns a context that ends with errNewSite once news holds.
+func (j *joiner) until(ctx context.Context, news func() bool) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	watched := make(chan struct{})
+	go func() {
+		defer close(watched)
+		if j.await(ctx, news) {
+			cancel(errNewSite)
+		}
+	}()
+	return ctx, func() { cancel(nil); <-watched }
+}
+
 // gather waits until the job has started without this site, or enough sites are
 // there to start it and their profiles have been fetched.
 func (j *joiner) gather(ctx context.Context) (sites siteList, err error) {
 	var most int
+	fewest := j.cfg.MinPeers
+	if j.cfg.Secure {
+		fewest = max(fewest, minSecure)
+	}
 	var progress, said time.Time
 	over := j.await(ctx, func() bool {
 		if j.started() {
@@ -211,7 +238,7 @@ func (j *joiner) gather(ctx context.Context) (sites siteList, err error) {
 			most, progress = count, time.Now()
 		}
 		waiting := fmt.Sprintf("trainers: %d of %d are here", count, j.cfg.Peers)
-		if count >= j.cfg.Peers || j.cfg.MinPeers > 0 && count >= j.cfg.MinPeers && time.Since(j.began) >= j.cfg.Wait {
+		if count >= j.cfg.Peers || j.cfg.MinPeers > 0 && count >= fewest && time.Since(j.began) >= j.cfg.Wait {
 			failure := j.fetch(ctx, sites)
 			if failure == nil || ctx.Err() != nil {
 				return failure == nil

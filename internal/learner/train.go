@@ -57,8 +57,8 @@ type Summary struct {
 // Train takes part in a job up to its last round, and leaves it. The given
 // starting weights may be nil. A node can run one Train at a time.
 func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, given *weights.Model) (_ *Summary, err error) {
-	if cfg.Secure {
-		return nil, fmt.Errorf("%w: the built-in learner cannot mask its column sums, so it does not take `secure`", federation.ErrInvalid)
+	if cfg.Secure != s.cfg.Columns.Masked {
+		return nil, fmt.Errorf("%w: the table was described for a job that differs in `secure`", federation.ErrInvalid)
 	}
 	if err := federation.Serve(n); err != nil {
 		return nil, err

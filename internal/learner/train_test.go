@@ -105,6 +105,7 @@ func trainers(t *testing.T, n int) []*trainer {
 
 // train starts training, and returns a function that waits for the end.
 func (tr *trainer) train(t *testing.T, path string, cfg Config, job federation.Config, given *weights.Model) func() (*Summary, error) {
+	cfg.Columns.Masked = job.Secure
 	site, err := Load(path, cfg)
 	if err != nil {
 		t.Fatal(err)

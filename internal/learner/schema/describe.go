@@ -233,7 +233,7 @@ func (d *describer) checkLabel(c *table.Column, s Summary) error {
 	if s.numeric() || s.Categories != nil {
 		return nil
 	}
-	return fmt.Errorf("%s: the mean of the label, %s, would give away single rows, since few differ from the rest; lower `min-count`", d.table.Name, c)
+	return fmt.Errorf("%s: the mean of the label, %s, would give away single rows, since few differ from the rest; lower `min-count`, or pass `secure`", d.table.Name, c)
 }
 
 func (d *describer) feature(c *table.Column) (Summary, Finding, error) {
