@@ -9,6 +9,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/service"
+	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -38,6 +39,10 @@ type Job struct {
 // initial gives the layout, and is a candidate for the starting model of a new
 // job. Train from [Job.Model], which every trainer shares, and not from initial.
 func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model) (*Job, error) {
+	if joining.IsTrial(ctx) {
+		_, err := cfg.policy()
+		return nil, err
+	}
 	j, err := enter(ctx, n, cfg, &engine.Call{Kind: engine.Join}, initial, true)
 	if err != nil {
 		return nil, err

@@ -12,3 +12,12 @@ func With(ctx context.Context) context.Context { return context.WithValue(ctx, k
 
 // Is reports whether ctx comes from With.
 func Is(ctx context.Context) bool { return ctx.Value(key{}) != nil }
+
+type trialKey struct{}
+
+// Trial returns a context with which Join only checks the Config, and returns no job. It
+// is for a program that will have its model only after a long wait.
+func Trial(ctx context.Context) context.Context { return context.WithValue(ctx, trialKey{}, true) }
+
+// IsTrial reports whether ctx comes from Trial.
+func IsTrial(ctx context.Context) bool { return ctx.Value(trialKey{}) != nil }

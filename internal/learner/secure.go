@@ -58,7 +58,7 @@ func (j *joiner) scale(ctx context.Context, proposed *schema.Schema, peers int) 
 }
 
 func (j *joiner) sum(ctx context.Context, proposed *schema.Schema, peers int) (err error) {
-	// With the job's own settings, what it would refuse is refused before any sum.
+	// With the job's own settings, sites that differ in them are refused before any sum.
 	cfg := j.cfg
 	cfg.Name, cfg.Peers, cfg.Rounds, cfg.Init, cfg.Buffers, cfg.Frozen = sumJobName(cfg.Name), peers, 0, false, nil, nil
 	if j.sumJob == nil {

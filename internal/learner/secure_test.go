@@ -129,3 +129,10 @@ func TestATableThatWasDescribedInTheClearJoinsNoSecureJob(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestASecureJobOfTwoIsRefusedBeforeAnyWait(t *testing.T) {
+	_, err := trainers(t, 1)[0].train(t, clinic(t, 1, "east", 0, 1), kinds, federation.Config{Peers: 2, Rounds: 1, Secure: true}, nil)()
+	if !errors.Is(err, federation.ErrInvalid) || !strings.Contains(err.Error(), "three trainers") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 	"github.com/p2pnode/p2pnode/node"
@@ -59,6 +60,9 @@ type Summary struct {
 func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, given *weights.Model) (_ *Summary, err error) {
 	if cfg.Secure != s.cfg.Columns.Masked {
 		return nil, fmt.Errorf("%w: the table was described for a job that differs in `secure`", federation.ErrInvalid)
+	}
+	if _, err := federation.Join(joining.Trial(ctx), n, cfg, nil); err != nil {
+		return nil, err
 	}
 	if err := federation.Serve(n); err != nil {
 		return nil, err
