@@ -222,7 +222,7 @@ func TestDamageNeverPromotesAVoteOrDeletesWhatIsWhole(t *testing.T) {
 
 func TestALaterFormatIsRefusedAndLeftAlone(t *testing.T) {
 	dir := Dir(t.TempDir())
-	body := codec.Marshal(map[int]any{1: 2, 2: []int{7}})
+	body := codec.Marshal(map[int]any{1: secureVersion + 1, 2: []int{7}})
 	sum := codec.Sum(body)
 	for name, data := range map[string][]byte{stateName: append(body, sum[:]...), "x" + draftSuffix: nil} {
 		if err := os.WriteFile(dir.Path(name), data, 0o600); err != nil {
@@ -230,7 +230,7 @@ func TestALaterFormatIsRefusedAndLeftAlone(t *testing.T) {
 		}
 	}
 	_, _, err := Open(dir, nil)
-	if names, _ := dir.List(); err == nil || !strings.Contains(err.Error(), "has format 2") || len(names) != 2 {
+	if names, _ := dir.List(); err == nil || !strings.Contains(err.Error(), "has format 3") || len(names) != 2 {
 		t.Fatalf("got %v, and %v are left", err, names)
 	}
 }
