@@ -67,7 +67,9 @@ func (c Config) complete() (Config, error) {
 		if err != nil {
 			return c, invalid("`study`: %v", err)
 		}
-		c.Job.Name = cmp.Or(c.Job.Name, s.Name)
+		if c.Job.Name = cmp.Or(c.Job.Name, s.Name); c.Job.Sites == nil {
+			c.Job.Sites = s.Sites
+		}
 	}
 	switch {
 	case c.Job.Name == "":

@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -102,7 +104,7 @@ func (r *runner) run(ctx context.Context, initial *weights.Model) (federation.Re
 	}
 	r.locked(func() { r.intake = in })
 	r.joined, r.own.Arrival = r.now(), 1
-	for _, n := range notesOf(r.node.Members(), r.key, r.own.id) {
+	for _, n := range r.notes() {
 		r.own.Arrival = max(r.own.Arrival, n.Arrival+1)
 	}
 	forked := false
@@ -117,8 +119,12 @@ func (r *runner) run(ctx context.Context, initial *weights.Model) (federation.Re
 }
 
 func (g *Gateway) join(ctx context.Context, initial *weights.Model) (*federation.Job, error) {
+	reading := ctx
+	if g.cfg.Job.Secure {
+		reading = joining.With(ctx)
+	}
 	for began, logged := g.now(), false; initial == nil; logged = true {
-		model, _, err := federation.Model(ctx, g.node, g.cfg.Job.Name)
+		model, _, err := federation.Model(reading, g.node, g.cfg.Job.Name)
 		if initial = model; err == nil {
 			break
 		}
@@ -152,11 +158,11 @@ func (r *runner) next(ctx context.Context) (federation.Result, error) {
 			return result, err
 		}
 
-		// An offer is never withdrawn, since a round may be summing it already. In an
+		// An update is never withdrawn, since a round may be summing it already. In an
 		// asynchronous job, AverageAll takes it on to later rounds while it is fresh.
 		updates := r.take()
 		result, err = r.steerDuring(ctx, nil, func(ctx context.Context) (federation.Result, error) {
-			return r.job.AverageAll(ctx, updates)
+			return r.offer(ctx, updates)
 		})
 		r.passedOver = false
 		if !errors.Is(err, federation.ErrNoSamples) {
@@ -167,6 +173,17 @@ func (r *runner) next(ctx context.Context) (federation.Result, error) {
 			return result, fmt.Errorf("job %q %w after %v, waiting for %s", r.cfg.Job.Name, federation.ErrTimeout, limit, r.Status().Waiting)
 		}
 	}
+}
+
+// offer takes part in a round. A secure one waits for three trainers with samples, and so
+// may be waiting for this gateway's devices: there, an empty offer is soon taken back.
+func (r *runner) offer(ctx context.Context, updates []federation.Update) (federation.Result, error) {
+	if r.cfg.Job.Secure && len(updates) == 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, restAfterVoid, federation.ErrNoSamples)
+		defer cancel()
+	}
+	return r.job.AverageAll(ctx, updates)
 }
 
 // steerDuring steers the devices for as long as call runs. It calls due, if that is not
@@ -206,9 +223,15 @@ func (r *runner) steerDuring(ctx context.Context, due func(), call func(context.
 	}
 }
 
+// notes are those of the other gateways that may train.
+func (r *runner) notes() []note {
+	sites := slices.Collect(maps.Values(r.cfg.Job.Sites))
+	return slices.DeleteFunc(notesOf(r.node.Members(), r.key, r.own.id), func(n note) bool { return sites != nil && !slices.Contains(sites, n.id) })
+}
+
 // steer selects devices, decides whether to offer, and tells the other gateways.
 func (r *runner) steer(mayOffer bool) error {
-	others := notesOf(r.node.Members(), r.key, r.own.id)
+	others := r.notes()
 	if r.own.Arrival > 0 {
 		if err := checkDevicesSetting(r.own, others); err != nil {
 			return fmt.Errorf("job %q: %w", r.cfg.Job.Name, err)

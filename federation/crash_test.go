@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -56,6 +57,8 @@ type childConfig struct {
 	// StopIn is a round in which the child stops for good half way through
 	// writing its checkpoint, and says so.
 	StopIn int
+	// StopAt, if set, is another point of that round.
+	StopAt string
 	// Secure is the job's setting. Tap, if set, is a folder that gets a copy of each stream
 	// that the child opens, and keeps it from making more links.
 	Secure bool
@@ -90,12 +93,18 @@ func childMain() {
 	env := service.Default(n)
 	env.Folder = func(dir string) store.Folder {
 		return hookedFolder{store.Dir(dir), func(size int) error {
-			if armed.Load() && size >= codec.Block && pieces.Add(1) == 2 {
+			if armed.Load() && cfg.StopAt == "" && size >= codec.Block && pieces.Add(1) == 2 {
 				check(out.Encode(childLine{Stopped: true}))
 				select {}
 			}
 			return nil
 		}}
+	}
+	if cfg.StopAt != "" {
+		stopAt(cfg.StopAt, &env, &armed, sync.OnceFunc(func() {
+			check(out.Encode(childLine{Stopped: true}))
+			select {}
+		}))
 	}
 	if cfg.Tap != "" {
 		copyStreams(&env, cfg.Tap)

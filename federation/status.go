@@ -14,7 +14,7 @@ import (
 func statusOf(n *node.Node, job string, s engine.Snapshot) Status {
 	list := func(peers []peer.ID) []peer.ID { return append([]peer.ID{}, peers...) } // never null in JSON
 	status := Status{
-		Job: job, State: Running, Round: s.Newest.Round, LastRound: s.Last, Trainer: s.Trains, Waiting: shown(n).In(s.Waiting),
+		Job: job, State: Running, Round: s.Newest.Round, LastRound: s.Last, Secure: s.Secure, Trainer: s.Trains, Waiting: shown(n).In(s.Waiting),
 		Roster: list(nil), Holders: list(s.Holders), Trainers: list(s.Trainers), Offered: list(s.Offered), Selected: list(s.Selected),
 		Moved: s.Moved, Total: s.Total, Contributed: Counts{}, Absent: Counts{}, Rounds: s.Rounds, Retries: s.Retries,
 	}
@@ -25,6 +25,9 @@ func statusOf(n *node.Node, job string, s engine.Snapshot) Status {
 		status.State = Waiting
 	case s.Scaling:
 		status.State = Scaling
+	}
+	if s.Ended != nil {
+		status.Round = s.Ended.Head.Round
 	}
 	if head := s.History.Head(); head != nil {
 		status.Hash, status.Roster = head.Model.String(), head.Trainers()

@@ -199,6 +199,8 @@ type Status struct {
 	LastRound int `json:"last_round"`
 	// Hash is the hash of the newest model that this peer holds.
 	Hash string `json:"hash"`
+	// Secure reports that the job is, so that only its trainers see its model and metrics.
+	Secure bool `json:"secure,omitempty"`
 	// Trainer reports whether this peer trains in the job.
 	Trainer bool      `json:"trainer"`
 	Roster  []peer.ID `json:"roster"`

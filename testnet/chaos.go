@@ -89,6 +89,7 @@ func Chaos(ctx context.Context, cfg ChaosConfig, stepped func(s Step, round int)
 		result: &ChaosResult{Seed: cfg.Seed, Peers: cfg.Peers, IDs: make([]peer.ID, cfg.Peers)},
 		newest: make([]int, cfg.Peers), states: make([]string, cfg.Peers),
 	}
+	run.checker.secure = cfg.Secure
 	if err := run.settle(ctx, "the job did not start"); err != nil {
 		return nil, err
 	}

@@ -15,7 +15,8 @@ import (
 )
 
 // tolerance is the promised error of an F32 mean, relative to the largest
-// input at its position.
+// input at its position. In a secure job it is relative to the largest change in
+// the tensor, and the result's rounding comes on top.
 const tolerance = 1e-6
 
 // A checker holds the trainers' receipts to the promises. It shares no
@@ -23,8 +24,9 @@ const tolerance = 1e-6
 type checker struct {
 	dir         string          // where the trainers leave copies
 	rounds      map[int]receipt // the first for each
-	checked     int             // rounds below this are known to be exact
-	base        []float32       // the model of round checked-1
+	secure      bool
+	checked     int       // rounds below this are known to be exact
+	base        []float32 // the model of round checked-1
 	contributed map[peer.ID]int
 	jobID       string          // of the first receipt
 	newest      map[peer.ID]int // the round of each peer's last receipt
@@ -131,6 +133,12 @@ func (c *checker) check(r receipt) error {
 	if total == 0 || total != m.Samples {
 		return fmt.Errorf("its manifest claims %d samples, and its contributors have %d", m.Samples, total)
 	}
+	var largestChange float64
+	for i := 0; c.secure && i < len(base); i++ {
+		for _, recipe := range recipes {
+			largestChange = max(largestChange, math.Abs(float64(recipe.value(i, base[i]))-float64(base[i])))
+		}
+	}
 	for i, b := range base {
 		var sum, largest float64
 		for j, recipe := range recipes {
@@ -140,7 +148,11 @@ func (c *checker) check(r receipt) error {
 				largest = v
 			}
 		}
-		if want := sum / float64(total); !(math.Abs(float64(got[i])-want) <= tolerance*largest) {
+		want, allowed := sum/float64(total), tolerance*largest
+		if c.secure {
+			allowed = tolerance*largestChange + math.Abs(want)/(1<<24)
+		}
+		if !(math.Abs(float64(got[i])-want) <= allowed) {
 			return fmt.Errorf("value %d is %v, and the mean of its %d contributors is %v", i, got[i], len(recipes), want)
 		}
 	}

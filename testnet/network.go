@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/p2pnode/p2pnode/internal/peerdir"
 )
 
 const (
@@ -40,12 +42,17 @@ type Network struct {
 	Topology string
 	Seed     uint64
 	Job      string
-	Flags    []string // for every peer
+	// Secure makes the job so, with the peers as its listed sites.
+	Secure bool
+	Flags  []string // for every peer
 }
 
 func (c Network) checkNetwork() error {
 	if c.Peers < 1 || c.Peers > maxPeers {
 		return fmt.Errorf("`peers` is %d; a testnet has 1 to %d", c.Peers, maxPeers)
+	}
+	if c.Secure && c.Peers < 3 {
+		return fmt.Errorf("`secure` needs three trainers, and `peers` is %d", c.Peers)
 	}
 	_, err := dials(c.Topology, c.Peers, c.Seed)
 	return err
@@ -73,6 +80,20 @@ func newNetwork(cfg Network) (*network, error) {
 
 func (n *network) peerDir(i int) string { return filepath.Join(n.dir, fmt.Sprintf("peer%d", i+1)) }
 
+// writeStudy gives each peer its identity, and returns a study file that lists them.
+func (n *network) writeStudy() (path string, err error) {
+	text := "sites:\n"
+	for i := range n.Peers {
+		id, err := peerdir.MakeID(n.peerDir(i))
+		if err != nil {
+			return "", err
+		}
+		text += fmt.Sprintf("  peer%d: %s\n", i+1, id)
+	}
+	path = filepath.Join(n.dir, "study.yaml")
+	return path, os.WriteFile(path, []byte(text), 0o600)
+}
+
 // start starts the peers in turn. The verb, if any, and each peer's own flags
 // come from args.
 func (n *network) start(ctx context.Context, args func(i int) []string) error {
@@ -80,9 +101,17 @@ func (n *network) start(ctx context.Context, args func(i int) []string) error {
 	if err != nil {
 		return err
 	}
+	flags := n.Flags
+	if n.Secure {
+		study, err := n.writeStudy()
+		if err != nil {
+			return err
+		}
+		flags = append(slices.Clip(flags), "--secure", "--study="+study)
+	}
 	var addrs []string
 	for i := range n.Peers {
-		all := slices.Concat(args(i), n.Flags, []string{
+		all := slices.Concat(args(i), flags, []string{
 			"--job=" + n.Job, fmt.Sprint("--peers=", n.Peers), "--dir=" + n.peerDir(i),
 			"--static", "--stop-with-stdin", "--json", "--log-format=json",
 		})

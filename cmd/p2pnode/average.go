@@ -91,6 +91,8 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 	}
 	switch {
 	case report.Included || offer.Samples == 0:
+	case report.Stale && offer.Config.Secure:
+		note("this update may have been summed before, and a second sum could give it away, so it is dropped; train on from the model, which is the job's newest")
 	case report.Stale:
 		note("this update was too stale and is dropped; train on from the model, which is the job's newest")
 	case offer.Config.Select > 0:

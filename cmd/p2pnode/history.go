@@ -37,6 +37,10 @@ func printHistory(out columns, history []federation.Manifest) {
 	for _, m := range history {
 		out.row(m.Round, orDash(shortHash(m.Hash)), contributorsText(m, out.names), m.Samples, orDash(metricsText(m.Metrics)))
 	}
+	// Any other job's rounds have a hash.
+	if n := len(history); n > 0 && history[n-1].Round > 0 && history[n-1].Hash == "" {
+		out.row("The job is secure, so only its trainers see hashes and metrics.")
+	}
 }
 
 // contributorsText counts a round's contributors, and names the first that have names.

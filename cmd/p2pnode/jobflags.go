@@ -12,6 +12,9 @@ import (
 	"github.com/p2pnode/p2pnode/weights"
 )
 
+// leastSecure is the fewest trainers of a secure job.
+const leastSecure = 3
+
 // jobFlags name a job, and give it a flag for each entry of settings.Job.
 type jobFlags struct {
 	name, initFile, studyFile string
@@ -110,6 +113,9 @@ func (f *jobFlags) config() (federation.Config, error) {
 		if err := s.Set(&c, texts...); err != nil {
 			return c, usageError{err}
 		}
+	}
+	if c.Secure && !f.set.Lookup("peers").Changed {
+		c.Peers = max(c.Peers, leastSecure)
 	}
 	if s := f.study; s != nil {
 		if c.Study, c.Sites = []byte(s.Text), s.Sites; s.Size > 0 && !f.set.Lookup("peers").Changed {

@@ -42,7 +42,7 @@ func printJobs(out columns, jobs []federation.Status) {
 		if job.Trainer {
 			here = "yes"
 		}
-		out.row(job.Job, job.State, job.Round, orDash(shortHash(job.Hash)), len(job.Roster), here, orDash(activity(job)))
+		out.row(job.Job, job.State, job.Round, orDash(shortHash(job.Hash)), trainersOf(job), here, orDash(activity(job)))
 	}
 }
 

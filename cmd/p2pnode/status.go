@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -63,7 +64,11 @@ func reached(l node.Link) string {
 }
 
 func printJobStatus(out columns, job federation.Status) {
-	out.row("job", fmt.Sprintf("%s: %s, round %d, %s", job.Job, job.State, job.Round, counted(len(job.Roster), "trainer")))
+	line := fmt.Sprintf("%s: %s, round %d, %s", job.Job, job.State, job.Round, counted(trainersOf(job), "trainer"))
+	if job.Secure {
+		line += ", secure"
+	}
+	out.row("job", line)
 	if doing := activity(job); doing != "" {
 		out.row("", "  "+doing)
 	}
@@ -71,3 +76,6 @@ func printJobStatus(out columns, job federation.Status) {
 		out.row("", fmt.Sprintf("  %s has missed %s in a row", out.names.Of(id), counted(job.Absent[id], "round")))
 	}
 }
+
+// trainersOf counts the roster or, on a peer that stores none, the trainers that are alive.
+func trainersOf(job federation.Status) int { return cmp.Or(len(job.Roster), len(job.Trainers)) }

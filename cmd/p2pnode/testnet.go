@@ -75,7 +75,7 @@ func (f *testnetFlags) run(cmd *cobra.Command) error {
 	if cfg.Learner, err = f.learner.config(cmd); err != nil {
 		return err
 	}
-	cfg.Network = testnet.Network{Peers: job.Peers, Topology: f.topology, Seed: cfg.Learner.Seed, Job: job.Name}
+	cfg.Network = testnet.Network{Peers: job.Peers, Topology: f.topology, Seed: cfg.Learner.Seed, Job: job.Name, Secure: job.Secure}
 	if cfg.Binary, err = os.Executable(); err != nil {
 		return err
 	}
@@ -86,7 +86,7 @@ func (f *testnetFlags) run(cmd *cobra.Command) error {
 		return usagef("--slowdown needs --slow N, the number of slow peers")
 	}
 	// The testnet gives each peer its own value for these.
-	own := []string{"job", "peers", "rounds", "data", "decimal", "encoding", "sheet", "task", "ignore"}
+	own := []string{"job", "peers", "secure", "rounds", "data", "decimal", "encoding", "sheet", "task", "ignore"}
 	if f.chaos.on {
 		own = append(own, "seed")
 	}
@@ -130,6 +130,9 @@ func (s *testnetScreen) say(format string, a ...any) {
 func (s *testnetScreen) Dealt(data string, rows []int) {
 	s.say("Training on %s: %s, topology %s, split %s, seed %d.", data, counted(s.cfg.Peers, "peer"), s.cfg.Topology, s.cfg.Split, s.cfg.Seed)
 	s.say("Rows at each peer: %s.", strings.Trim(fmt.Sprint(rows), "[]"))
+	if s.cfg.Secure {
+		s.say("Sums are secure: no peer sees another's update.")
+	}
 	trial := s.cfg.Trial
 	if trial.Poisoned > 0 {
 		s.say("Poisoned: %s.", peerRange(2, trial.Poisoned+1))

@@ -29,7 +29,7 @@ func (f *chaosFlags) add(fs *pflag.FlagSet) {
 // refuseStrays refuses a flag that the chosen kind of run would not heed.
 func (f *chaosFlags) refuseStrays(fs *pflag.FlagSet) (err error) {
 	chaosOnly := []string{"duration", "fault-every", "max-pause", "model-mb"}
-	both := []string{"chaos", "peers", "topology", "seed", "job", "wait", "json"}
+	both := []string{"chaos", "peers", "topology", "seed", "job", "wait", "secure", "json"}
 	fs.Visit(func(flag *pflag.Flag) {
 		switch {
 		case slices.Contains(both, flag.Name), f.on == slices.Contains(chaosOnly, flag.Name):

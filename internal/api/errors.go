@@ -66,6 +66,7 @@ func asError(err error) *Error {
 		{federation.ErrBadUpdate, http.StatusUnprocessableEntity, "bad_update"},
 		{federation.ErrNoSamples, http.StatusUnprocessableEntity, "no_samples"},
 		{federation.ErrFinished, http.StatusConflict, "finished"},
+		{federation.ErrPrivate, http.StatusForbidden, "private"},
 		{federation.ErrBusy, http.StatusConflict, "busy"},
 		{federation.ErrUnknownJob, http.StatusNotFound, "unknown_job"},
 		{federation.ErrTimeout, http.StatusGatewayTimeout, "timeout"},

@@ -101,8 +101,8 @@ func takeSettings(given url.Values, withStudy bool) (cfg federation.Config, err 
 	if err := settings.Job.Complete(&cfg); err != nil {
 		return cfg, badRequest("%v", err)
 	}
-	if withStudy {
-		cfg.Peers = peers // its default is the file's
+	if withStudy || cfg.Secure {
+		cfg.Peers = peers // the federation has another default
 	}
 	return cfg, nil
 }
@@ -128,7 +128,9 @@ func settingsQuery(cfg federation.Config) url.Values {
 	}
 	if cfg.Study != nil {
 		q.Set("study", string(cfg.Study))
-		q.Set("peers", strconv.Itoa(cfg.Peers)) // the default is now the file's
+	}
+	if cfg.Study != nil || cfg.Secure {
+		q.Set("peers", strconv.Itoa(cfg.Peers)) // its default is then another
 	}
 	return q
 }

@@ -1,4 +1,4 @@
-"""The study file and names, from ``join``."""
+"""The study file, names and secure jobs, from ``join``."""
 
 import json
 import os
@@ -40,3 +40,18 @@ def test_a_peer_that_join_starts_has_its_name(name, tmp_path):
     with p2pnode.join(name, {"w": np.zeros(1)}, dir=tmp_path, peers=1, peer_name="zurich"):
         status = [os.environ["P2PNODE_BIN"], "status", "--json", "--dir", tmp_path]
         assert json.loads(subprocess.check_output(status))["name"] == "zurich"
+
+
+def test_a_secure_job_waits_for_three_and_averages(peers, name):
+    models = [{"w": np.zeros(2, np.float32)} for _ in peers]
+
+    def train(peer, model, value):
+        with p2pnode.join(name, model, dir=peer.dir, secure=True) as job:
+            model["w"] += value
+            result = job.average(model, samples=1, metrics={"loss": value})
+            return job.size, result.metrics, peer.job(name)["secure"]
+
+    assert together(train, peers, models, [1, 2, 6]) == [(3, {"loss": pytest.approx(3)}, True)] * 3
+    assert [model["w"].tolist() for model in models] == [[3, 3]] * 3
+    with pytest.raises(p2pnode.Error, match="secure= needs three"):
+        p2pnode.join(f"{name}-of-two", models[0], dir=peers[0].dir, secure=True, peers=2)

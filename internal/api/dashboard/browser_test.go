@@ -161,6 +161,25 @@ func TestBrowserSaysWhyNothingHappens(t *testing.T) {
 	b.await(`text("#connection") === "offline" && text("#notice").includes("does not answer") && text("h1") === ".."`)
 }
 
+func TestBrowserShowsAHubNothingOfASecureJob(t *testing.T) {
+	hub := proctest.Start(t)
+	in := filepath.Join(t.TempDir(), "in")
+	must(t, (&weights.Model{Tensors: map[string]weights.Tensor{"w": weights.Of([]float32{1})}}).WriteFile(in))
+	var site *proctest.Peer
+	for _, name := range []string{"basel", "bern", "zurich"} {
+		site = proctest.Start(t, "--name", name, "--bootstrap", hub.Addr())
+		site.Verb("average", "--secure", "--job=heart", "--samples=5", "--metric=loss=0.25", in, "-o", in+name)
+	}
+	b := openTab(t, strings.TrimSpace(hub.Verb("dashboard").Output()))
+	b.await(`count("#rounds tr") === 1 && text("#round-detail").includes("zurich") && !document.querySelector("#job-private").hidden`)
+	b.await(`document.querySelector("#download").hidden && !/Loss|0\.25/.test(text("main")) && !text("#round-detail").includes("model")`)
+	b.look("secure")
+
+	b = openTab(t, strings.TrimSpace(site.Verb("dashboard").Output()))
+	b.await(`!document.querySelector("#job-secure").hidden && text("#figures").includes("0.25") && document.querySelector("#job-private").hidden`)
+	b.download()
+}
+
 var crowd = flag.Int("crowd", 25, "the number of members in a crowd, 25 or more")
 
 func TestBrowserShowsACrowd(t *testing.T) {

@@ -15,6 +15,10 @@ export function showTabs(jobs, current) {
 
 export function showJob(job, members) {
   for (const id of ["job-state", "job-round", "download"]) byId(id).hidden = !job;
+  const isPrivate = Boolean(job?.secure && !job.trainer && !job.hash);
+  byId("job-secure").hidden = !job?.secure;
+  byId("job-private").hidden = !isPrivate;
+  byId("download").hidden ||= isPrivate;
   byId("job").dataset.state = job?.state ?? "";
   fill(byId("job-name"), html("bdi", {}, job?.job ?? "No job yet"));
   fill(byId("waiting"), sentence(job, members));
@@ -35,6 +39,7 @@ export function showJob(job, members) {
 
 function sentence(job, members) {
   if (!job) return ["No member trains or stores a job. To start one, run a peer with ", html("code", {}, "--data FILE"), " or ", html("code", {}, "--job NAME"), "."];
+  if (job.state === "finished" && job.holders.length === 0) return "The last round is committed, and only its trainers have the model.";
   if (job.state === "finished") return `The last round is committed, and the model is on ${counted(job.holders.length, "member")}.`;
   const subject = job.holders?.length ? `Round ${whole(job.round + 1)} waits for ` : "The job waits for ";
   const moved = job.total > 0 && html("span", { class: "muted" }, ` · ${bytes(job.moved)} of ${bytes(job.total)} moved`);

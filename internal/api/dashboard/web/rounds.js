@@ -38,7 +38,7 @@ export function showRounds(rounds, { metrics, time, sent }, { self, picked, limi
 }
 
 function showRound({ round, hash, samples, contributors, cost }) {
-  const facts = [`model ${hash.slice(0, 12)}`, counted(samples, "sample")];
+  const facts = [hash && `model ${hash.slice(0, 12)}`, counted(samples, "sample")].filter(Boolean);
   if (cost) facts.push(`${bytes(cost.sent)} out and ${bytes(cost.received)} in, in ${duration(cost.transfer_seconds)}`);
   const chip = ([id, count]) => html("li", {}, peerName(id), html("span", { class: "muted" }, whole(count)));
   fill(
