@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/service"
+	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -54,9 +56,10 @@ func Model(ctx context.Context, n *node.Node, name string) (*weights.Model, Mani
 // History returns a job's manifests, oldest first. Peers keep the last 1,000.
 func History(ctx context.Context, n *node.Node, name string) ([]Manifest, error) {
 	var rounds round.History
+	var scores store.Scores
 	err := query(ctx, n, name, func(e *engine.Engine, done func(error)) {
-		e.History(ctx, func(h round.History, err error) {
-			rounds = h
+		e.History(ctx, func(h round.History, s store.Scores, err error) {
+			rounds, scores = h, s
 			done(err)
 		})
 	})
@@ -65,7 +68,9 @@ func History(ctx context.Context, n *node.Node, name string) ([]Manifest, error)
 	}
 	history := make([]Manifest, len(rounds))
 	for i, m := range rounds {
-		history[i] = public(m)
+		if history[i] = public(m); round.CheckMetrics(scores[m.ID()]) == nil {
+			history[i].Evaluation = maps.Clone(scores[m.ID()])
+		}
 	}
 	return history, nil
 }

@@ -46,6 +46,8 @@ var (
 	ErrClosed = engine.ErrClosed
 	// ErrPrivate means that a peer which has not trained in a secure job asked for its model.
 	ErrPrivate = engine.ErrPrivate
+	// ErrNotKept means that no member stores the model of the round that was asked for.
+	ErrNotKept = engine.ErrNotKept
 )
 
 // Config describes a trainer's part in a job. Only Name is required, or a Study with one.
@@ -149,6 +151,9 @@ type Manifest struct {
 	// Bases says which rounds the contributors trained from. It leaves out those
 	// that brought one update to a synchronous round.
 	Bases []Base `json:"bases,omitempty"`
+	// Evaluation is what [Job.Evaluate] gave for the round's model. Only [History] sets it,
+	// and a trainer that took no part in that call lacks it.
+	Evaluation map[string]float64 `json:"evaluation,omitempty"`
 }
 
 // Base is the part of a contribution that was trained from one round's model.
@@ -211,6 +216,10 @@ type Status struct {
 	Selected []peer.ID `json:"selected"`
 	// Holders lists the members that store a round of the job.
 	Holders []peer.ID `json:"holders"`
+	// Kept lists the rounds that this peer keeps, in the order in which it was told to.
+	Kept []int `json:"kept"`
+	// Evaluations changes whenever a member has recorded one.
+	Evaluations int `json:"evaluations"`
 	// Waiting says in a sentence what the next round waits for, if anything.
 	Waiting string `json:"waiting"`
 	// Moved and Total measure the transfer under way, in bytes of the model.

@@ -195,7 +195,7 @@ func (c *Call) sendOffer(o *offer) {
 }
 
 func (c *Call) awaitRound(o *offer) {
-	c.await(func() bool { return !c.inBarrier && (c.moved() || o.void || o.barrier != nil) }, func() {
+	c.awaitUnlessOver(func() bool { return !c.inBarrier && (c.moved() || o.void || o.barrier != nil) }, func() {
 		switch {
 		case c.moved():
 			c.pursue()

@@ -18,6 +18,7 @@ var (
 	ErrTimeout    = errors.New("timed out")
 	ErrUnknownJob = errors.New("unknown job")
 	ErrBusy       = errors.New("the job is in use on this peer")
+	ErrNotKept    = errors.New("the round is not kept")
 	ErrClosed     = errors.New("this peer has left the job")
 )
 

@@ -17,7 +17,7 @@ func (c *Call) join() {
 
 func (c *Call) follow() {
 	if c.fromHeld() && !c.refuseFinished() {
-		c.await(c.moved, c.handNewest)
+		c.awaitUnlessOver(c.moved, c.handNewest)
 	}
 }
 
@@ -27,7 +27,7 @@ func (c *Call) turn() {
 	}
 	e, selects := c.engine, c.Trainer.Spec.Mode.Select > 0
 	called := func() bool { return !selects || !e.machine.Behind() && slices.Contains(e.machine.Selected(), e.Self) }
-	c.await(func() bool { return c.moved() || called() }, func() {
+	c.awaitUnlessOver(func() bool { return c.moved() || called() }, func() {
 		if selects && c.moved() {
 			c.handNewest()
 			return
@@ -47,16 +47,29 @@ func (c *Call) fromHeld() bool {
 }
 
 func (c *Call) finishedAt(m *round.Manifest) bool {
-	last := c.Trainer.Policy.Last
-	return last > 0 && m.Round >= last
+	last, final := c.Trainer.Policy.Last, c.engine.machine.Final()
+	return last > 0 && m.Round >= last || final > 0 && m.Round >= final
 }
 
 // refuseFinished ends the call if there is no round after its base, unless that was lost.
 func (c *Call) refuseFinished() bool {
-	if c.finishedAt(c.base) && !c.engine.machine.History().Drops(c.base) {
+	switch m := c.engine.machine; {
+	case !c.finishedAt(c.base) || m.History().Drops(c.base):
+	case m.Final() > 0:
+		c.fail(fmt.Errorf("%w: a trainer has ended %q at round %d; to train on, start a job of another name from its model", ErrFinished, c.engine.Job, m.Final()))
+	default:
 		c.fail(fmt.Errorf("%w: %q is at round %d, and its last is %d; raise `rounds` to go on", ErrFinished, c.engine.Job, c.base.Round, c.Trainer.Policy.Last))
 	}
 	return c.ending
+}
+
+// awaitUnlessOver is await for something that will not come once a trainer ends the job.
+func (c *Call) awaitUnlessOver(ready func() bool, next func()) {
+	c.await(func() bool { return ready() || !c.moved() && !c.inBarrier && c.engine.machine.Over() }, func() {
+		if ready() || !c.refuseFinished() {
+			next()
+		}
+	})
 }
 
 // missedTheEnd is the error of a trainer whose secure job has finished without it.

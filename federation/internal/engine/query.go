@@ -26,6 +26,7 @@ type Snapshot struct {
 	// Trains says that this peer is a trainer.
 	Trains   bool
 	Selected []peer.ID
+	Kept     []int
 	// ExpectsAll says that every round waits for every trainer.
 	ExpectsAll bool
 	// Moved and Total measure the largest transfer under way.
@@ -40,6 +41,11 @@ func (e *Engine) Snapshot() Snapshot {
 		Rounds: e.ledger.rounds, Retries: e.ledger.retries,
 	}
 	s.ExpectsAll = s.History != nil && e.expectsAll(s.History.Head())
+	for _, m := range e.Store.Kept() {
+		if s.History != nil && !s.History.Drops(m) {
+			s.Kept = append(s.Kept, m.Round)
+		}
+	}
 	note := func(moved, total int64) {
 		if total > s.Total {
 			s.Moved, s.Total = moved, total
@@ -109,13 +115,17 @@ func (e *Engine) fetchModel(ctx context.Context, holders []peer.ID, done func(*w
 	var model *weights.Model
 	var head *round.Manifest
 	reader := e.reader(ctx)
-	e.query(ctx, holders, 1, func(s fetch.Session, p *progress) (err error) {
+	e.query(ctx, holders, fetch.Request{Count: 1}, func(s fetch.Session, p *progress) (err error) {
 		if head = s.Manifests()[0]; head.Secure() && reader != fetch.Trainer {
-			return fmt.Errorf("%w, and this peer is none; ask one of %s", ErrPrivate, round.Names(head.Trainers()))
+			return notATrainer(head)
 		}
 		model, err = modelFrom(s, head, p)
 		return err
 	}, func(err error) { done(model, head, err) })
+}
+
+func notATrainer(m *round.Manifest) error {
+	return fmt.Errorf("%w, and this peer is none; ask one of %s", ErrPrivate, round.Names(m.Trainers()))
 }
 
 func modelFrom(s fetch.Session, m *round.Manifest, p *progress) (*weights.Model, error) {
@@ -148,18 +158,19 @@ func modelFrom(s fetch.Session, m *round.Manifest, p *progress) (*weights.Model,
 }
 
 // History gives done the newest history in the network.
-func (e *Engine) History(ctx context.Context, done func(round.History, error)) {
+func (e *Engine) History(ctx context.Context, done func(round.History, store.Scores, error)) {
 	head, holders, err := e.locate()
 	if head != nil || err != nil {
-		done(e.disk.saved.History, err)
+		done(e.disk.saved.History, e.Store.Scores(), err)
 		return
 	}
 	var history round.History
-	e.query(ctx, holders, round.MaxHistory, func(s fetch.Session, _ *progress) error {
-		history = slices.Clone(s.Manifests())
+	var scores store.Scores
+	e.query(ctx, holders, fetch.Request{Count: round.MaxHistory}, func(s fetch.Session, _ *progress) error {
+		history, scores = slices.Clone(s.Manifests()), s.Scores()
 		slices.Reverse(history)
 		return nil
-	}, func(err error) { done(history, err) })
+	}, func(err error) { done(history, scores, err) })
 }
 
 // reader says what this peer asks of a secure job.
@@ -171,13 +182,14 @@ func (e *Engine) reader(ctx context.Context) fetch.Reader {
 }
 
 // query is a download for a caller, which ends with ctx or with the engine.
-func (e *Engine) query(ctx context.Context, holders []peer.ID, manifests int, use func(fetch.Session, *progress) error, done func(error)) {
+func (e *Engine) query(ctx context.Context, holders []peer.ID, r fetch.Request, use func(fetch.Session, *progress) error, done func(error)) {
 	p := &progress{}
+	r.Reader = e.reader(ctx)
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(e.ctx, func() { cancel(ErrClosed) })
 	e.reads = append(e.reads, p)
 	e.download(download{
-		ctx: ctx, holders: holders, request: fetch.Request{Count: manifests, Reader: e.reader(ctx)}, progress: p,
+		ctx: ctx, holders: holders, request: r, progress: p,
 		use: func(s fetch.Session) error { return use(s, p) },
 		done: func(err error) {
 			stop()

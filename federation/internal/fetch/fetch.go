@@ -21,7 +21,7 @@ import (
 
 const (
 	maxRequest = 256 << 10
-	maxReply   = round.MaxHistoryBytes + 1<<20
+	maxReply   = round.MaxHistoryBytes + 5<<20
 	bufferSize = 256 << 10
 )
 
@@ -39,6 +39,8 @@ type Request struct {
 	Have  codec.Hash `cbor:"5,keyasint,omitzero"`
 	// Reader says what the client takes from a secure job.
 	Reader Reader `cbor:"6,keyasint,omitempty"`
+	// Round asks for that round in place of the head, if the holder has its model.
+	Round *int `cbor:"7,keyasint,omitempty"`
 }
 
 // Reader is a kind of client. A secure job refuses one that says nothing of it.
@@ -63,6 +65,8 @@ type reply struct {
 	// ask again within it. Outlines says that Manifests are only those.
 	Tunnel   bool `cbor:"4,keyasint,omitempty"`
 	Outlines bool `cbor:"5,keyasint,omitempty"`
+	// Scores comes with a history, unless that is of outlines.
+	Scores store.Scores `cbor:"6,keyasint,omitempty"`
 }
 
 // Opener opens a stream to a neighbor's Server.
@@ -118,6 +122,8 @@ func (p *patient) end(err error) {
 type Session interface {
 	// Manifests are newest first, each the parent of the one before.
 	Manifests() []*round.Manifest
+	// Scores has the holder's evaluations of them.
+	Scores() store.Scores
 	// Read passes a blob of at most limit bytes to use, and then checks its hash.
 	Read(b store.Blob, limit int64, use func(r io.Reader, size int64) error) error
 }
@@ -126,9 +132,12 @@ type session struct {
 	manifests []*round.Manifest
 	stream    io.ReadWriter
 	outlines  bool
+	scores    store.Scores
 }
 
 func (s *session) Manifests() []*round.Manifest { return s.manifests }
+
+func (s *session) Scores() store.Scores { return s.scores }
 
 // Do runs a session along r.Path. It fails after idle without progress, and
 // tells moved of all bytes.
@@ -153,7 +162,7 @@ func Do(ctx context.Context, open Opener, id *tunnel.Identity, r Request, idle t
 	if err != nil {
 		return err
 	}
-	s.outlines = answer.Outlines && r.Reader == Onlooker
+	s.outlines, s.scores = answer.Outlines && r.Reader == Onlooker, answer.Scores
 	next := r.Want
 	for i, data := range answer.Manifests {
 		m, err := round.DecodeManifest(data)

@@ -128,6 +128,10 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request) (er
 	if answer.Outlines && r.Reader != Onlooker {
 		return refuse(client, ErrPrivate)
 	}
+	// A client that says nothing of itself has a lower limit on the reply.
+	if !answer.Outlines && r.Count > 1 && r.Have.IsZero() && r.Reader != 0 {
+		answer.Scores = st.Scores()
+	}
 	for _, m := range manifests {
 		if answer.Outlines {
 			m = m.Outline()
@@ -164,6 +168,11 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request) (er
 func Answer(st *store.Store, r Request) (manifests []*round.Manifest, _ *store.Lease, _ error) {
 	if r.Count <= 0 {
 		return nil, st.Lease(), nil
+	}
+	if r.Round != nil {
+		if m, lease := st.HoldAt(*r.Round); m != nil {
+			return []*round.Manifest{m}, lease, nil
+		}
 	}
 	history := st.History()
 	if !r.Want.IsZero() {

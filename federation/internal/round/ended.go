@@ -15,6 +15,8 @@ type Ended struct {
 	// Holders are some of those that store that round, and Missed those that lack it.
 	Holders Peers `cbor:"2,keyasint"`
 	Missed  Peers `cbor:"3,keyasint"`
+	// Final says that a trainer has ended the job, so that no more rounds can be had.
+	Final bool `cbor:"4,keyasint,omitempty"`
 }
 
 // noteEnded keeps me.Ended up to date, on a peer that does not train.
@@ -25,7 +27,7 @@ func (m *Machine) noteEnded() {
 	}
 	for _, s := range m.peers {
 		if s.secure() && s.Missed != nil && s.Head.Beats(e.Head) && s.Head.JobID != m.declined && m.live(s.Peer) && slices.Contains(m.links[m.me.Peer], s.Peer) {
-			e = Ended{Head: s.Head, Missed: *s.Missed}
+			e = Ended{Head: s.Head, Missed: *s.Missed, Final: s.Final > 0}
 		}
 	}
 	if len(e.Missed) == 0 {
@@ -69,7 +71,7 @@ func (m *Machine) Ended() *Ended {
 		if e == nil || !m.live(s.Peer) || s != &m.me && !slices.Contains(e.Missed, m.me.Peer) {
 			continue
 		}
-		if last := m.me.Policy.Last; m.me.Role == Trainer && (last == 0 || last > e.Head.Round) {
+		if last := m.me.Policy.Last; m.me.Role == Trainer && !e.Final && (last == 0 || last > e.Head.Round) {
 			continue
 		}
 		if best := m.best().Head; best.IsZero() || best.JobID == e.Head.JobID && best.Round < e.Head.Round {

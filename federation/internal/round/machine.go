@@ -308,6 +308,7 @@ func (m *Machine) Advance(now time.Duration) Actions {
 		m.prune()
 	}
 	m.updateAnchor()
+	m.hearOfFinal()
 	if m.me.Role == Trainer {
 		m.learn()
 		m.fetchNewer()

@@ -110,6 +110,10 @@ type Status struct {
 	Opened Hash             `cbor:"22,keyasint,omitzero"`
 	// Ended is what a peer that does not train knows of a secure job that has finished.
 	Ended *Ended `cbor:"23,keyasint,omitempty"`
+	// Final is the round at which a trainer has ended Head's job, or 0.
+	Final int `cbor:"24,keyasint,omitempty"`
+	// Scored counts the evaluations that this process has recorded.
+	Scored int `cbor:"25,keyasint,omitempty"`
 }
 
 func (s *Status) newer(o *Status) bool {

@@ -1,6 +1,7 @@
 package round
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ type Outlook struct {
 	// Last is the latest last round that a member has asked for, or 0.
 	Last    int
 	Waiting string
+	// Scored grows as members record evaluations.
+	Scored int
 	// Secure says that the job is, going by those who hold Newest.
 	Secure bool
 	// Ended is set if a secure job has finished at a round that no member holds.
@@ -57,10 +60,12 @@ func (m *Machine) Outlook() Outlook {
 			}
 		}
 		o.Last, o.Secure = max(o.Last, s.Policy.Last), o.Secure || s.secure() && s.Head == o.Newest
+		o.Scored += s.Scored
 		done := s.Policy.Last > 0 && o.Newest.Round >= s.Policy.Last
 		o.Finished = o.Finished || done
 		training = training || s.Role == Trainer && !done
 	}
+	o.Last = cmp.Or(m.me.Final, o.Last)
 	o.Needy = append(o.Needy, m.awaitedKeepers()...)
 	o.Known = training || len(o.Holders) > 0 || m.me.Refused != "" || m.me.Ended != nil
 	o.Finished = o.Finished && !training || m.me.Role == Trainer && m.finished(&m.me)

@@ -41,6 +41,8 @@ type Saved struct {
 	Lost bool `cbor:"11,keyasint,omitempty"`
 	// KeptFor lists the trainers for whose sake this peer, which is none, has the head.
 	KeptFor Peers `cbor:"12,keyasint,omitempty"`
+	// Final is as in Status.
+	Final int `cbor:"13,keyasint,omitempty"`
 	// Key is set in a secure job. It is stored with the votes alone, so that a peer that
 	// has lost those is known by its new key.
 	Key secure.PrivateKey `cbor:"-"`
@@ -62,7 +64,7 @@ func (m *Machine) record() *Record {
 	r := &Record{History: m.lineage.History, Accepted: m.accepted, Saved: Saved{
 		Head: m.head.ID(), Vote: m.me.Vote, Term: m.me.Term, Left: m.left,
 		Epoch: m.me.Epoch, ForgotBefore: m.forgotBefore, Goodbyes: m.goodbyes(), Last: m.me.Policy.Last,
-		Anchor: m.lineage.anchor, Lost: m.lost, KeptFor: m.keptFor, Key: m.key,
+		Anchor: m.lineage.anchor, Lost: m.lost, KeptFor: m.keptFor, Key: m.key, Final: m.me.Final,
 	}}
 	if m.head != nil {
 		r.Saved.Parent = m.head.Parent
@@ -80,6 +82,7 @@ func (m *Machine) Revert(r Record) {
 	m.accepted, m.open = r.Accepted, openRound{}
 	m.me.Term, m.left = r.Saved.Term, r.Saved.Left
 	m.setKey(r.Saved.Key)
+	m.me.Final = r.Saved.Final
 	m.me.Vote, m.me.Decided, m.me.DecidedByFew = r.Saved.Vote, Hash{}, false
 	m.out.Commit, m.out.Dropped = nil, nil
 }
@@ -88,6 +91,9 @@ func (m *Machine) Revert(r Record) {
 // saved nothing since, and so may not be on stable storage. Until a save succeeds, this
 // peer then tells only which round it holds.
 func (m *Machine) Doubt() { m.doubted = true }
+
+// Scored says that the store has one more evaluation, which others may want to show.
+func (m *Machine) Scored() { m.me.Scored++ }
 
 // Resave has the next Advance ask for a save, for what the engine stores beside the record.
 func (m *Machine) Resave() { m.unsaved = true }

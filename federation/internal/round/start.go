@@ -57,7 +57,7 @@ func (m *Machine) callRoll() roll {
 	if m.open.unheard.track(m.unheard(), m.now) < m.timing.Stall && m.open.unheard.held {
 		full = false
 	}
-	f.ready = f.quorum.Reached() && len(f.offers) > 0 && (full || enough && waited >= r.wait) && !m.tooFewToHide(f.offers)
+	f.ready = f.quorum.Reached() && len(f.offers) > 0 && (full || enough && waited >= r.wait) && !m.tooFewToHide(f.offers) && !m.ended()
 	return f
 }
 

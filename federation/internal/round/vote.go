@@ -104,6 +104,9 @@ func (m *Machine) commit(l lineage) {
 	if l.Drops(m.head) && m.me.Term != 0 {
 		m.lost, m.out.Dropped = true, m.head
 	}
+	if !first && head.JobID != m.head.JobID {
+		m.me.Final = 0
+	}
 	m.setLineage(l)
 	m.accepted, m.open, m.refusals = nil, openRound{}, nil
 	s := &m.me

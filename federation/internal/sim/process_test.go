@@ -279,6 +279,8 @@ type session struct {
 
 func (s session) Manifests() []*round.Manifest { return s.manifests }
 
+func (s session) Scores() store.Scores { return s.holder.Scores() }
+
 func (s session) Read(b store.Blob, limit int64, use func(io.Reader, int64) error) error {
 	r, size, err := s.holder.Open(b)
 	if err != nil {

@@ -25,8 +25,9 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 	if !st.HasVotes && errors.Is(votesErr, fs.ErrNotExist) || v != nil && v.Pledge.Epoch < st.Saved.Epoch {
 		v, votesErr = nil, nil // the first release, which has no such file, was the last to run
 	}
+	n, notesErr := s.readNotes()
 	// A file that cannot be read just now, or is of a later format, is not damaged.
-	if err := cmp.Or(unlessLost(stateErr), unlessLost(votesErr)); err != nil {
+	if err := cmp.Or(unlessLost(stateErr), unlessLost(votesErr), unlessLost(notesErr)); err != nil {
 		return nil, Contents{}, err
 	}
 	if err := s.list(); err != nil {
@@ -74,6 +75,7 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 			_, _ = s.LoadSpec(b.Hash) // for Private, even if no round is whole
 		}
 	}
+	s.findKept(n, notesErr, c.History)
 	s.advance(c.Record, false)
 	s.found, s.durable = head.ID(), s.inherited(c.History)
 	const named = 16 // keeps a vote within its slot

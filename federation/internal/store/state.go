@@ -14,7 +14,7 @@ const (
 	// secureVersion differs only in its number. The first release, which would serve a
 	// secure job's models to anyone, does not start on it.
 	secureVersion = 2
-	maxState     = 16 << 20
+	maxState      = 16 << 20
 )
 
 // Contents is all that a peer keeps of a job, besides blobs.

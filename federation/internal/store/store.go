@@ -56,6 +56,10 @@ type Store struct {
 	// stays until a Sync has put a later round there.
 	pledged      []Blob
 	pledgedAfter int // the round of the head among them
+	// These are what the file of notes says. They change only under flushing too.
+	kept      []*round.Manifest
+	keptBlobs []Blob
+	scores    Scores
 	// synced names the heads that durable has, oldest first, and syncing that of the last
 	// Sync that began. After a loss of power, nothing else may show them to be committed.
 	synced  []codec.Hash

@@ -171,7 +171,7 @@ func (s *Store) Tidy() (err error) {
 	s.mu.Lock()
 	s.untidy = false
 	unneeded := maps.Clone(s.blobs)
-	for _, b := range slices.Concat(s.manifests(), s.current, s.before, s.durable, s.pledged) {
+	for _, b := range slices.Concat(s.manifests(), s.current, s.before, s.durable, s.pledged, s.keptBlobs) {
 		delete(unneeded, b)
 	}
 	maps.DeleteFunc(unneeded, func(b Blob, _ *file) bool { return s.leased[b] > 0 || s.unsaved })
