@@ -83,7 +83,7 @@ func (c Config) mode(trained *weights.Model) (spec.Mode, error) {
 		return m, err
 	}
 	buffers, err := matchBuffers(c.Buffers, trained)
-	if !m.Plain() {
+	if !m.Plain() || c.Secure {
 		m.PlainTensors = buffers
 	}
 	return m, err

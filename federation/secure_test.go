@@ -1,8 +1,10 @@
 package federation
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"path/filepath"
@@ -11,6 +13,10 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/federation/internal/fetch"
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/service"
+	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
@@ -199,4 +205,53 @@ func TestATrainerThatMissedTheEndIsToldWhoHoldsTheModel(t *testing.T) {
 	if jobs := Jobs(hub.Node); len(jobs) != 1 || jobs[0].State != Finished || slices.Contains(jobs[0].Holders, hub.ID()) {
 		t.Errorf("the hub has %+v", jobs)
 	}
+}
+
+// With seats of its own in the roster, a hub would get shares.
+func TestAHubCannotPassOffAMadeUpHistory(t *testing.T) {
+	t.Parallel()
+	peers, cfg := network(t, 5, nettest.Star(5), fast), Config{Name: "j", Secure: true}
+	join(t, peers[1:4], cfg, vector(0))
+	step(t, peers[1:4])
+	genuine := peers[1].job.latest().Round
+	ctx, cancel := context.WithCancel(nettest.Context(t))
+	defer cancel()
+	asked := make(chan struct{}, 100)
+	peers[0].HandleStream(service.FetchStream, func(_ peer.ID, s node.Stream) {
+		defer s.Close()
+		forged := round.Manifest{Version: 1, Job: "j", JobID: genuine.JobID, Spec: genuine.Spec, Roster: []round.Seat{{Peer: peers[0].ID(), Term: 1}}}
+		var history [][]byte
+		for ; forged.Round < 9; forged.Round++ {
+			history, forged.Parent = slices.Insert(history, 0, forged.Seal(round.Hash{}).Encoded()), forged.Seal(round.Hash{}).ID()
+		}
+		_ = codec.ReadFrame(s, 1<<20, &fetch.Request{})
+		_, _ = s.Write(codec.Frame(map[int]any{2: history}))
+		_, _ = io.Copy(io.Discard, s)
+		if asked <- struct{}{}; len(asked) == 8 {
+			cancel()
+		}
+	})
+	_, err := Join(ctx, peers[4].Node, cfg, vector(0))
+	if jobs := Jobs(peers[4].Node); err == nil || slices.Contains(jobs[0].Holders, peers[4].ID()) {
+		t.Fatalf("the late trainer has joined: %+v", jobs)
+	}
+}
+
+func TestACopyOfAnotherSitesFolderGetsAKeyOfItsOwn(t *testing.T) {
+	t.Parallel()
+	dirs, cfg := []string{t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()}, Config{Name: "j", Secure: true}
+	peers := network(t, 3, nettest.Full(3), inDirs(dirs))
+	join(t, peers, cfg, vector(0))
+	step(t, peers)
+	each(peers, func(_ int, p *testPeer) { p.job.Abandon() })
+	each(peers, func(_ int, p *testPeer) { _ = p.Close() })
+	if err := os.CopyFS(filepath.Join(dirs[3], "jobs"), os.DirFS(filepath.Join(dirs[0], "jobs"))); err != nil {
+		t.Fatal(err)
+	}
+	peers = network(t, 4, nettest.Full(4), inDirs(dirs))
+	join(t, peers, cfg, vector(0))
+	nettest.Eventually(t, "four trainers", func() bool {
+		return !slices.ContainsFunc(peers, func(p *testPeer) bool { return len(p.job.Status().Trainers) < 4 })
+	})
+	step(t, peers)
 }

@@ -132,6 +132,11 @@ func (c *copying) copyFrom(s fetch.Session) error {
 	if err := c.fits(m, sp); err != nil {
 		return err
 	}
+	// Only a manifest that is secure must come through a tunnel, and only a sealed one is
+	// voted on there.
+	if votedOn := !c.withHistory && m.Round > 0; m.Secure() != sp.Mode.Secure() || (m.Sealing != nil) != (m.Secure() && votedOn) {
+		return errors.New("the manifest is not of the kind that its job has")
+	}
 	header, size := sp.Header, sp.Size()
 	if m.Sealing != nil {
 		v := sp.Sealed().Lay(m)

@@ -21,7 +21,6 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
-	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
 // MaxJobs bounds the jobs that a peer trains or stores.
@@ -64,9 +63,7 @@ type Engine struct {
 	// trainer is nil unless the machine's role is that of a trainer.
 	trainer  *Trainer
 	delivery delivery
-	// party has the machine's key, once a trainer has joined a secure job. early has each
-	// member's last message about a sum other than that of opening.
-	party   *secure.Party
+	// early has each member's last message about a sum other than that of opening.
 	opening *opening
 	early   map[peer.ID]*round.Opening
 

@@ -30,7 +30,7 @@ type opening struct {
 
 // startOpening runs a task that opens.
 func (e *Engine) startOpening(t *transfer) {
-	m, party, entropy := t.task.Opens, e.party, e.Entropy
+	m, party, entropy := t.task.Opens, e.machine.Party(), e.Entropy
 	o := e.newOutcome(t, *m)
 	v := o.spec.Sealed().Lay(m)
 	t.total.Store(int64(o.spec.Size()))
@@ -43,7 +43,8 @@ func (e *Engine) startOpening(t *transfer) {
 		if c.fresh.id == m.ID() {
 			sum, c.fresh = c.fresh.data, fresh{}
 		}
-		if c.readers == 0 { // or a sum that has been cancelled still reads it
+		// The offer may be from an earlier round, and a cancelled sum may still read it.
+		if c.base.ID() == t.head.ID() && c.readers == 0 {
 			o.local.Result, mine.base, mine.hidden = mine.base, nil, nil
 		}
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -14,7 +15,6 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/layout"
-	"github.com/p2pnode/p2pnode/internal/secure"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -175,7 +175,7 @@ func (e *Engine) History(ctx context.Context, done func(round.History, store.Sco
 
 // reader says what this peer asks of a secure job.
 func (e *Engine) reader(ctx context.Context) fetch.Reader {
-	if e.machine.Key() != (secure.PrivateKey{}) || joining.Is(ctx) {
+	if e.machine.Party() != nil || joining.Is(ctx) {
 		return fetch.Trainer
 	}
 	return fetch.Onlooker
@@ -183,14 +183,19 @@ func (e *Engine) reader(ctx context.Context) fetch.Reader {
 
 // query is a download for a caller, which ends with ctx or with the engine.
 func (e *Engine) query(ctx context.Context, holders []peer.ID, r fetch.Request, use func(fetch.Session, *progress) error, done func(error)) {
-	p := &progress{}
+	p, secure := &progress{}, e.machine.Head().Secure()
 	r.Reader = e.reader(ctx)
 	ctx, cancel := context.WithCancelCause(ctx)
 	stop := context.AfterFunc(e.ctx, func() { cancel(ErrClosed) })
 	e.reads = append(e.reads, p)
 	e.download(download{
 		ctx: ctx, holders: holders, request: r, progress: p,
-		use: func(s fetch.Session) error { return use(s, p) },
+		use: func(s fetch.Session) error {
+			if secure && !s.Manifests()[0].Secure() {
+				return errors.New("the job is secure and the answer is not, so a peer between may have made it up")
+			}
+			return use(s, p)
+		},
 		done: func(err error) {
 			stop()
 			cancel(nil)

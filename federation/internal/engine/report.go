@@ -15,7 +15,9 @@ const warnEvery = 30
 func (e *Engine) reportCommit(m, dropped *round.Manifest) {
 	e.Log.Debug().Int("round", m.Round).Stringer("hash", m.Model).Int("contributors", len(m.Contributors)).Msg("round committed")
 	e.Host.RoundCommitted(m.Round)
-	if dropped != nil {
+	if dropped != nil && !dropped.Opens.IsZero() && e.disk.saved.History.At(dropped.Round).Voted() == dropped.Opens {
+		e.Log.Error().Int("round", dropped.Round).Msg("this peer made another model than the others of the same sum, and goes on from theirs; a strategy must give the same bits on every peer")
+	} else if dropped != nil {
 		e.Log.Warn().Int("round", m.Round).Int("lost_round", dropped.Round).
 			Msg("the network was split, and this side's history lost; going on from the other side's model")
 	}

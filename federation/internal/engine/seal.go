@@ -17,13 +17,10 @@ import (
 // takeKey gives the machine the key that a trainer with this spec needs.
 func (e *Engine) takeKey(sp *spec.Spec) {
 	var key secure.PrivateKey
-	if sp.Mode.Secure() {
-		if key = e.machine.Key(); key == (secure.PrivateKey{}) {
-			e.draw(key[:])
-		}
-	}
-	if key != e.machine.Key() || e.party == nil && sp.Mode.Secure() {
-		e.party = secure.NewParty(key)
+	if has := e.machine.Party() != nil; has == sp.Mode.Secure() {
+		return
+	} else if !has {
+		e.draw(key[:])
 	}
 	e.machine.SetKey(key)
 }
@@ -100,7 +97,7 @@ func (e *Engine) startSealedSum(t *transfer) {
 			e.endTransfer(t, nil, nil, errOver)
 			return
 		}
-		part = v.Part(e.Self, e.party, mine.hidden, e.Entropy)
+		part = v.Part(e.Self, e.machine.Party(), mine.hidden, e.Entropy)
 	}
 
 	var first treesum.Local
@@ -124,7 +121,12 @@ func (e *Engine) startSealedSum(t *transfer) {
 	}
 	e.attempt(prepare, then(func() {
 		e.runSum(t, scales, first, then(func() {
-			e.attempt(agree, then(func() { e.sumInto(t, vector, o) }))
+			e.attempt(agree, func(err error) {
+				if err != nil {
+					e.Log.Warn().Msgf("round %d is tried again: %v", plan.Draft.Round, err)
+				}
+				then(func() { e.sumInto(t, vector, o) })(err)
+			})
 		}))
 	}))
 }

@@ -118,6 +118,7 @@ type Machine struct {
 	// key is as in Saved. opening opens accepted, once that is chosen, and retryOpening
 	// holds it back after one that failed.
 	key          secure.PrivateKey
+	party        *secure.Party
 	opening      *Task
 	retryOpening time.Duration
 

@@ -97,10 +97,8 @@ func (m *Manifest) check() error {
 		return fmt.Errorf("the manifest has format %d and this p2pnode reads format %d; upgrade it", m.Version, manifestVersion)
 	case m.Round < 0 || m.Spec.IsZero() || len(m.Roster) == 0:
 		return errors.New("the manifest lacks its round, spec or roster")
-	case m.Sealing != nil:
-		return m.Sealing.check(m.Contributors)
 	}
-	return nil
+	return m.checkSecure()
 }
 
 // Encoded is a sealed manifest as it is stored and sent.

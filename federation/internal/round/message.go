@@ -298,7 +298,7 @@ func (p *Plan) check() error {
 		return malformed
 	}
 	if !p.Adopt.IsZero() {
-		if slices.Contains(p.Receives, false) {
+		if slices.Contains(p.Receives, false) || p.Draft != nil && p.Draft.Sealing != nil {
 			return malformed
 		}
 		return nil

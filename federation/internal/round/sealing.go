@@ -7,6 +7,7 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
@@ -65,6 +66,22 @@ func (s *Sealing) Holder(p peer.ID) (int, bool) { return slices.BinarySearchFunc
 
 func (s *Sealing) threshold() int { return len(s.Holders)/2 + 1 }
 
+// checkSecure refuses a manifest that is secure only in part.
+func (m *Manifest) checkSecure() error {
+	for i, seat := range m.Roster {
+		if (seat.Key != secure.PublicKey{}) != m.Secure() || m.Secure() && i > 0 && seat.Peer <= m.Roster[i-1].Peer {
+			return errors.New("the manifest's roster is malformed")
+		}
+	}
+	if m.Sealing == nil {
+		return nil
+	}
+	if !m.Secure() || m.Round == 0 {
+		return errors.New("the manifest is sealed, and is of no secure round")
+	}
+	return m.Sealing.check(m.Contributors)
+}
+
 func (s *Sealing) check(contributors []Contributor) error {
 	stranger := func(c Contributor) bool { _, ok := s.Holder(c.Peer); return !ok }
 	if len(contributors) < MinHidden || len(s.Nonces) != len(contributors) || len(s.Holders) > MaxPeers || len(s.Metrics) > 4*MaxMetrics ||
@@ -97,21 +114,26 @@ func (s *Status) secure() bool { return s.Key != secure.PublicKey{} }
 
 func (m *Machine) secure() bool { return m.me.secure() }
 
-// Key is this peer's in a secure job, or else zero.
-func (m *Machine) Key() secure.PrivateKey { return m.key }
+// Party has this peer's key in a secure job, and is nil in any other.
+func (m *Machine) Party() *secure.Party { return m.party }
 
-// SetKey must come before Join, with a key if the job is secure and else with none.
+// SetKey must come before Join, unless the peer has a key just if the job is secure.
 func (m *Machine) SetKey(key secure.PrivateKey) {
-	if key != m.key {
-		m.setKey(key)
-		m.unsaved = true
-	}
+	m.setKey(key)
+	m.unsaved = true
 }
 
 func (m *Machine) setKey(key secure.PrivateKey) {
-	if m.key, m.me.Key = key, (secure.PublicKey{}); key != (secure.PrivateKey{}) {
-		m.me.Key = secure.NewParty(key).Public
+	if m.key, m.party, m.me.Key = key, nil, (secure.PublicKey{}); key != (secure.PrivateKey{}) {
+		m.party = PartyOf(m.me.Peer, key)
+		m.me.Key = m.party.Public
 	}
+}
+
+// PartyOf mixes the peer's ID into its stored key, so that two peers with copies of one
+// folder do not share their masks.
+func PartyOf(self peer.ID, key secure.PrivateKey) *secure.Party {
+	return secure.NewParty(secure.PrivateKey(codec.Sum(append(key[:], self...))))
 }
 
 func withSamples(offers []*Status) int {

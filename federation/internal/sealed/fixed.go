@@ -15,9 +15,12 @@ type format struct {
 	least, most, bits int
 }
 
-func formatOf(k mean.Kind) format {
-	if k == mean.F64 {
+func (t Tensor) format() format {
+	switch {
+	case t.Kind == mean.F64:
 		return format{mean.U64, -1073, 1025, 62}
+	case t.Wide:
+		return format{mean.U64, -148, 129, 62}
 	}
 	return format{mean.U32, -148, 129, 30}
 }
@@ -65,7 +68,7 @@ func (b *floats) load(k mean.Kind, update, base []byte) {
 }
 
 // fast reports whether t takes the vectorized way.
-func (t Tensor) fast() bool { return t.Kind == mean.F32 && !t.Infinite }
+func (t Tensor) fast() bool { return t.Kind == mean.F32 && !t.Infinite && !t.Wide }
 
 // measure returns the scale that one update needs, and whether that is all zeros.
 func (t Tensor) measure(update, base []byte) (s scale, zero bool) {
@@ -83,7 +86,7 @@ func (t Tensor) measure(update, base []byte) (s scale, zero bool) {
 			}
 		}
 	}
-	f := formatOf(t.Kind)
+	f := t.format()
 	switch _, e := math.Frexp(largest); {
 	case largest == 0:
 		return 0, zero
@@ -100,7 +103,7 @@ func (t Tensor) fix(lanes, update, base []byte, s scale, weight float64) {
 		clear(lanes)
 		return
 	}
-	a, b, shrink := formatOf(t.Kind).units(s)
+	a, b, shrink := t.format().units(s)
 	if t.fast() {
 		mean.Fix(mean.View[int32](lanes), mean.View[float32](update), mean.View[float32](base), weight/a/b)
 		return
@@ -112,7 +115,7 @@ func (t Tensor) fix(lanes, update, base []byte, s scale, weight float64) {
 	for i, v := range buf.update {
 		buf.update[i] = math.RoundToEven((v*shrink - buf.base[i]*shrink) * a * b)
 	}
-	if t.Kind == mean.F64 {
+	if t.format().lane == mean.U64 {
 		convert(mean.View[int64](lanes), buf.update)
 	} else {
 		convert(mean.View[int32](lanes), buf.update)
@@ -122,7 +125,7 @@ func (t Tensor) fix(lanes, update, base []byte, s scale, weight float64) {
 // unfix adds the changes in lanes to data, and sets its infinities by signs, which may be
 // nil. Each product is converted, so that no processor fuses it with the addition.
 func (t Tensor) unfix(data, lanes []byte, s scale, signs []int32) {
-	a, b, shrink := formatOf(t.Kind).units(s)
+	a, b, shrink := t.format().units(s)
 	switch {
 	case s == allZero:
 		clear(data)
@@ -140,7 +143,7 @@ func (t Tensor) unfix(data, lanes []byte, s scale, signs []int32) {
 	defer scratches.Put(buf)
 	buf.load(t.Kind, nil, data)
 	steps := append(buf.update, buf.base...)
-	if buf.update = steps; t.Kind == mean.F64 {
+	if buf.update = steps; t.format().lane == mean.U64 {
 		convert(steps, mean.View[int64](lanes))
 	} else {
 		convert(steps, mean.View[int32](lanes))

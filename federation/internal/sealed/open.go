@@ -26,7 +26,7 @@ func (v *Vector) Open(sum, seeds, data []byte, filled func(at, size int)) (round
 	}
 	agreed := mean.View[scale](take(v.scales.at, len(v.terms), mean.U32))
 	for i, s := range agreed {
-		if s < allZero || int(s) > formatOf(v.terms[i].Kind).levels() {
+		if s < allZero || int(s) > v.terms[i].format().levels() {
 			return round.Manifest{}, errMasks
 		}
 	}
@@ -35,33 +35,32 @@ func (v *Vector) Open(sum, seeds, data []byte, filled func(at, size int)) (round
 	m.Opens, m.Salt, m.Sealing = m.ID(), v.attempt.Salt(seeds), nil
 	for i, t := range v.terms[:len(v.manifest.Sealing.Metrics)] {
 		var value [1]float64
-		t.unfix(mean.Bytes(value[:]), take(t.changes, 1, mean.U64), agreed[i], nil)
+		t.unfix(mean.Bytes(value[:]), take(8+8*i, 1, mean.U64), agreed[i], nil)
 		if m.Metrics == nil {
 			m.Metrics = map[string]float64{}
 		}
 		m.Metrics[t.metric] = value[0]
 	}
 
-	at := 0
-	for _, f := range v.fields {
-		if f.role == plain {
-			filled(at, copy(data[at:], sum[f.at:][:f.size]))
-			at += f.size
-		}
-		if f.role != changes || v.terms[f.of].tensor < 0 {
+	at, next := 0, len(v.manifest.Sealing.Metrics)
+	for i, tensor := range v.form {
+		if !tensor.Kind.Float() {
+			filled(at, copy(data[at:], sum[v.starts[i]:][:tensor.Size]))
+			at += tensor.Size
 			continue
 		}
-		t, done := v.terms[f.of], 0
+		t, lane, done := v.terms[next], tensor.format().lane, 0
 		for part := range slices.Chunk(data[at:][:t.Size], stretch*t.Kind.Width()) {
 			count := len(part) / t.Kind.Width()
 			var signs []int32
 			if t.Infinite {
 				signs = mean.View[int32](take(t.infinities+4*done, count, mean.U32))
 			}
-			t.unfix(part, take(t.changes+done*f.kind.Width(), count, f.kind), agreed[f.of], signs)
+			t.unfix(part, take(v.starts[i]+done*lane.Width(), count, lane), agreed[next], signs)
 			filled(at, len(part))
 			at, done = at+len(part), done+count
 		}
+		next++
 	}
 	return m, nil
 }

@@ -92,7 +92,7 @@ func (v *Vector) Part(self peer.ID, party *secure.Party, u *Update, random io.Re
 func (v *Vector) scaleLanes() int {
 	lanes := 2
 	for _, t := range v.terms {
-		lanes += 1 + formatOf(t.Kind).levels()
+		lanes += 1 + t.format().levels()
 	}
 	return lanes
 }
@@ -113,7 +113,7 @@ func (p *Part) Scales() ([]byte, error) {
 		if s.zero {
 			clear(lanes[at:][:4])
 		}
-		at += 4 + 4*formatOf(t.Kind).levels()
+		at += 4 + 4*t.format().levels()
 	}
 	masks, err := p.attempt.Masks(p.party, "scales")
 	if err != nil {
@@ -139,7 +139,7 @@ func (p *Part) Agree(sum []byte) error {
 	}
 	p.agreed, lanes = make([]scale, p.scales.size/4), lanes[2:]
 	for i, t := range p.terms {
-		levels := formatOf(t.Kind).levels()
+		levels := t.format().levels()
 		s := levels
 		for s > 0 && lanes[s] == 0 {
 			s--

@@ -201,6 +201,14 @@ func TestWhatMustComeOutExactly(t *testing.T) {
 	}
 }
 
+func TestASmallVarianceBesideALargeOneStaysPositive(t *testing.T) {
+	form := Form{{Kind: mean.F32, Size: 4}, {Kind: mean.F32, Size: 8, Wide: true}, {Kind: mean.F16, Size: 2, Wide: true}}
+	base, update := [][]byte{encode(mean.F32, 1), encode(mean.F32, 1, 1), encode(mean.F16, 1)}, [][]byte{encode(mean.F32, 2), encode(mean.F32, 4e8, 0.2), encode(mean.F16, 3)}
+	if got, _ := run(t, form, base, slices.Repeat([]site{{1, update, nil}}, 3)); !slices.EqualFunc(got, update, bytes.Equal) {
+		t.Errorf("got %v, want %v", got, update)
+	}
+}
+
 func TestASumThatLacksAPartGivesNoModel(t *testing.T) {
 	form, base := Form{{Kind: mean.F32, Size: 4}}, [][]byte{encode(mean.F32, 1)}
 	a := seal(form, base, slices.Repeat([]site{{1, base, nil}}, 3))

@@ -25,6 +25,9 @@ type Tensor struct {
 	Size int
 	// Infinite says that it may hold infinities.
 	Infinite bool
+	// Wide gives it 64 bits, as F64 has. That is for statistics, where a small variance
+	// beside a large one must not come out negative.
+	Wide bool
 }
 
 func (t Tensor) elements() int { return t.Size / t.Kind.Width() }
@@ -61,13 +64,13 @@ type term struct {
 	// tensor is its index, or -1 for a metric.
 	tensor int
 	metric string
-	// changes and infinities are where its fields start.
-	changes, infinities int
+	// infinities is where that field starts.
+	infinities int
 }
 
 // Vector is the layout of one attempt's sum. Its fields are: 8 bytes of zeros, the
-// metrics, the scales, the envelopes, the infinities, and the tensors in their order.
-// Each starts at a multiple of 8, but for the tensors. It is immutable.
+// metrics, the scales, the envelopes, the infinities, and the tensors, with the widest
+// lanes first. Each starts at a multiple of its width. It is immutable.
 type Vector struct {
 	manifest *round.Manifest
 	attempt  secure.Attempt
@@ -77,6 +80,8 @@ type Vector struct {
 	fields            []field
 	scales, envelopes field
 	size              int
+	// starts says where each tensor's field does.
+	starts []int
 }
 
 // Lay returns the vector of a sealed manifest or its draft, which has passed its check.
@@ -93,10 +98,9 @@ func (f Form) Lay(m *round.Manifest) *Vector {
 
 	add(zeros, mean.U64, 1, 0)
 	for _, name := range slices.Sorted(maps.Keys(m.Sealing.Metrics)) {
-		at := add(changes, mean.U64, 1, len(v.terms)).at
-		v.terms = append(v.terms, term{Tensor: Tensor{Kind: mean.F64, Size: 8}, tensor: -1, metric: name, changes: at})
+		add(changes, mean.U64, 1, len(v.terms))
+		v.terms = append(v.terms, term{Tensor: Tensor{Kind: mean.F64, Size: 8}, tensor: -1, metric: name})
 	}
-	next := len(v.terms)
 	for i, t := range f {
 		if t.Kind.Float() {
 			v.terms = append(v.terms, term{Tensor: t, tensor: i})
@@ -109,13 +113,18 @@ func (f Form) Lay(m *round.Manifest) *Vector {
 			v.terms[i].infinities = add(infinities, mean.U32, even(t.elements()), i).at
 		}
 	}
-	for i, t := range f {
-		if !t.Kind.Float() {
-			add(plain, t.Kind, t.elements(), i)
-			continue
+	v.starts = make([]int, len(f))
+	for _, width := range []int{8, 4, 2, 1} {
+		next := len(m.Sealing.Metrics)
+		for i, t := range f {
+			role, lane, of := plain, t.Kind, i
+			if t.Kind.Float() {
+				role, lane, of, next = changes, t.format().lane, next, next+1
+			}
+			if lane.Width() == width {
+				v.starts[i] = add(role, lane, t.elements(), of).at
+			}
 		}
-		v.terms[next].changes = add(changes, formatOf(t.Kind).lane, t.elements(), next).at
-		next++
 	}
 	return v
 }

@@ -136,7 +136,13 @@ func (c *client) average() {
 func (c *client) begin(call *engine.Call) {
 	p, e, u := c.process, c.process.engine, c.update
 	c.call, call.Receipt = call, c.receipts
-	call.Barrier = func(_ *round.Manifest, next []peer.ID) { p.later(c.latency(), func() { e.Cleared(call, next) }) }
+	call.Barrier = func(_ *round.Manifest, next []peer.ID) {
+		length := c.latency()
+		if c.mode.Secure() && c.chance(0.3) {
+			length = c.between(2*sec, 12*sec) // rounds go on meanwhile
+		}
+		p.later(length, func() { e.Cleared(call, next) })
+	}
 	call.Done = func(r *engine.Result, err error) {
 		c.call = nil
 		for _, given := range call.Updates {

@@ -161,6 +161,14 @@ var mutations = []mutation{
 		right: ", c.mayHaveCounted():", wrong: ":",
 		secure: true, caught: "count the same update|is told that its update was included",
 	}, {
+		name: "a sum is opened on the base of an earlier round", file: inEngine + "open.go",
+		right: "c.base.ID() == t.head.ID() && ", wrong: "",
+		secure: true, caught: "is not exact|has two models",
+	}, {
+		name: "a history that came in the clear is taken for a secure job's", file: inEngine + "copy.go",
+		right: "m.Secure() != sp.Mode.Secure() || ", wrong: "",
+		pkg: "./federation", tests: "MadeUpHistory", caught: "has joined",
+	}, {
 		name: "a sealed sum is not synced before the vote", file: inStore + "votes.go",
 		right: "err := s.pledgeBlobs(c.Record)", wrong: "err := error(nil)",
 		secure: true, caught: "has lost its vote in a secure job",

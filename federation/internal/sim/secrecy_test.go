@@ -61,7 +61,7 @@ func (s *secrets) Read(p []byte) (int, error) {
 
 func (w *world) observeSecrets(p *process, s *round.Status) {
 	for i := len(w.drawn) - 1; s.Key != (secure.PublicKey{}) && w.parties[s.Key] == nil; i-- {
-		if party := secure.NewParty(w.drawn[i]); party.Public == s.Key {
+		if party := round.PartyOf(p.id, w.drawn[i]); party.Public == s.Key {
 			w.parties[s.Key] = party
 		}
 	}

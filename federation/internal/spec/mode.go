@@ -26,7 +26,7 @@ type Mode struct {
 	MaxStaleness *int        `cbor:"6,keyasint,omitempty"`
 	Select       int         `cbor:"7,keyasint,omitempty"`
 	// PlainTensors is the sorted names of the float tensors that are plainly averaged.
-	// It is empty unless the rest would treat them otherwise.
+	// It is empty unless the rest would treat them otherwise, or the job is secure.
 	PlainTensors []string `cbor:"8,keyasint,omitempty"`
 	// Others holds, by name, the agreed settings that have no field above and are
 	// not at their defaults. It is nil if there are none.

@@ -11,7 +11,7 @@ func (m Mode) Secure() bool { return m.Others["secure"] != "" }
 func (s *Spec) Sealed() sealed.Form {
 	form := make(sealed.Form, len(s.layout))
 	for i, e := range s.layout {
-		form[i] = sealed.Tensor{Kind: e.Kind, Size: e.Size(), Infinite: !s.Masks[e.Name].IsZero()}
+		form[i] = sealed.Tensor{Kind: e.Kind, Size: e.Size(), Infinite: !s.Masks[e.Name].IsZero(), Wide: s.Mode.keepsPlain(e.Name)}
 	}
 	return form
 }
