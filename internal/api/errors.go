@@ -67,6 +67,7 @@ func asError(err error) *Error {
 		{federation.ErrNoSamples, http.StatusUnprocessableEntity, "no_samples"},
 		{federation.ErrFinished, http.StatusConflict, "finished"},
 		{federation.ErrPrivate, http.StatusForbidden, "private"},
+		{federation.ErrMissed, http.StatusConflict, "missed"},
 		{federation.ErrBusy, http.StatusConflict, "busy"},
 		{federation.ErrUnknownJob, http.StatusNotFound, "unknown_job"},
 		{federation.ErrTimeout, http.StatusGatewayTimeout, "timeout"},

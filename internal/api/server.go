@@ -178,6 +178,7 @@ func (s *Server) routes() http.Handler {
 		"POST /v1/sessions/{id}/join":    s.inSession(s.joinSession),
 		"POST /v1/sessions/{id}/average": s.inSession(s.averageSession),
 		"POST /v1/sessions/{id}/turn":    s.inSession(s.turnSession),
+		"POST /v1/sessions/{id}/sum":     s.inTurn(sumSession),
 		"DELETE /v1/sessions/{id}":       s.closeSession,
 		"/":                              noRoute,
 	} {

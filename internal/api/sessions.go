@@ -68,6 +68,9 @@ type session struct {
 	// that holds that model says.
 	sent   *receipt.Receipt
 	sentAs string
+	// summed is the receipt for the last reply to a sum, and sums counts those replies.
+	summed *receipt.Receipt
+	sums   int
 
 	left     chan struct{} // closed once leaveErr is set
 	leaveErr error
@@ -203,8 +206,8 @@ func (s *Server) closeSession(w http.ResponseWriter, r *http.Request) error {
 // if the client's is still the newest.
 type step func(context.Context, *session, *query, *http.Request) (*weights.Model, Report, error)
 
-// inSession runs steps one at a time, each for no longer than its session.
-func (s *Server) inSession(do step) handler {
+// inTurn runs a session's requests one at a time, each for no longer than the session.
+func (s *Server) inTurn(do func(context.Context, *session, http.ResponseWriter, *http.Request) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		ses, err := s.sessions.get(r.PathValue("id"))
 		if err != nil {
@@ -233,8 +236,6 @@ func (s *Server) inSession(do step) handler {
 		case <-ctx.Done():
 			return ses.whyCanceled(ctx.Err())
 		}
-		q := parseQuery(r)
-		withReport := q.bool("report")
 		holds := r.Header.Get(holdsHeader)
 		if holds != "" && !holdsForm.MatchString(holds) {
 			return badRequest("the header %s is %.100q; send the round and the hash of the model that you hold, as ROUND:HASH", holdsHeader, holds)
@@ -242,6 +243,15 @@ func (s *Server) inSession(do step) handler {
 		if ses.sent != nil && holds == ses.sentAs {
 			ses.sent.Confirm()
 		}
+		return do(ctx, ses, w, r)
+	}
+}
+
+// inSession runs a step, and sends its model.
+func (s *Server) inSession(do step) handler {
+	return s.inTurn(func(ctx context.Context, ses *session, w http.ResponseWriter, r *http.Request) error {
+		q := parseQuery(r)
+		withReport := q.bool("report")
 		ses.scaled = false
 		asking, delivery := receipt.Ask(ctx)
 		model, report, err := do(asking, ses, q, r)
@@ -264,11 +274,11 @@ func (s *Server) inSession(do step) handler {
 		defer clear(model.Tensors)
 		ses.sent, ses.sentAs = delivery, fmt.Sprintf("%d:%s", report.Manifest.Round, report.Manifest.Hash)
 		whole, err := deliverModel(w, model, report, withReport)
-		if whole && holds == "" {
+		if whole && r.Header.Get(holdsHeader) == "" {
 			delivery.Confirm()
 		}
 		return err
-	}
+	})
 }
 
 func (ses *session) whyCanceled(err error) error {

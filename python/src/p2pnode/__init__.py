@@ -16,11 +16,13 @@ from ._errors import (
     Error,
     FinishedError,
     MismatchError,
+    MissedError,
     PeerError,
     WaitTimeoutError,
 )
 from ._job import Job, Result
 from ._join import join
+from ._sum import Total
 
 __all__ = [
     "BadUpdateError",
@@ -29,8 +31,10 @@ __all__ = [
     "FinishedError",
     "Job",
     "MismatchError",
+    "MissedError",
     "PeerError",
     "Result",
+    "Total",
     "WaitTimeoutError",
     "join",
 ]

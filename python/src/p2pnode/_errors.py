@@ -35,6 +35,12 @@ class FinishedError(Error):
     code = "finished"
 
 
+class MissedError(Error):
+    """A sum cannot be made any more, as the other sites have gone on without it."""
+
+    code = "missed"
+
+
 class WaitTimeoutError(Error, TimeoutError):
     """``timeout=`` ran out. The reason says what was missing."""
 
@@ -42,7 +48,7 @@ class WaitTimeoutError(Error, TimeoutError):
 
 
 def from_reply(code: str, reason: str) -> Error:
-    kinds = (PeerError, MismatchError, BadUpdateError, FinishedError, WaitTimeoutError)
+    kinds = (PeerError, MismatchError, BadUpdateError, FinishedError, MissedError, WaitTimeoutError)
     kind = next((kind for kind in kinds if kind.code == code), Error)
     error = kind(printable(with_keywords(reason)))
     error.code = code

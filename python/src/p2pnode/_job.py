@@ -18,6 +18,7 @@ from ._errors import Error, MismatchError, PeerError
 from ._progress import Progress
 from ._safetensors import Upload, load
 from ._session import Session
+from ._sum import Sums, Total
 from ._tensors import Model, Slot, distinct, slots
 
 _log = logging.getLogger("p2pnode")
@@ -84,6 +85,7 @@ class Job:
         self._resumed = self._selects = False
         self._model: Model = {}
         self._offers = self._until = 0
+        self._sums = Sums(session)
         self._warn_alone, self._alone = warn_alone, False
 
     @property
@@ -178,6 +180,23 @@ class Job:
         self._warn_of(result)
         return result
 
+    def sum(self, values: Mapping[str, Any], *, every_site: bool = False) -> Total:
+        """Add named numbers and arrays over the sites, and return the totals under those names.
+
+        Integers are exact, and each float is the float64 nearest to the exact sum. It spends no
+        round and changes no model. In a secure job, no peer sees this site's numbers.
+
+        All sites must make the same sums after a round, in the same order. A sum waits for slow
+        sites as a round does, or with ``every_site`` for all of them, however long. A call that
+        was interrupted does not count, and is to be made again.
+        """
+        self._check_open()
+        progress = self._progress()
+        try:
+            return self._sums.make(values, every_site, self._holds(), progress.tick)
+        finally:
+            progress.clear()
+
     def close(self) -> None:
         """Say goodbye once no neighbor needs the model from here, and stop a started peer."""
         progress = self._progress()
@@ -235,10 +254,7 @@ class Job:
     ) -> bool:
         """Take a step of the session, and say whether it loaded a model."""
         path = f"{self._session.path}/{step}?{urlencode({**query, 'report': 'true'})}"
-        # The peer learns from this whether its last reply was loaded, or cut short.
-        held = self._report.get("manifest")
-        headers = {"P2pnode-Holds": f"{held['round']}:{held['hash']}"} if held else {}
-        client, progress = self._session.client, self._progress()
+        client, progress, headers = self._session.client, self._progress(), self._holds()
         try:
             with client.request("POST", path, body, progress.tick, headers=headers) as reply:
                 if reply.status == HTTPStatus.NO_CONTENT:
@@ -251,6 +267,11 @@ class Job:
         if self._after_scale is not None and report["scaled"]:
             self._after_scale(self)
         return True
+
+    def _holds(self) -> dict[str, str]:
+        """The peer learns from this header whether its last model was loaded, or cut short."""
+        held = self._report.get("manifest")
+        return {"P2pnode-Holds": f"{held['round']}:{held['hash']}"} if held else {}
 
     def _status(self) -> Mapping[str, Any]:
         return dict(self._session.client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))

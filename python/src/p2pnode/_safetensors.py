@@ -58,6 +58,12 @@ def load(stream: BufferedIOBase, into: Mapping[str, Slot], source: str) -> None:
         slot.write(arrived.pop(name))
 
 
+def read(stream: BufferedIOBase, source: str) -> dict[str, tuple[Form, Bytes]]:
+    """Every tensor of a stream."""
+    forms = _header(stream, source)
+    return {name: (form, _read(stream, form.nbytes, source)) for name, form in forms.items()}
+
+
 def _header(stream: BufferedIOBase, source: str) -> dict[str, Form]:
     """The stream's tensors, in the order of their data."""
     size = int.from_bytes(_read(stream, 8, source).tobytes(), "little")

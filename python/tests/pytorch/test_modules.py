@@ -195,3 +195,11 @@ def test_the_cnn_example_matches_plain_fedavg(python, tmp_path):
                 assert got == inputs.amax(0), key
     for i in range(3):
         torch.testing.assert_close(torch.load(tmp_path / f"{i}.pt"), logs[0][-1][2], atol=0, rtol=0)
+
+
+def test_tensors_are_summed_with_no_digit_lost(join_all):
+    jobs = join_all([{"w": torch.zeros(1)}, {"w": torch.zeros(1)}])
+    loss = torch.tensor(0.5, requires_grad=True) * 3
+    values = {"loss": loss, "half": torch.tensor([257.0]).bfloat16(), "n": torch.tensor(2**60 + 1)}
+    for total in together(lambda job: job.sum(values), jobs):
+        assert (total["loss"], total["half"].tolist(), total["n"]) == (3.0, [512.0], 2**61 + 2)

@@ -1,0 +1,83 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"strconv"
+
+	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/receipt"
+	"github.com/p2pnode/p2pnode/weights"
+)
+
+const (
+	// sumHeader numbers the replies to a session's sums. In a request it names the last
+	// that the client has read.
+	sumHeader = "P2pnode-Sum"
+	// maxSumBody is more than the largest sum takes.
+	maxSumBody = 16 << 20
+)
+
+func sumSession(ctx context.Context, ses *session, w http.ResponseWriter, r *http.Request) error {
+	q := parseQuery(r)
+	ses.mustHaveJoined(q)
+	withReport := q.bool("report")
+	var opts []federation.SumOption
+	if q.bool("every_site") {
+		opts = append(opts, federation.EverySite())
+	}
+	if holds := r.Header.Get(holdsHeader); holds != "" && holds != ses.sentAs {
+		q.fail("this session's last model did not arrive, so the sum would belong to another round than you hold; repeat that call first")
+	}
+	read := r.Header.Get(sumHeader)
+	if _, err := strconv.ParseUint(read, 10, 64); read != "" && err != nil {
+		q.fail("the header %s is %.100q; send that of the last reply to a sum that you have read, or 0", sumHeader, read)
+	}
+	if err := q.done(); err != nil {
+		return err
+	}
+	if r.ContentLength > maxSumBody {
+		return errorf(http.StatusRequestEntityTooLarge, "too_large", "the numbers are over the limit of %d MiB; split the sum", maxSumBody>>20)
+	}
+	numbers, err := readModel(http.MaxBytesReader(w, r.Body, maxSumBody), r.ContentLength, "the numbers")
+	if err != nil {
+		return err
+	}
+	if ses.summed != nil && read == strconv.Itoa(ses.sums) {
+		ses.summed.Confirm()
+	}
+	ctx, ses.summed = receipt.Ask(ctx)
+	ses.sums++
+	w.Header().Set(sumHeader, strconv.Itoa(ses.sums))
+	total, err := ses.job.Sum(ctx, numbers.Tensors, opts...)
+	if err != nil {
+		// An error that all sites get counts as a sum, and is too short to be cut.
+		if r.Context().Err() == nil {
+			ses.summed.Confirm()
+		}
+		return ses.whyCanceled(err)
+	}
+	if whole := writeTotal(w, total, withReport); whole && read == "" {
+		ses.summed.Confirm()
+	}
+	return nil
+}
+
+// writeTotal reports whether the whole reply went out.
+func writeTotal(w http.ResponseWriter, total federation.Total, withReport bool) bool {
+	var line []byte
+	if withReport {
+		line, _ = json.Marshal(total) // it has only IDs and a bool
+		line = append(line, '\n')
+	}
+	values := &weights.Model{Tensors: total.Values}
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Length", strconv.FormatInt(int64(len(line))+values.Size(), 10))
+	w.Header().Set("P2pnode-Included", strconv.FormatBool(total.Included))
+	_, err := w.Write(line)
+	if err == nil {
+		_, err = values.WriteTo(w)
+	}
+	return err == nil && http.NewResponseController(w).Flush() == nil
+}

@@ -1,0 +1,84 @@
+"""Named numbers, added over a job's sites."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ._safetensors import Upload, read
+from ._session import Session
+from ._tensors import slots
+
+
+class Total(dict[str, Any]):
+    """What a sum gave: an ``int``, a ``float`` or a NumPy array for each name."""
+
+    contributors: tuple[str, ...]
+    """The IDs of the sites whose numbers were added."""
+    included: bool
+    """Whether this site is among them."""
+
+
+class Sums:
+    """A session's sums."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._last_read = "0"
+
+    def make(
+        self,
+        values: Mapping[str, Any],
+        every_site: bool,
+        headers: Mapping[str, str],
+        tick: Callable[[], None],
+    ) -> Total:
+        if not isinstance(values, Mapping):
+            raise TypeError(
+                f"a sum takes a dict of numbers and arrays, not a {type(values).__name__}"
+            )
+        body = Upload(slots({name: _array(name, value) for name, value in values.items()}))
+        path = f"{self._session.path}/sum?report=true&every_site={bool(every_site)}"
+        # The peer learns from this whether its last total was read, or cut short.
+        headers = {**headers, "P2pnode-Sum": self._last_read}
+        with self._session.client.request("POST", path, body, tick, headers=headers) as reply:
+            report = json.loads(reply.readline())
+            tensors = read(reply, "the total")
+        total = Total()
+        for name in values:
+            form, data = tensors[name]
+            array = data.view("<f8" if form.dtype == "F64" else "<i8").reshape(form.shape)
+            total[name] = array if form.shape else array.item()
+        total.contributors, total.included = tuple(report["contributors"]), report["included"]
+        self._last_read = reply.headers["P2pnode-Sum"]
+        return total
+
+
+def _array(name: str, value: Any) -> np.ndarray[Any, Any]:
+    """The value with no digit lost."""
+    pytorch = sys.modules.get("torch")
+    if pytorch is not None and isinstance(value, pytorch.Tensor):
+        value = value.detach().cpu()
+        value = (value.double() if value.is_floating_point() else value).numpy()
+    if np.ma.isMaskedArray(value):
+        raise TypeError(f"{name!r} is a masked array: say what its gaps count as, with filled(0)")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name!r} is not an array: {error}") from None
+    # NumPy takes integers that no one type holds for floats or objects.
+    if array.dtype.kind in "fO" and array.size and not hasattr(value, "dtype"):
+        numbers: Iterable[Any] = np.asarray(value, dtype=object).flat
+        if all(isinstance(number, Integral) for number in numbers):
+            raise ValueError(f"{name!r} is beyond a signed 64-bit integer: give it as a float")
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        what = array.dtype if hasattr(value, "dtype") else type(value).__name__
+        raise TypeError(f"{name!r} is of type {what}: a sum takes integers and floats of 64 bits")
+    return array
