@@ -257,7 +257,6 @@ func checkRepeatsAfterARestart(t *testing.T, cfg Config) {
 	s.restart(nil, 1)
 	var offers []func() (Result, error)
 	for _, p := range []*testPeer{s.sites[0], s.sites[2]} {
-		nettest.Eventually(t, "the site is back", func() bool { return len(p.job.Status().Trainers) == 3 })
 		offers = append(offers, background(func() (Result, error) { return p.average(nettest.Context(t)) }))
 	}
 	for _, opts := range bothKindsOfSum {

@@ -1,6 +1,10 @@
 package engine
 
-import "github.com/libp2p/go-libp2p/core/peer"
+import (
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+)
 
 // Trains reports whether t is this peer's trainer.
 func (e *Engine) Trains(t *Trainer) bool { return t == e.trainer }
@@ -13,5 +17,21 @@ func (e *Engine) Seat() uint64 {
 	return 0
 }
 
-// Leavers lists the peers of that roster that have said goodbye.
-func (e *Engine) Leavers() []peer.ID { return e.machine.Leavers() }
+// Roll is who takes part in a job. Its lists are sorted.
+type Roll struct {
+	// Head is the newest round that is saved, or nil.
+	Head *round.Manifest
+	// Trainers are those alive, and Leavers the seats that have said goodbye.
+	Trainers, Leavers []peer.ID
+	// Offered is the round that this peer offers an update to, or 0.
+	Offered int
+}
+
+// Roll costs much less than Snapshot.
+func (e *Engine) Roll() Roll {
+	r := Roll{Head: e.disk.saved.History.Head(), Trainers: e.machine.Trainers(), Leavers: e.machine.Leavers()}
+	if e.machine.Offering() {
+		r.Offered = e.machine.Head().Ref().Round + 1
+	}
+	return r
+}

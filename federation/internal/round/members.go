@@ -130,6 +130,12 @@ func (m *Machine) vacated(s *Status) bool {
 	return ok && seat.vacatedBy(s)
 }
 
+// Trainers lists the live ones, in order.
+func (m *Machine) Trainers() []peer.ID { return idsOf(m.trainers()) }
+
+// Offering reports whether this peer offers an update to the round after its head.
+func (m *Machine) Offering() bool { return m.me.Offer != nil }
+
 // Leavers lists, in order, the peers that have given up their seats.
 func (m *Machine) Leavers() []peer.ID { return idsOf(filter(m.peers, m.vacated)) }
 

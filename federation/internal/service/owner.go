@@ -11,7 +11,6 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
-	"github.com/p2pnode/p2pnode/federation/internal/sums"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -47,7 +46,7 @@ type Owner struct {
 }
 
 // newOwner needs s.mu.
-func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, found store.Contents, record sums.Record) *Owner {
+func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, found store.Contents, stored storedSums) *Owner {
 	o := &Owner{service: s, introducer: introducer, stateKey: statePrefix + job, woken: make(chan struct{}, 1), ended: make(chan struct{})}
 	cfg := engine.Config{
 		Self: s.node.ID(), Job: job, Timing: s.env.Timing, Epoch: uint64(time.Now().UnixMicro()), MaxKept: maxKeptOnDisk,
@@ -62,7 +61,7 @@ func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, foun
 		}
 	}
 	o.engine = engine.New(cfg, found)
-	o.adder = newAdder(o, record)
+	o.adder = newAdder(o, stored)
 	o.wake()
 	go o.run()
 	return o

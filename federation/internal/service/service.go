@@ -196,12 +196,12 @@ func (s *Service) load() error {
 			continue
 		}
 		s.listSites(st, found)
-		record, err := s.loadSums(found)
+		stored, err := s.loadSums(found)
 		if err != nil {
 			return errors.Join(err, st.Close())
 		}
 		s.mu.Lock()
-		s.owners[found.Job] = s.newOwner(found.Job, "", st, found, record)
+		s.owners[found.Job] = s.newOwner(found.Job, "", st, found, stored)
 		s.mu.Unlock()
 	}
 	return nil
@@ -243,7 +243,7 @@ func (s *Service) owner(job string, from peer.ID) (*Owner, error) {
 	if from != "" && (len(s.owners) >= engine.MaxJobs+maxHeard || brought >= engine.MaxJobs) {
 		return nil, fmt.Errorf("a peer follows up to %d jobs, and %d of any one member; forget some", engine.MaxJobs+maxHeard, engine.MaxJobs)
 	}
-	s.owners[job] = s.newOwner(job, from, store.New(s.folderOf(job)), store.Contents{}, sums.Record{})
+	s.owners[job] = s.newOwner(job, from, store.New(s.folderOf(job)), store.Contents{}, storedSums{})
 	return s.owners[job], nil
 }
 

@@ -20,7 +20,7 @@ type adder struct {
 	owner   *Owner
 	machine *sums.Machine
 	post    post
-	file    sumsFile
+	files   sumsFiles
 	saving  sync.WaitGroup
 
 	// trainer is that of the session, if there is one, and held gives the round that it holds.
@@ -34,8 +34,8 @@ type adder struct {
 	loggedAt time.Time
 }
 
-func newAdder(o *Owner, record sums.Record) *adder {
-	return &adder{owner: o, post: post{owner: o}, machine: sums.New(o.engine.Self, o.engine.Timing, rand.Reader, record)}
+func newAdder(o *Owner, stored storedSums) *adder {
+	return &adder{owner: o, post: post{owner: o}, machine: sums.New(o.engine.Self, o.engine.Timing, rand.Reader, stored.record, stored.totals)}
 }
 
 // withSums has the owner run event once the engine has taken its next step.
@@ -100,9 +100,11 @@ func (a *adder) step() {
 	}
 	for a.advance() {
 	}
-	if waiting, quiet := m.Waiting(), time.Since(a.loggedAt); waiting != "" && (waiting != a.logged && quiet > 5*e.Timing.Beat || quiet > 30*e.Timing.Beat) {
-		e.Log.Info().Msg("waiting for " + waiting)
-		a.logged, a.loggedAt = waiting, time.Now()
+	if quiet := time.Since(a.loggedAt); quiet > 5*e.Timing.Beat {
+		if waiting := m.Waiting(); waiting != "" && (waiting != a.logged || quiet > 30*e.Timing.Beat) {
+			e.Log.Info().Msg("waiting for " + waiting)
+			a.logged, a.loggedAt = waiting, time.Now()
+		}
 	}
 }
 
@@ -111,6 +113,9 @@ func (a *adder) advance() (again bool) {
 	e, m := a.owner.engine, a.machine
 	acts := m.Advance(e.Host.Now())
 	for _, out := range acts.Send {
+		if tap := a.owner.service.env.Tap; tap != nil {
+			tap(out)
+		}
 		if out.To == e.Self {
 			m.Receive(e.Self, out.Message)
 			again = true
@@ -120,8 +125,16 @@ func (a *adder) advance() (again bool) {
 	}
 	if acts.Save != nil {
 		a.saving.Go(func() {
-			err := a.file.write(a.owner.service.folderOf(e.Job), acts.Save)
+			err := a.files.save(a.owner.service.folderOf(e.Job), acts.Save)
 			a.owner.withSums(func(*adder) { m.Saved(err) })
+		})
+	}
+	if acts.Keep != nil {
+		a.files.newest.Store(acts.Keep)
+		a.saving.Go(func() {
+			if err := a.files.keep(a.owner.service.folderOf(e.Job)); err != nil {
+				e.Log.Warn().Msg(err.Error())
+			}
 		})
 	}
 	return again
@@ -130,9 +143,9 @@ func (a *adder) advance() (again bool) {
 // look shows the machine the job as it is now.
 func (a *adder) look(seat uint64) {
 	e := a.owner.engine
-	s := e.Snapshot()
+	s := e.Roll()
 	v := sums.View{Admitted: s.Trainers}
-	if head := s.History.Head(); head != nil {
+	if head := s.Head; head != nil {
 		sp := e.Store.Spec(head.Spec)
 		if v.Admitted = sp.Sites(); v.Admitted == nil {
 			v.Admitted = slices.Compact(slices.Sorted(slices.Values(append(head.Trainers(), s.Trainers...))))
@@ -159,12 +172,10 @@ func (a *adder) look(seat uint64) {
 	}
 	// As for rounds: where all have left and one comes back, it waits for a majority.
 	if seat != 0 {
-		v.Left = slices.DeleteFunc(e.Leavers(), func(p peer.ID) bool { return slices.Contains(s.Trainers, p) })
+		v.Left = slices.DeleteFunc(s.Leavers, func(p peer.ID) bool { return slices.Contains(s.Trainers, p) })
 	}
-	if slices.Contains(s.Offered, e.Self) {
-		v.Past = s.Newest.Round + 1
-	} else if a.held != nil {
-		v.Past = a.held()
+	if v.Past = s.Offered; a.held != nil {
+		v.Past = max(v.Past, a.held())
 	}
 	a.post.admit(v.Members)
 	a.machine.SetView(v)
@@ -173,5 +184,6 @@ func (a *adder) look(seat uint64) {
 // close returns once nothing writes to the job's folder.
 func (a *adder) close() {
 	a.machine.Close(engine.ErrClosed)
+	a.advance()
 	a.saving.Wait()
 }

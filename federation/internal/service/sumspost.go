@@ -144,9 +144,6 @@ func (p *post) sendAll(to peer.ID) {
 
 func (p *post) sendOne(to peer.ID, msg *sums.Message) (err error) {
 	s := p.owner.service
-	if s.env.Tap != nil {
-		s.env.Tap(sums.Envelope{To: to, Message: msg})
-	}
 	data := codec.Marshal(msg)
 	for at := 0; at < len(data) && err == nil; at += pieceSize {
 		ctx, cancel := context.WithTimeout(context.Background(), 3*s.env.Timing.Stall)

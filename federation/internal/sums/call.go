@@ -1,6 +1,7 @@
 package sums
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -95,7 +96,7 @@ func (m *Machine) Open() {
 func (m *Machine) Close(cause error) {
 	m.fail(cause)
 	m.session = session{}
-	m.unsaved = m.unsaved || m.resultUnsaved
+	m.nextKeep = 0
 }
 
 // Begin starts a call, in a session that is in no other.
@@ -145,12 +146,12 @@ func (m *Machine) Cancel(c *Call, cause error) {
 	}
 }
 
-// Waiting says what the call under way waits for, once it has for a beat.
+// Waiting says what the call under way waits for: after a beat, also for whom.
 func (m *Machine) Waiting() string {
 	if m.call == nil {
 		return ""
 	}
-	return m.call.waiting
+	return cmp.Or(m.call.waiting, m.call.key.String())
 }
 
 // fail ends the call, if there is one, for this site alone.
@@ -168,7 +169,7 @@ func (m *Machine) finish(r *result) {
 	c := m.call
 	m.call = nil
 	if r.final() {
-		m.resultUnsaved = m.record.keep(r) || m.resultUnsaved
+		m.unkept = m.totals.add(r) || m.unkept
 	}
 	if c.terms.Every && c.part != nil && c.part.Plan == r.Plan {
 		m.standing, m.proven, m.record.Given = c.plan.Contributors, true, &given{c.key, c.fingerprint}

@@ -26,7 +26,10 @@
 //  2. Promises and votes are on disk before they are sent. A site keeps those of its
 //     latest sum alone, and takes no part in an earlier one. One that has lost its record
 //     takes no part in the sums of any round that it may have held.
-//  3. So at most one value is chosen. A site gives its shares only for that value, and it
+//  3. No ballot is lower than the first attempt, so a promise to it need not last, as long
+//     as it has one value. It belongs to the roster's first site, which must contribute to
+//     it, does so only once, and has that on disk.
+//  4. So at most one value is chosen. A site gives its shares only for that value, and it
 //     takes the shares of a majority of the roster to remove the seals.
 //
 // A goodbye does not shrink this majority. In a job that is not secure it does, nothing is

@@ -195,9 +195,11 @@ func (m *Machine) callRoll(g *gathering) *roll {
 }
 
 // hopeless reports whether too few sites are left to make the sum, and none has its result.
+// Only a caller shows that it is barred, so then all are to hear of it together.
 func (r *roll) hopeless() bool {
 	out := len(r.passed) + len(r.barred)
-	return out > 0 && len(r.unheard) == 0 && r.seats-out < r.enough
+	told := len(r.passed) > 0 && len(r.unheard) == 0 || len(r.awaited) == 0
+	return out > 0 && told && r.seats-out < r.enough
 }
 
 func (r *roll) whyMissed(k Key) string {

@@ -33,6 +33,8 @@ type Actions struct {
 	Send []Envelope
 	// Save must go to stable storage, and then Saved be called. Nobody changes it.
 	Save *Record
+	// Keep is to be written too, but nothing waits for it.
+	Keep *Totals
 }
 
 // Envelope is a message for one peer, which may be this one.
@@ -61,9 +63,12 @@ type Machine struct {
 	// next try waits for the next call.
 	record                      Record
 	unsaved, saving, saveFailed bool
-	// resultUnsaved can wait for the next save, since the vote stands in for the result.
-	resultUnsaved bool
-	cache         cache
+
+	cache  cache
+	totals Totals
+	// unkept says that totals has changed. It is written at most once a beat.
+	unkept   bool
+	nextKeep time.Duration
 
 	session
 	call *call
@@ -84,9 +89,9 @@ type heard struct {
 }
 
 // New returns a machine with no session. Reading from random never fails.
-func New(self peer.ID, timing round.Timing, random io.Reader, record Record) *Machine {
+func New(self peer.ID, timing round.Timing, random io.Reader, record Record, totals Totals) *Machine {
 	m := &Machine{
-		self: self, timing: timing, random: random, record: record, seal: (*secure.Attempt).Seal,
+		self: self, timing: timing, random: random, record: record, totals: totals, seal: (*secure.Attempt).Seal,
 		gatherings: map[Key]*gathering{}, heard: map[peer.ID]heard{},
 	}
 	if m.process = m.draw(); record.Secret == [32]byte{} {
@@ -94,7 +99,7 @@ func New(self peer.ID, timing round.Timing, random io.Reader, record Record) *Ma
 	}
 	// With the peer's ID in it, a copy of the folder on another peer has another key.
 	m.party = secure.NewParty(secure.PrivateKey(keyed(m.record.Secret[:], "key", self)))
-	for _, r := range record.Results {
+	for _, r := range totals.Results {
 		m.cache.put(r)
 	}
 	return m
@@ -173,7 +178,10 @@ func (m *Machine) Advance(now time.Duration) Actions {
 	m.lead()
 	m.report()
 	if m.unsaved && !m.saving && !m.saveFailed {
-		m.out.Save, m.unsaved, m.resultUnsaved, m.saving = new(m.record), false, false, true
+		m.out.Save, m.unsaved, m.saving = new(m.record), false, true
+	}
+	if m.unkept && now >= m.nextKeep {
+		m.out.Keep, m.unkept, m.nextKeep = new(m.totals), false, now+m.timing.Beat
 	}
 	out := m.out
 	m.out = Actions{}

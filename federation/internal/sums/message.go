@@ -16,7 +16,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
-// MaxMessage bounds an encoded message. The largest is a vote on wide lanes.
+// MaxMessage bounds an encoded message. The largest is a part in wide lanes.
 const MaxMessage = 48 << 20
 
 // maxText bounds what a peer says in words.
@@ -76,6 +76,14 @@ type ballot struct {
 
 func (b ballot) less(o ballot) bool {
 	return cmp.Or(cmp.Compare(b.Attempt, o.Attempt), cmp.Compare(b.Draw, o.Draw)) < 0
+}
+
+// firstAttempt is for the first of the sites alone, in a plan that it contributes to.
+const firstAttempt = 1
+
+// rulesOut reports whether a site that has promised b takes no part under o.
+func (b ballot) rulesOut(o ballot) bool {
+	return o.less(b) || o.Attempt == firstAttempt && b != o && b != ballot{}
 }
 
 // Message is what machines exchange. One field after Seq is set.

@@ -71,8 +71,9 @@ func (m *Machine) promise(c *call, b ballot) bool {
 	if v.Key != c.key {
 		*v = votes{Key: c.key}
 	}
-	if c.reply(); v.Promised.less(b) {
-		v.Promised, m.unsaved = b, m.unsaved || c.terms.Secure
+	if c.reply(); v.Promised != b && !v.Promised.rulesOut(b) {
+		binding := b.Attempt > firstAttempt || c.terms.Sites[0] == m.self
+		v.Promised, m.unsaved = b, m.unsaved || c.terms.Secure && binding
 	}
 	return v.Promised == b
 }

@@ -1,7 +1,5 @@
 package sums
 
-import "slices"
-
 // Record is what a site of a secure job keeps on disk.
 type Record struct {
 	// Secret gives the site its key and its fingerprints. It is zero in a new record.
@@ -13,8 +11,6 @@ type Record struct {
 
 	Given *given `cbor:"5,keyasint,omitempty"`
 	Votes votes  `cbor:"6,keyasint,omitzero"`
-	// Results has the latest final results of one round, for when all sites restart.
-	Results []*result `cbor:"7,keyasint,omitempty"`
 }
 
 // given is the latest sum of every site to which this one has given a part.
@@ -29,7 +25,7 @@ type votes struct {
 	Key      Key    `cbor:"1,keyasint"`
 	Promised ballot `cbor:"2,keyasint"`
 	Accepted *vote  `cbor:"3,keyasint,omitempty"`
-	// Over says that the sum has been opened, and Accepted dropped.
+	// Over says that the site has gone on to a later sum, and dropped Accepted.
 	Over bool `cbor:"4,keyasint,omitempty"`
 }
 
@@ -54,26 +50,8 @@ func (r *Record) give(this given, changed bool) bool {
 	if r.Given != nil && (this.Key.before(r.Given.Key) || *r.Given == this) {
 		return false
 	}
-	r.Given = &this
-	return true
-}
-
-// keep adds a final result, and reports whether that has changed the record.
-func (r *Record) keep(opened *result) bool {
-	size := opened.size()
-	if size > maxRecorded || slices.ContainsFunc(r.Results, func(o *result) bool { return o.Key == opened.Key }) {
-		return false
-	}
-	first := len(r.Results)
-	for ; first > 0; first-- {
-		older := r.Results[first-1]
-		if size += older.size(); size > maxRecorded || older.Key.Round < opened.Key.Round {
-			break
-		}
-	}
-	r.Results = append(slices.Clone(r.Results[first:]), opened) // a save may be reading the old list
-	if r.Votes.Key == opened.Key {
-		r.Votes.Accepted, r.Votes.Over = nil, true
+	if r.Given = &this; r.Votes.Accepted != nil && r.Votes.Key.before(this.Key) {
+		r.Votes.Accepted, r.Votes.Over = nil, true // or each part would write it again
 	}
 	return true
 }

@@ -87,6 +87,29 @@ func (c *cache) keepFinal() {
 	}
 }
 
+// Totals is the latest results of one round that cannot be made again, for when all sites
+// restart. Losing it can cost such a sum, but gives nothing away.
+type Totals struct {
+	Results []*result `cbor:"2,keyasint"`
+}
+
+// add reports whether it has taken a result that was new.
+func (t *Totals) add(opened *result) bool {
+	size := opened.size()
+	if size > maxRecorded || slices.ContainsFunc(t.Results, func(o *result) bool { return o.Key == opened.Key }) {
+		return false
+	}
+	first := len(t.Results)
+	for ; first > 0; first-- {
+		older := t.Results[first-1]
+		if size += older.size(); size > maxRecorded || older.Key.Round < opened.Key.Round {
+			break
+		}
+	}
+	t.Results = append(slices.Clone(t.Results[first:]), opened) // a write may be reading the old list
+	return true
+}
+
 // known returns the result of a sum for some callers, if this peer has one. Once its
 // session has ended, it keeps from those who came later a sum that they can make again:
 // they may be a new run, with corrected numbers.

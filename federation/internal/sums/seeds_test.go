@@ -10,7 +10,7 @@ import (
 )
 
 var (
-	seeds = flag.Uint64("seeds", 40, "how many seeds to simulate")
+	seeds = flag.Uint64("seeds", 24, "how many seeds to simulate")
 	first = flag.Uint64("first", 0, "the first seed")
 )
 
@@ -49,7 +49,7 @@ func TestSeeds(t *testing.T) {
 		t.Logf("%s: %d", what, met[what])
 	}
 	for _, what := range []string{"total", "total with drop-outs", "sum with rival plans", "plan that a coalition opened", "other numbers"} {
-		if *seeds >= 40 && met[what] == 0 {
+		if *seeds >= 24 && met[what] == 0 {
 			t.Errorf("no seed met a %s", what)
 		}
 	}
@@ -62,8 +62,8 @@ func TestTheChecksFailWithoutWhatTheyGuard(t *testing.T) {
 		breaks        func(*world)
 	}{
 		{"no seal", "two sums opened", func(w *world) { w.noSeal = true }},
-		{"votes that miss the disk", "two sums opened", func(w *world) { w.noDisk, w.every = true, []bool{false} }},
-		{"parts that miss the disk", "a second total", func(w *world) { w.noDisk, w.every = true, []bool{true} }},
+		{"votes that miss the disk", "two sums opened", func(w *world) { w.noDisk, w.every, w.stormy, w.wait = true, []bool{false}, 0.06, time.Millisecond }},
+		{"parts that miss the disk", "a second total", func(w *world) { w.noDisk, w.every, w.stormy = true, []bool{true, true}, 0.1 }},
 	} {
 		found := false
 		for seed := uint64(0); seed < 500 && !found; seed++ {

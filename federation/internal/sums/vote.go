@@ -51,7 +51,7 @@ func (m *Machine) leadVote(g *gathering, r *roll) {
 			m.conclude(g, g.decode(a.proposal.Value, a.sealed.ID, unseal))
 			return
 		}
-		if lost := a.keyless(g, r); len(r.unheard) == 0 && len(r.terms.Sites)-len(lost) < a.sealed.Threshold() {
+		if lost := a.keyless(g, r); len(r.awaited) == 0 && len(r.terms.Sites)-len(lost) < a.sealed.Threshold() {
 			m.giveUp(g, r, fmt.Sprintf("%s is sealed, and cannot be opened without keys that %s cannot give; go on to the next round, or use another job name", g.key, round.Names(lost)))
 			return
 		}
@@ -74,7 +74,7 @@ func (e *entry) voted() bool { return e.Accepted != ballot{} }
 func (m *Machine) spoiled(g *gathering, r *roll) bool {
 	a := g.attempt
 	switch {
-	case slices.ContainsFunc(r.voters, func(e *entry) bool { return a.plan.Ballot.less(e.Promised) }):
+	case slices.ContainsFunc(r.voters, func(e *entry) bool { return e.Promised.rulesOut(a.plan.Ballot) }):
 		return true
 	case a.proposal != nil:
 		return false
@@ -106,6 +106,10 @@ func (m *Machine) propose(g *gathering, r *roll) bool {
 		if p = planOf(prompt); r.terms.Secure {
 			p.Holders = m.keysOf(r.terms.Sites)
 		}
+	}
+	p.Ballot.Attempt = firstAttempt
+	if len(p.Contributors) == 0 || p.Contributors[0].Peer != m.self || r.terms.Sites[0] != m.self {
+		p.Ballot.Attempt++
 	}
 	for _, e := range r.voters {
 		p.Ballot.Attempt = max(p.Ballot.Attempt, e.Promised.Attempt+1)

@@ -59,6 +59,7 @@ type site struct {
 	side int // of a partition
 	term uint64
 	disk []byte
+	kept Totals
 	// version changes when the site corrects its numbers.
 	version int64
 
@@ -175,7 +176,7 @@ func (w *world) start(s *site) {
 			panic(err)
 		}
 	}
-	s.machine, s.call = New(s.id, timing, w.random, record), nil
+	s.machine, s.call = New(s.id, timing, w.random, record, s.kept), nil
 	if w.noSeal {
 		s.machine.seal = func(*secure.Attempt, *secure.Party, []byte, io.Reader) (secure.Mask, error) { return nil, nil }
 	}
@@ -331,6 +332,9 @@ func (w *world) advance(s *site) {
 	if acts.Save != nil {
 		w.save(s, codec.Marshal(acts.Save))
 	}
+	if acts.Keep != nil && !w.noDisk {
+		w.on(s, w.delay(), func() { s.kept = *acts.Keep })
+	}
 	for _, out := range acts.Send {
 		w.observe(s, out)
 		to := w.sites[slices.Index(w.ids, out.To)]
@@ -405,7 +409,7 @@ func (w *world) crash(s *site) {
 	s.machine = nil
 	switch w.rand.IntN(16) {
 	case 0: // the job's folder is lost
-		s.disk, s.term = nil, s.term+1
+		s.disk, s.kept, s.term = nil, Totals{}, s.term+1
 	case 1: // the record alone is
 		s.disk = codec.Marshal(Record{From: len(w.rosters)})
 	case 2, 3, 4:
