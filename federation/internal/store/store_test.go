@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -247,6 +248,20 @@ func TestFormat1StillOpens(t *testing.T) {
 	}
 	if sp, err := s.LoadSpec(head.Spec); err != nil || sp.Settings["lr"] != "0.1" || sp.Size() != 4 {
 		t.Fatalf("the spec is %+v, %v", sp, err)
+	}
+}
+
+func TestASecureJobWithNotesStillOpens(t *testing.T) {
+	s, found := reopen(t, fixture(t, "format2-secure"))
+	head, saved := found.History.Head(), found.Saved
+	if head == nil || head.Round != 3 || !head.Secure() || head.Metrics["loss"] != 0.5 || saved.Final != 3 || saved.ForgotBefore != 0 || found.Delivered != 3 || s.Private() == nil {
+		t.Fatalf("found %+v with head %+v", found, head)
+	}
+	if !slices.ContainsFunc(head.Roster, func(seat round.Seat) bool { return round.PartyOf(seat.Peer, saved.Key).Public == seat.Key }) {
+		t.Error("the key is that of no seat")
+	}
+	if kept := s.Kept(); len(kept) != 1 || kept[0].Round != 1 || s.Scores()[kept[0].ID()]["auc"] != 0.75 {
+		t.Errorf("it keeps %v, with the scores %v", kept, s.Scores())
 	}
 }
 
