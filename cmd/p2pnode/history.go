@@ -33,9 +33,14 @@ func newHistoryCommand() *cobra.Command {
 }
 
 func printHistory(out columns, history []federation.Manifest) {
-	out.row("ROUND", "HASH", "CONTRIBUTORS", "SAMPLES", "METRICS")
+	heads := []any{"ROUND", "HASH", "CONTRIBUTORS", "SAMPLES", "METRICS"}
+	if slices.ContainsFunc(history, func(m federation.Manifest) bool { return m.Evaluation != nil }) {
+		heads = append(heads, "EVALUATION")
+	}
+	out.row(heads...)
 	for _, m := range history {
-		out.row(m.Round, orDash(shortHash(m.Hash)), contributorsText(m, out.names), m.Samples, orDash(metricsText(m.Metrics)))
+		cells := []any{m.Round, orDash(shortHash(m.Hash)), contributorsText(m, out.names), m.Samples, orDash(metricsText(m.Metrics)), orDash(metricsText(m.Evaluation))}
+		out.row(cells[:len(heads)]...)
 	}
 	// Any other job's rounds have a hash.
 	if n := len(history); n > 0 && history[n-1].Round > 0 && history[n-1].Hash == "" {

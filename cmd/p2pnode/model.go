@@ -13,10 +13,12 @@ import (
 
 func newModelCommand() *cobra.Command {
 	var job, output string
-	cmd := newVerb(&cobra.Command{
+	var round int
+	var cmd *cobra.Command
+	cmd = newVerb(&cobra.Command{
 		Use:     "model --job NAME -o OUT",
 		Short:   "Write the network's newest model of a job, fetching it if need be",
-		Example: "  p2pnode model --job study -o model.safetensors",
+		Example: "  p2pnode model --job study -o model.safetensors\n  p2pnode model --job study --round 17 -o best.safetensors",
 		Args:    needs(),
 	}, func(ctx context.Context, v *verb, _ []string) error {
 		out, err := checkOutput(output)
@@ -28,6 +30,9 @@ func newModelCommand() *cobra.Command {
 			return err
 		}
 		report, err := receiveModel(ctx, c, job, out, func(w io.Writer) (api.Report, error) {
+			if cmd.Flags().Changed("round") {
+				return c.ModelAt(ctx, job, round, w)
+			}
 			return c.Model(ctx, job, w)
 		})
 		if err != nil {
@@ -36,6 +41,7 @@ func newModelCommand() *cobra.Command {
 		return printReport(v, report, output)
 	})
 	cmd.Flags().StringVar(&job, "job", "", "the job's `NAME`")
+	cmd.Flags().IntVar(&round, "round", 0, "write the model of round `R`, which a trainer has kept (default: the newest)")
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write the model to `FILE`")
 	require(cmd, "job", "output")
 	return cmd

@@ -46,6 +46,11 @@ func (c *Client) Model(ctx context.Context, job string, out io.Writer) (Report, 
 	return c.download(ctx, http.MethodGet, jobPath(job)+"/model?report=true", nil, File{}, out)
 }
 
+// ModelAt is Model for one round.
+func (c *Client) ModelAt(ctx context.Context, job string, round int, out io.Writer) (Report, error) {
+	return c.download(ctx, http.MethodGet, jobPath(job)+"/model?report=true&round="+strconv.Itoa(round), nil, File{}, out)
+}
+
 // File is a safetensors file to upload. Size is -1 where it is not known.
 type File struct {
 	Data io.Reader

@@ -66,6 +66,7 @@ func asError(err error) *Error {
 		{federation.ErrBadUpdate, http.StatusUnprocessableEntity, "bad_update"},
 		{federation.ErrNoSamples, http.StatusUnprocessableEntity, "no_samples"},
 		{federation.ErrFinished, http.StatusConflict, "finished"},
+		{federation.ErrNotKept, http.StatusNotFound, "not_kept"},
 		{federation.ErrPrivate, http.StatusForbidden, "private"},
 		{federation.ErrMissed, http.StatusConflict, "missed"},
 		{federation.ErrBusy, http.StatusConflict, "busy"},

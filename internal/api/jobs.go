@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"net/http"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/receipt"
+	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -79,11 +81,17 @@ func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
 
 func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
-	withReport := q.bool("report")
+	withReport, read := q.bool("report"), federation.Model
+	if q.left.Has("round") {
+		at := q.int("round")
+		read = func(ctx context.Context, n *node.Node, job string) (*weights.Model, federation.Manifest, error) {
+			return federation.ModelAt(ctx, n, job, at)
+		}
+	}
 	if err := q.done(); err != nil {
 		return err
 	}
-	model, manifest, err := federation.Model(r.Context(), s.node, r.PathValue("job"))
+	model, manifest, err := read(r.Context(), s.node, r.PathValue("job"))
 	if err != nil {
 		return err
 	}

@@ -19,20 +19,42 @@ const (
 	maxSumBody = 16 << 20
 )
 
+// maySum checks the headers of a request that makes a sum.
+func (ses *session) maySum(q *query, r *http.Request) {
+	ses.mustHold(q, r)
+	read := r.Header.Get(sumHeader)
+	if _, err := strconv.ParseUint(read, 10, 64); read != "" && err != nil {
+		q.fail("the header %s is %.100q; send that of the last reply to a sum that you have read, or 0", sumHeader, read)
+	}
+}
+
+// sum has do make one sum and reply with it, and counts that once it has arrived.
+func (ses *session) sum(ctx context.Context, w http.ResponseWriter, r *http.Request, do func(context.Context) (whole bool, err error)) error {
+	read := r.Header.Get(sumHeader)
+	if ses.summed != nil && read == strconv.Itoa(ses.sums) {
+		ses.summed.Confirm()
+	}
+	ctx, ses.summed = receipt.Ask(ctx)
+	ses.sums++
+	w.Header().Set(sumHeader, strconv.Itoa(ses.sums))
+	whole, err := do(ctx)
+	// An error that all sites get counts as a sum, and is too short to be cut.
+	if whole && read == "" || err != nil && r.Context().Err() == nil {
+		ses.summed.Confirm()
+	}
+	if err != nil {
+		return ses.whyCanceled(err)
+	}
+	return nil
+}
+
 func sumSession(ctx context.Context, ses *session, w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
-	ses.mustHaveJoined(q)
+	ses.maySum(q, r)
 	withReport := q.bool("report")
 	var opts []federation.SumOption
 	if q.bool("every_site") {
 		opts = append(opts, federation.EverySite())
-	}
-	if holds := r.Header.Get(holdsHeader); holds != "" && holds != ses.sentAs {
-		q.fail("this session's last model did not arrive, so the sum would belong to another round than you hold; repeat that call first")
-	}
-	read := r.Header.Get(sumHeader)
-	if _, err := strconv.ParseUint(read, 10, 64); read != "" && err != nil {
-		q.fail("the header %s is %.100q; send that of the last reply to a sum that you have read, or 0", sumHeader, read)
 	}
 	if err := q.done(); err != nil {
 		return err
@@ -44,24 +66,10 @@ func sumSession(ctx context.Context, ses *session, w http.ResponseWriter, r *htt
 	if err != nil {
 		return err
 	}
-	if ses.summed != nil && read == strconv.Itoa(ses.sums) {
-		ses.summed.Confirm()
-	}
-	ctx, ses.summed = receipt.Ask(ctx)
-	ses.sums++
-	w.Header().Set(sumHeader, strconv.Itoa(ses.sums))
-	total, err := ses.job.Sum(ctx, numbers.Tensors, opts...)
-	if err != nil {
-		// An error that all sites get counts as a sum, and is too short to be cut.
-		if r.Context().Err() == nil {
-			ses.summed.Confirm()
-		}
-		return ses.whyCanceled(err)
-	}
-	if whole := writeTotal(w, total, withReport); whole && read == "" {
-		ses.summed.Confirm()
-	}
-	return nil
+	return ses.sum(ctx, w, r, func(ctx context.Context) (bool, error) {
+		total, err := ses.job.Sum(ctx, numbers.Tensors, opts...)
+		return err == nil && writeTotal(w, total, withReport), err
+	})
 }
 
 // writeTotal reports whether the whole reply went out.

@@ -180,6 +180,35 @@ func TestBrowserShowsAHubNothingOfASecureJob(t *testing.T) {
 	b.download()
 }
 
+func TestBrowserAndVerbsShowAnEvaluatedRound(t *testing.T) {
+	hub, ctx := proctest.Start(t), nettest.Context(t)
+	model := func(v float32) *weights.Model {
+		return &weights.Model{Tensors: map[string]weights.Tensor{"w": weights.Of([]float32{v})}}
+	}
+	job, err := federation.Join(ctx, nettest.Start(t, node.Config{Bootstrap: []string{hub.Addr()}}), federation.Config{Name: "j", Peers: 1}, model(0))
+	must(t, err)
+	_, err = job.Average(ctx, model(1), 1)
+	must(t, err)
+	b := openTab(t, strings.TrimSpace(hub.Verb("dashboard").Output()))
+	b.await(`count("#rounds tr") === 1`)
+	_, err = job.Evaluate(ctx, map[string]float64{"auc": 0.875}, 4)
+	must(t, err)
+	b.await(`text("#figures").toLowerCase().includes("evaluated auc") && text("#rounds").includes("0.875")`)
+	if history := hub.Verb("history", "--job=j").Output(); !strings.Contains(history, "EVALUATION") || !strings.Contains(history, "auc=0.875") {
+		t.Errorf("the history is:\n%s", history)
+	}
+
+	_, err = job.Keep(ctx)
+	must(t, err)
+	_, err = job.Average(ctx, model(2), 1)
+	must(t, err)
+	out := filepath.Join(t.TempDir(), "out")
+	hub.Verb("model", "--job=j", "--round=1", "-o", out).Output()
+	if got, err := weights.ReadFile(out); err != nil || got.Hash() != model(1).Hash() {
+		t.Errorf("round 1 is %v, %v", got, err)
+	}
+}
+
 var crowd = flag.Int("crowd", 25, "the number of members in a crowd, 25 or more")
 
 func TestBrowserShowsACrowd(t *testing.T) {

@@ -36,6 +36,7 @@ type round struct {
 	Samples      int64              `json:"samples"`
 	Contributors [][2]int64         `json:"contributors"` // an index into Peers, and samples
 	Metrics      map[string]float64 `json:"metrics,omitempty"`
+	Evaluation   map[string]float64 `json:"evaluation,omitempty"`
 	// Cost is as measured by MeasuredAt.
 	Cost       *cost   `json:"cost,omitempty"`
 	MeasuredAt peer.ID `json:"measured_at,omitempty"`
@@ -82,7 +83,7 @@ func (d *Dashboard) Rounds(ctx context.Context, job string, from int) (Rounds, e
 		if m.Round < max(from, 1) {
 			continue
 		}
-		r := round{Round: m.Round, Hash: m.Hash, Samples: m.Samples, Metrics: m.Metrics, Contributors: [][2]int64{}}
+		r := round{Round: m.Round, Hash: m.Hash, Samples: m.Samples, Metrics: m.Metrics, Evaluation: m.Evaluation, Contributors: [][2]int64{}}
 		if r.Cost = costOf[m.Round]; r.Cost != nil {
 			r.MeasuredAt = witness
 		}

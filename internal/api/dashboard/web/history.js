@@ -3,7 +3,7 @@
 import { ask } from "./peer.js";
 
 const maxRounds = 1000;
-// The newest rounds are asked for again, since their costs can come late.
+// The newest rounds are asked for again, since their costs and evaluations come late.
 const overlap = 3;
 
 export class History {
@@ -21,7 +21,7 @@ export class History {
   // follow fetches what the job's status shows to be new, and returns whether
   // anything may have changed.
   async follow(job) {
-    const version = `${job.round} ${job.hash}`;
+    const version = `${job.round} ${job.hash} ${job.evaluations}`;
     if (version !== this.#seen) [this.#seen, this.#asks] = [version, 2];
     if (job.round === 0) this.rounds = [];
     if (job.round === 0 || this.#asks === 0 || performance.now() < this.#notBefore) return false;
@@ -55,7 +55,10 @@ export class History {
     this.#id = reply.job_id;
     const fresh = reply.rounds.map((round) => ({
       ...round,
-      metrics: new Map(Object.entries(round.metrics ?? {})),
+      metrics: new Map([
+        ...Object.entries(round.metrics ?? {}),
+        ...Object.entries(round.evaluation ?? {}).map(([name, value]) => [`evaluated ${name}`, value]),
+      ]),
       contributors: new Map(round.contributors.map(([i, samples]) => [reply.peers[i], samples])),
     }));
     this.rounds = [...this.rounds.slice(0, at), ...fresh].slice(-maxRounds);
