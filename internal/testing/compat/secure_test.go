@@ -5,6 +5,8 @@ package compat
 import (
 	"bytes"
 	"context"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -119,6 +121,46 @@ func TestTheReleaseTrainsInNoSecureJob(t *testing.T) {
 		t.Errorf("the released peer has had %d replies, and has the job %+v", len(replies), job)
 	}
 	old.requireCarriedNothing(t)
+}
+
+func filesUnder(t testing.TB, dir string) map[string]string {
+	files := map[string]string{}
+	check(t, fs.WalkDir(os.DirFS(dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[path] = string(readFile(t, dir, path))
+		}
+		return err
+	}))
+	return files
+}
+
+func TestTheReleaseLeavesASecureJobsFolderAlone(t *testing.T) {
+	t.Parallel()
+	for _, ending := range endings {
+		t.Run(ending.String(), func(t *testing.T) {
+			t.Parallel()
+			n := newNetwork(t, layout{})
+			sites := n.add(t, []version{current, current, current})
+			secureRound(t, sites, 0)()
+			secureRound(t, sites, 1)()
+			sites[0].end(t, ending)
+			jobs := filepath.Join(sites[0].Dir, "jobs")
+			before := filesUnder(t, jobs)
+
+			old := release.spawn(t, "--dir", sites[0].Dir)
+			proctest.Eventually(t, "the release has started or failed", func() bool {
+				return strings.Contains(old.Stderr(), "p2pnode: ") || strings.Contains(old.Stderr(), "peer is running")
+			})
+			if strings.Contains(old.Stderr(), "peer is running") || old.Wait() == 0 || !strings.Contains(old.Stderr(), "upgrade") {
+				t.Fatalf("the release did not refuse the folder: %s", old.Stderr())
+			}
+			if after := filesUnder(t, jobs); len(before) == 0 || !maps.Equal(before, after) {
+				t.Errorf("the job had %d files, and now has %d that are not all the same", len(before), len(after))
+			}
+			sites[0] = current.start(t, "--dir", sites[0].Dir)
+			secureRound(t, sites, 2)()
+		})
+	}
 }
 
 func TestTheReleaseIsNoSiteOfAStudy(t *testing.T) {
