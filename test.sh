@@ -3,9 +3,9 @@
 set -eu
 cd "$(dirname "$0")"
 
-# These repeat one step thousands of times, which the race detector makes ten times slower.
+# These repeat one step thousands of times, or mask megabytes, which the race detector makes ten times slower.
 # The last ones test code that its builds leave out.
-long='^(TestResourcesLevelOff|TestTenThousandDevices.*|TestRounds|TestSeeds|TestASeedReplaysExactly|TestSystemCalls.*)$'
+long='^(TestResourcesLevelOff|TestTenThousandDevices.*|TestRounds|TestASecureRoundOutlivesAContributor|TestSeeds|TestASeedReplaysExactly|TestSystemCalls.*)$'
 
 # The tests start many real peers each, so two packages run at a time, and each runs
 # several tests that mostly wait. Go would not notice a change in the binary that

@@ -225,16 +225,19 @@ func TestTheCheckerCatchesEachBrokenPromise(t *testing.T) {
 			return []receipt{start, h.first(start, base, "ab", "ab"), h.first(start, base, "bc", "bc")}
 		}},
 	} {
-		h := history{t, t.TempDir()}
-		checker := newChecker(h.dir)
-		var err error
-		for _, r := range c.receipts(h, h.receipt(federation.Manifest{}, base)) {
-			if err == nil {
-				err = checker.add(r)
+		for _, secure := range []bool{false, true} {
+			h := history{t, t.TempDir()}
+			checker := newChecker(h.dir)
+			checker.secure = secure
+			var err error
+			for _, r := range c.receipts(h, h.receipt(federation.Manifest{}, base)) {
+				if err == nil {
+					err = checker.add(r)
+				}
 			}
-		}
-		if c.want == "" && (err != nil || checker.checked != 2) || c.want != "" && (err == nil || !strings.Contains(err.Error(), c.want)) {
-			t.Errorf("%s: got %v after %d rounds, want %q", c.name, err, checker.checked, c.want)
+			if c.want == "" && (err != nil || checker.checked != 2) || c.want != "" && (err == nil || !strings.Contains(err.Error(), c.want)) {
+				t.Errorf("%s, secure %v: got %v after %d rounds, want %q", c.name, secure, err, checker.checked, c.want)
+			}
 		}
 	}
 }

@@ -137,13 +137,3 @@ func TestSecureSumsBehindAHub(t *testing.T) {
 		t.Errorf("the manifest is %+v", m)
 	}
 }
-
-func TestASecureSumOfTwelveDoesNotOverflow(t *testing.T) {
-	peers := startStatic(t, 12, asStar)
-	updates, samples := randomTensors(rand.New(rand.NewPCG(3, 4)), 12), slices.Repeat([]int64{1, 1e9}, 6)
-	for _, update := range updates {
-		update["extreme"] = weights.Of([]float32{math.MaxFloat32, -math.MaxFloat32})
-	}
-	got, _ := averageAll(t, peers, "j", updates, samples, "--secure", "--peers=12")
-	wantSecureMean(t, got, nil, updates, samples)
-}

@@ -122,7 +122,7 @@ func TestTheTestnetRefusesWrongUsage(t *testing.T) {
 		"needs --chaos": {"--duration", "1s"}, "does not apply": {"--chaos", "--min-peers", "1"},
 		"0 to 4": {"--slow", "5"}, "needs --slow": {"--slowdown", "2"}, "0.93": {"--target", "93"}, "--prox": {"--prox", "-1"},
 		"trimmed-mean": {"--strategy", "best"}, "needs --buffer": {"--max-staleness", "0"}, "int8": {"--compress", "zip"},
-		"do not go together": {"--buffer", "2", "--select", "2"}, "--buffers": {"--buffers", "bn[1"},
+		"needs three": {"--secure", "--peers", "2"}, "do not go together": {"--buffer", "2", "--select", "2"}, "--buffers": {"--buffers", "bn[1"},
 	} {
 		run, _ := startTestnet(t, args...)
 		wantExit(t, run, 2, word)
