@@ -74,7 +74,7 @@ func (c Column) compareScale(f Finding, site string) string {
 		return fmt.Sprintf("column %s varies here, but in too few rows or digits to be scaled, and so has no effect. If it holds a few codes, %s",
 			spell.Quote(f.Column), advice(f.Column, "{levels: [CODE, CODE]}"))
 	case m.Count >= fewest && (math.Abs(m.Mean-c.Mean) > 3*sd || 10*sd < c.Scale):
-		return fmt.Sprintf("column %s has the mean %.4g (SD %.3g) here, and %.4g (SD %.3g) over all sites. If this site has another unit, %s",
+		return fmt.Sprintf("column %s has the mean %.4g (SD %.3g) here, and %.4g (SD %.3g) over all sites. Some site may have stray values or another unit. If this one's unit differs, %s",
 			spell.Quote(f.Column), m.Mean, sd, c.Mean, c.Scale, advice(f.Column, "{at: {"+site+": {scale: FACTOR}}}"))
 	}
 	return ""
