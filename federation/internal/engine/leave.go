@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
 // maxLinger bounds the whole of a linger, however steadily peers download.
@@ -111,8 +112,11 @@ func (e *Engine) needed() bool {
 	return Worth(e.disk.saved.Record) || e.machine.Outlook().Known
 }
 
-// Worth reports whether a record has anything to keep: a round, a vote, or word of a lost one.
-func Worth(r round.Record) bool { return r.Reached() >= 0 || r.Saved.ForgotBefore > 0 }
+// Worth reports whether a record has anything to keep: a round, a vote, word of a lost one,
+// or a key, which the others may have given a seat.
+func Worth(r round.Record) bool {
+	return r.Reached() >= 0 || r.Saved.ForgotBefore > 0 || r.Saved.Key != secure.PrivateKey{}
+}
 
 func (e *Engine) stop() {
 	e.dismiss(ErrClosed)
