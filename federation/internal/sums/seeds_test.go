@@ -7,6 +7,10 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/internal/codec"
 )
 
 var (
@@ -91,5 +95,23 @@ func TestASumOfEverySiteTakesOneTripUpAndOneDown(t *testing.T) {
 	many, manyPasses := cost(21)
 	if got, want := many-few, 2*(sites-1)*(manyPasses-fewPasses); got != want {
 		t.Errorf("%d passes after the first took %d messages, want %d", manyPasses-fewPasses, got, want)
+	}
+}
+
+func TestOnlyThoseAdmittedAreGivenATotal(t *testing.T) {
+	t.Parallel()
+	w := newWorld(1, 3, true, false)
+	if !w.run(time.Minute) || len(w.seen.byKey) == 0 {
+		t.Fatal(w.failures)
+	}
+	m, asker := w.sites[0].machine, w.sites[1].machine.caller()
+	for _, admitted := range [][]peer.ID{w.ids, {w.ids[0], w.ids[2]}} {
+		m.SetView(View{Admitted: admitted, Members: admitted, Trainers: admitted})
+		k := Key{Base: codec.Hash{1}}
+		m.Receive(asker.Peer, &Message{Key: k, Ask: &ask{Leader: asker}})
+		m.Receive(asker.Peer, &Message{Key: k, Seq: 1, Report: &report{Caller: asker}})
+		if sent := m.Advance(w.now).Send; len(sent) != 2*(len(admitted)-2) || len(sent) > 0 && sent[1].Message.Delivery == nil {
+			t.Errorf("with %d admitted, the leader sent %d messages", len(admitted), len(sent))
+		}
 	}
 }
