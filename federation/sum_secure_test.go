@@ -18,7 +18,7 @@ import (
 
 func TestSecureSumsAreExactAndCanBeRepeated(t *testing.T) {
 	t.Parallel()
-	checkExactSums(t, Config{Secure: true}, network(t, 4, nettest.Star(4))[1:])
+	checkExactSums(t, Config{Secure: true}, 2000, network(t, 4, nettest.Star(4))[1:]) // more than one piece
 	checkRepeatsAfterARestart(t, Config{Secure: true})
 }
 

@@ -66,6 +66,7 @@ type session struct {
 // call is one pass of a Call.
 type call struct {
 	*Call
+	id          uint64
 	key         Key
 	terms       terms
 	fingerprint fingerprint
@@ -115,7 +116,7 @@ func (m *Machine) pass(from *Call, k Key, t terms) {
 	if t.Secure {
 		secret = m.record.Secret[:]
 	}
-	c := &call{Call: from, key: k, terms: t, fingerprint: fingerprint(keyed(secret, "numbers", k, from.Numbers)), due: &report{}}
+	c := &call{Call: from, id: m.draw(), key: k, terms: t, fingerprint: fingerprint(keyed(secret, "numbers", k, from.Numbers)), due: &report{}}
 	m.call, m.reached = c, k
 	if r := m.known(k); r != nil {
 		m.finish(r)
@@ -253,7 +254,7 @@ func (m *Machine) report() {
 	}
 	r := c.due
 	r.Caller, r.Terms, r.Fingerprint, r.Wait, r.MinPeers = m.caller(), c.terms, c.fingerprint, c.Wait, c.MinPeers
-	r.Changed, r.Barred = c.changed, c.barred
+	r.Changed, r.Barred, r.Call = c.changed, c.barred, c.id
 	if v := m.record.Votes; v.Key == c.key && !c.barred && !c.terms.Every {
 		if r.Promised = v.Promised; v.Accepted != nil {
 			r.Accepted = v.Accepted.Ballot

@@ -76,6 +76,10 @@ func (m *Machine) gather(from peer.ID, msg *Message) {
 		m.deliver(known, r.Caller, r.Repeat)
 		return
 	}
+	if n := m.missed[from]; n != nil && n.Call == r.Call {
+		m.send(from, &Message{Key: msg.Key, Notice: n}, true)
+		return
+	}
 	if g == nil {
 		g = &gathering{
 			key: msg.Key, began: -1, quorate: -1, callers: map[peer.ID]*entry{},
@@ -85,7 +89,7 @@ func (m *Machine) gather(from peer.ID, msg *Message) {
 		m.gatherings[g.key] = g
 	}
 	e := &entry{report: *r, heardAt: -1}
-	if old := g.callers[from]; old != nil && old.Caller == r.Caller && old.Fingerprint == r.Fingerprint {
+	if old := g.callers[from]; old != nil && old.Call == r.Call {
 		e.Part, e.Vote, e.Shares, e.told = cmp.Or(r.Part, old.Part), cmp.Or(r.Vote, old.Vote), cmp.Or(r.Shares, old.Shares), old.told
 	}
 	g.callers[from] = e
@@ -211,7 +215,8 @@ func (r *roll) whyMissed(k Key) string {
 
 func (m *Machine) giveUp(g *gathering, r *roll, why string) {
 	for _, e := range r.callers {
-		m.send(e.Caller.Peer, &Message{Key: g.key, Notice: &notice{e.Caller.Nonce, why, true}}, false)
+		m.missed[e.Caller.Peer] = &notice{e.Call, why, true}
+		m.send(e.Caller.Peer, &Message{Key: g.key, Notice: m.missed[e.Caller.Peer]}, false)
 	}
 	delete(m.gatherings, g.key)
 }
@@ -343,7 +348,7 @@ func (m *Machine) keepInTouch(g *gathering, r *roll) {
 			if text == "" {
 				text = r.whyWaiting(g)
 			}
-			m.send(e.Caller.Peer, &Message{Key: g.key, Notice: &notice{To: e.Caller.Nonce, Text: text}}, true)
+			m.send(e.Caller.Peer, &Message{Key: g.key, Notice: &notice{Call: e.Call, Text: text}}, true)
 			e.Repeat = false
 		}
 	}

@@ -78,6 +78,8 @@ type Machine struct {
 
 	gatherings map[Key]*gathering
 	heard      map[peer.ID]heard
+	// missed has the notice that ended each peer's last call, whose reports may still come.
+	missed map[peer.ID]*notice
 	// replaying says that the last sum led here had been made before.
 	replaying bool
 }
@@ -92,7 +94,7 @@ type heard struct {
 func New(self peer.ID, timing round.Timing, random io.Reader, record Record, totals Totals) *Machine {
 	m := &Machine{
 		self: self, timing: timing, random: random, record: record, totals: totals, seal: (*secure.Attempt).Seal,
-		gatherings: map[Key]*gathering{}, heard: map[peer.ID]heard{},
+		gatherings: map[Key]*gathering{}, heard: map[peer.ID]heard{}, missed: map[peer.ID]*notice{},
 	}
 	if m.process = m.draw(); record.Secret == [32]byte{} {
 		m.fill(m.record.Secret[:])
@@ -127,6 +129,7 @@ func keyed(secret []byte, purpose string, content ...any) []byte {
 func (m *Machine) SetView(v View) {
 	m.view = v
 	maps.DeleteFunc(m.heard, func(p peer.ID, _ heard) bool { return !has(v.Admitted, p) })
+	maps.DeleteFunc(m.missed, func(p peer.ID, _ *notice) bool { return !has(v.Admitted, p) })
 }
 
 // SetSeat says that a secure job's roster has this peer, in its present term.
@@ -166,7 +169,7 @@ func (m *Machine) Receive(from peer.ID, msg *Message) {
 		m.receiveAccept(c, msg.Accept)
 	case msg.Open != nil:
 		m.receiveOpen(c, msg.Open)
-	case msg.Notice != nil && msg.Notice.To == m.nonce:
+	case msg.Notice != nil && msg.Notice.Call == c.id:
 		m.receiveNotice(c, msg.Notice)
 	}
 }

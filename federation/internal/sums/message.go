@@ -128,6 +128,9 @@ type report struct {
 	Part   *part   `cbor:"11,keyasint,omitempty"`
 	Vote   *vote   `cbor:"12,keyasint,omitempty"`
 	Shares *shares `cbor:"13,keyasint,omitempty"`
+
+	// Call tells apart the caller's calls of this sum.
+	Call uint64 `cbor:"14,keyasint"`
 }
 
 // part is a caller's numbers, masked for one plan if the job is secure.
@@ -166,7 +169,7 @@ type plan struct {
 	Contributors []caller `cbor:"2,keyasint,omitempty"` // sorted by peer
 	// Holders has a key for each site, if the sum is to be sealed.
 	Holders []secure.PublicKey `cbor:"3,keyasint,omitempty"`
-	// Changed lists the contributors whose reports say so.
+	// Changed lists, sorted, the contributors whose reports say so.
 	Changed []peer.ID `cbor:"4,keyasint,omitempty"`
 }
 
@@ -216,7 +219,7 @@ type open struct {
 
 // notice says what the sum waits for, or with Missed why it cannot be made.
 type notice struct {
-	To     nonce  `cbor:"1,keyasint"`
+	Call   uint64 `cbor:"1,keyasint"`
 	Text   string `cbor:"2,keyasint"`
 	Missed bool   `cbor:"3,keyasint,omitempty"`
 }

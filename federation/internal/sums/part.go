@@ -46,7 +46,8 @@ func (m *Machine) receivePlan(c *call, p *plan) {
 			return
 		}
 		for i, other := range p.Contributors {
-			if c.plan != nil && c.plan.Contributors[i] != other && slices.Contains(p.Changed, other.Peer) {
+			// Either plan may be the later one, since messages overtake one another.
+			if c.plan != nil && c.plan.Contributors[i] != other && (has(p.Changed, other.Peer) || has(c.plan.Changed, other.Peer)) {
 				m.standing = nil
 				m.fail(fmt.Errorf("%w: %s has called %s again, perhaps with other numbers, and a second total would give away the difference; to accept that, call it again",
 					weights.ErrMismatch, round.Names([]peer.ID{other.Peer}), c.key))

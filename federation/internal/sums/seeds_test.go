@@ -59,6 +59,30 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
+func TestAStalePlanGetsNoPartBesideCorrectedNumbers(t *testing.T) {
+	t.Parallel()
+	w := newWorld(1, 3, true, true)
+	for _, s := range w.sites {
+		w.start(s)
+	}
+	m := w.sites[1].machine
+	m.SetView(w.viewOf(w.sites[1]))
+	var outcome Outcome
+	c := &Call{Roster: w.ids, Sites: w.ids, Secure: true, Numbers: w.numbers(1, 1, Key{}), Done: func(o Outcome) { outcome = o }}
+	m.Begin(c)
+	m.Advance(0)
+	for _, p := range []*plan{{Changed: w.ids[2:]}, {}} {
+		for _, s := range w.sites {
+			p.Contributors = append(p.Contributors, s.machine.caller())
+		}
+		m.Receive(w.ids[0], &Message{Plan: p})
+		w.sites[2].machine.Open()
+	}
+	if kindOf(outcome.Err) != "called again" {
+		t.Fatalf("got %+v", outcome)
+	}
+}
+
 func TestTheChecksFailWithoutWhatTheyGuard(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
