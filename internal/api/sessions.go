@@ -24,6 +24,8 @@ type sessionRequest struct {
 	Job    string   `json:"job"`
 	Init   bool     `json:"init"`
 	Frozen []string `json:"frozen"`
+	// Settings is whatever else the trainers must agree on.
+	Settings map[string]string `json:"settings"`
 	// Study is the study file's text. StudyBytes is the file as it is, in any encoding.
 	Study      *string `json:"study"`
 	StudyBytes []byte  `json:"study_base64"`
@@ -161,7 +163,7 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	ses := &session{id: rand.Text(), cfg: cfg, turn: make(chan struct{}, 1), left: make(chan struct{})}
-	ses.cfg.Init, ses.cfg.Frozen = req.Init, req.Frozen
+	ses.cfg.Init, ses.cfg.Frozen, ses.cfg.Settings = req.Init, req.Frozen, req.Settings
 	ses.cfg.AfterScale = func(federation.Change) { ses.scaled = true }
 	ses.ctx, ses.end = context.WithCancelCause(r.Context())
 	defer ses.end(nil)

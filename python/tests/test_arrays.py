@@ -132,7 +132,8 @@ def test_local_tensors_never_leave(average, peers, name, tmp_path):
 
 def test_frozen_tensors_are_shared_once(join_all, peers, monkeypatch):
     models = [{"base": np.full(1_000_000, i, "f4"), "adapter": f32(0)} for i in (1, 2)]
-    jobs = join_all(models, frozen="base")
+    with pytest.warns(RuntimeWarning, match="frozen 'base' differed"):
+        jobs = join_all(models, frozen="base")
     assert_array_equal(models[0]["base"], models[1]["base"])
 
     lengths = []
@@ -145,10 +146,10 @@ def test_frozen_tensors_are_shared_once(join_all, peers, monkeypatch):
 
     def load(reply, *args):
         lengths.append(int(reply.headers["Content-Length"]))
-        p2pnode._safetensors.load(reply, *args)
+        return p2pnode._safetensors.load(reply, *args)
 
     monkeypatch.setattr(p2pnode._client.Client, "request", measure)
-    monkeypatch.setattr(p2pnode._job, "load", load)
+    monkeypatch.setattr(p2pnode._link, "load", load)
     before = peers[0].ask("status")["bytes_sent"]
     models[0]["adapter"][0], models[1]["adapter"][0] = 1, 3
     together(Job.average, jobs, models, [1, 1])
@@ -201,10 +202,11 @@ def test_a_refused_update_says_why_and_harms_nobody(join_all, update, samples, k
 @pytest.mark.parametrize(
     ("model", "keywords", "kind", "words"),
     [
-        ([f32(1)], {}, TypeError, "not a list"),
-        ({"w": [1.0]}, {}, TypeError, "'w' is a list"),
-        ({"w": np.zeros(1, complex)}, {}, TypeError, r"complex128.*local=\['w'\]"),
-        ({3: f32(1)}, {}, TypeError, "3 cannot name a tensor"),
+        (f32(1), {}, TypeError, "not a ndarray"),
+        ({"w": [1.0]}, {}, TypeError, "'w/0' is a float"),
+        ({"w": np.zeros(1, "M8[s]")}, {}, TypeError, r"datetime64.*local=\['w'\]"),
+        ({0.5: f32(1)}, {}, TypeError, "0.5 cannot name a tensor"),
+        ({"a": {"b": f32(1)}, "a/b": f32(1)}, {}, TypeError, "both be called 'a/b'"),
         ({}, {}, ValueError, "nothing to average"),
         ({"head.w": f32(1)}, {"local": "haed.*"}, ValueError, "matches no tensor.*head.w"),
         ({"w": f32(1)}, {"init": __file__}, ValueError, "not a safetensors file"),

@@ -7,9 +7,10 @@ import pytest
 import safetensors.numpy
 from numpy.testing import assert_array_equal
 
+from p2pnode._adapters import slots
+from p2pnode._checkpoint import load_checkpoint
 from p2pnode._errors import from_reply
 from p2pnode._safetensors import Upload, load
-from p2pnode._tensors import slots
 
 
 def arrays(fill):
@@ -26,19 +27,24 @@ def test_the_reference_library_reads_an_upload():
         assert_array_equal(got[key], want, strict=True)
 
 
+FORMS = {name: slot.form for name, slot in slots(arrays(0)).items()}
+
+
 def test_a_file_of_the_reference_library_loads():
-    got = arrays(0)
-    load(io.BytesIO(safetensors.numpy.save(arrays(1), {"format": "np"})), slots(got), "file")
+    got = load(io.BytesIO(safetensors.numpy.save(arrays(1), {"format": "np"})), FORMS, "file")
     for key, want in arrays(1).items():
-        assert_array_equal(got[key], want, strict=True)
+        assert got[key].tobytes() == want.tobytes()
 
 
-def test_a_transfer_cut_at_any_byte_leaves_the_model_as_it_was():
-    body = safetensors.numpy.save(arrays(1))
+def test_a_file_cut_at_any_byte_leaves_the_model_as_it_was(tmp_path):
+    body, path = safetensors.numpy.save(arrays(1)), tmp_path / "cut"
     for length in range(len(body)):
         got = arrays(0)
+        path.write_bytes(body[:length])
         with pytest.raises(EOFError):
-            load(io.BytesIO(body[:length]), slots(got), "file")
+            load(io.BytesIO(body[:length]), FORMS, "file")
+        with pytest.raises(EOFError):
+            load_checkpoint(path, got, ())
         assert not any(array.any() for array in got.values())
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import p2pnode
 from p2pnode._client import Client
-from p2pnode._keywords import with_keywords
+from p2pnode._keywords import KEYWORDS, with_keywords
 from p2pnode._progress import _describe
 
 
@@ -72,3 +72,8 @@ def test_a_wait_names_keywords():
 )
 def test_other_text_is_left_alone(text):
     assert with_keywords(text) == text
+
+
+def test_the_keywords_that_errors_name_are_those_of_join():
+    own = {"local", "share_frozen", "site_state", "ranks", "after_scale", "progress", "binary"}
+    assert p2pnode.join.__kwdefaults__.keys() - own == KEYWORDS

@@ -10,6 +10,9 @@ between a model and that program's local HTTP API. ``join`` makes this process a
 ``Device`` makes it a light client of a gateway.
 """
 
+from importlib import import_module
+from types import ModuleType
+
 from ._device import Device
 from ._errors import (
     BadUpdateError,
@@ -38,3 +41,10 @@ __all__ = [
     "WaitTimeoutError",
     "join",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Each callback's module imports its framework, and so is imported only when asked for."""
+    if name in ("keras", "lightning", "transformers"):
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,10 +12,11 @@ from http.client import HTTPResponse
 from types import TracebackType
 from typing import Any, SupportsIndex
 
+from ._adapters import weights_of
 from ._errors import Error
 from ._gateway import Gateway
-from ._safetensors import Upload, load
-from ._tensors import Model, Slot, distinct, matching, slots
+from ._safetensors import Upload, check, read
+from ._tensors import Model, Role, Slot, Weights, distinct, matching
 
 _HOLD = 25  # seconds that the gateway may keep a request for a task waiting
 
@@ -28,7 +29,7 @@ class Device:
                 train_one_epoch(model)
                 device.report(model, samples=len(data))
 
-    A model is a ``torch.nn.Module``, or a dict of NumPy arrays or PyTorch tensors.
+    A model is what ``join`` takes, and is changed in place.
 
     Args:
         url: The gateway's, such as ``https://gateway.example:8443``.
@@ -53,6 +54,7 @@ class Device:
         self._version = ""  # that this device trains on, or has reported on
         self._heartbeat: _Heartbeat | None = None  # runs from a task to its report
         self._pid = os.getpid()
+        self._as_given = False  # whether the job's names have the prefixes of this model's wrappers
 
     def rounds(self, model: Model) -> Iterator[int]:
         """Each time that this device is selected, load the model to train and yield.
@@ -60,7 +62,7 @@ class Device:
         The number is that of the round being trained for. The loop ends with the job, and the
         model then holds the last round's weights.
         """
-        for slot in self._tensors(model).values():
+        for slot in self._tensors(weights_of(model)).values():
             _ = slot.form  # refuses what cannot be averaged before any seat is taken
         self._version = ""
         try:
@@ -98,7 +100,7 @@ class Device:
         if not self._version:
             raise RuntimeError("this device has no task: call report() inside device.rounds()")
         count = operator.index(samples)
-        body = Upload(self._tensors(model)) if count else None
+        body = Upload(self._tensors(weights_of(model, self._as_given))) if count else None
         query = {"version": self._version, "samples": count}
         try:
             self._gateway.call("PUT", "/v1/update", query, HTTPResponse.read, body)
@@ -133,18 +135,23 @@ class Device:
     ) -> None:
         self.close()
 
-    def _tensors(self, model: Model) -> dict[str, Slot]:
-        every = slots(model)
-        return distinct(every, matching(every, self._local, "local"))
+    def _tensors(self, weights: Weights) -> dict[str, Slot]:
+        every = weights.slots
+        own = {name for name, slot in every.items() if slot.role is Role.LOCAL}
+        return distinct(every, own | matching(every, self._local, "local"))
 
     def _load(self, model: Model, version: str) -> int:
-        tensors = self._tensors(model)
-
-        def read(reply: HTTPResponse) -> int:
-            load(reply, tensors, "the job's model")
+        def fetch(reply: HTTPResponse) -> int:
+            arrived = read(reply, "the job's model")
+            self._as_given = self._tensors(weights_of(model, True)).keys() <= arrived.keys()
+            weights = weights_of(model, self._as_given)
+            forms = {name: slot.form for name, slot in self._tensors(weights).items()}
+            check(arrived, forms, "the job's model")
+            if weights.write((name, arrived.pop(name)[1]) for name in forms) is not model:
+                raise TypeError("this model cannot be changed in place: put it in a dict")
             return int(reply.headers["P2pnode-Round"])
 
-        return self._gateway.call("GET", "/v1/model", {"version": version}, read)
+        return self._gateway.call("GET", "/v1/model", {"version": version}, fetch)
 
     def _stop_heartbeat(self) -> None:
         if self._heartbeat is not None:

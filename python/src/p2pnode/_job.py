@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import operator
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from http import HTTPStatus
 from types import TracebackType
-from typing import Any, SupportsFloat, SupportsIndex
-from urllib.parse import quote, urlencode
+from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from ._errors import Error, MismatchError, PeerError
-from ._progress import Progress
-from ._safetensors import Upload, load
-from ._session import Session
-from ._sum import Sums, Total
-from ._tensors import Model, Slot, distinct, slots
+from ._errors import PeerError
+from ._link import Link, Report
+from ._ranks import Ranks
+from ._safetensors import Upload
+from ._sharing import Sharing
+from ._site_state import SiteState
+from ._tensors import Bytes, Model, Slot, Weights
+
+T = TypeVar("T")
 
 _log = logging.getLogger("p2pnode")
+
+
+class _Held:
+    """A model as it was after loading. If that made a new one, the caller must take it."""
+
+    def __init__(self, model: Model = None, given: Model = None) -> None:
+        self.model, self.overlooked = model, model is not given
+
+    def take(self) -> Model:
+        self.overlooked = False
+        return self.model
 
 
 @dataclass(frozen=True)
@@ -47,24 +59,10 @@ class Result:
     manifest: Mapping[str, Any]
     """The round's manifest, as ``p2pnode history --json`` shows it."""
 
-
-@dataclass(frozen=True)
-class Sharing:
-    """Which of a model's tensors stay out of the rounds."""
-
-    local: set[str]
-    frozen: set[str]
-    untrainable: set[str]  # those that are frozen only because they needed no gradient
-
-    def update(self, model: Model) -> dict[str, Slot]:
-        every = slots(model)
-        for name in sorted(self.untrainable & every.keys()):
-            if every[name].trainable:
-                raise MismatchError(
-                    f"parameter {name!r} was frozen at the start and is now trained, so peers "
-                    "would drift apart: start a new job, and name what stays fixed with frozen="
-                )
-        return distinct(every, self.local | self.frozen)
+    @property
+    def model(self) -> Model:
+        """The model that was given, or a new one where that cannot be changed, as in JAX."""
+        return self.__dict__["_held"].take()
 
 
 class Job:
@@ -73,20 +71,26 @@ class Job:
     def __init__(
         self,
         name: str,
-        session: Session,
-        sharing: Sharing,
-        progress: bool,
+        ranks: Ranks,
+        site_state: SiteState | None,
         after_scale: Callable[[Job], object] | None,
         warn_alone: bool,
+        selects: bool,
     ) -> None:
-        self._name, self._session, self._sharing = name, session, sharing
-        self._show_progress, self._after_scale = progress, after_scale
-        self._report: dict[str, Any] = {}
-        self._resumed = self._selects = False
-        self._model: Model = {}
+        self._name, self._ranks, self._site_state = name, ranks, site_state
+        self._after_scale, self._selects = after_scale, selects
+        self._link: Link | None = None
+        self._report: Report = {}
+        self._resumed = self._left = False
+        self._held = _Held()
         self._offers = self._until = 0
-        self._sums = Sums(session)
         self._warn_alone, self._alone = warn_alone, False
+        self._pid = os.getpid()
+
+    @property
+    def model(self) -> Model:
+        """The model that was loaded last: the one given, or a new one if that cannot change."""
+        return self._held.take()
 
     @property
     def name(self) -> str:
@@ -116,8 +120,8 @@ class Job:
     @property
     def state(self) -> str:
         """``"waiting"``, ``"running"``, ``"scaling"`` or ``"finished"``, asked of the peer now."""
-        self._check_open()
-        return str(self._status()["state"])
+        self._meet("state")
+        return str(self._ask(Link.status)["state"])
 
     def rounds(self, last: int) -> Iterator[int]:
         """Yield the number of each round still to train, up to round ``last``.
@@ -142,6 +146,8 @@ class Job:
                     "each pass of job.rounds() must call job.average(); "
                     "to sit a round out, call it with samples=0"
                 )
+            if self._site_state:  # again, for what followed average, such as a scheduler's step
+                self._site_state.save(self.round, self.round - 1)
 
     def average(
         self,
@@ -155,16 +161,20 @@ class Job:
         on; with 0 this trainer only receives. If the round fails, the model is left as it was.
         A call that was interrupted can be made again, and its update is still counted once.
         """
-        self._check_open()
-        query = {"samples": repr(operator.index(samples))}
+        self._check_taken()
+        count, means = self._pool("average", samples, metrics or {})
+        query = {"samples": repr(count)}
         if self.round < self._until < sys.maxsize:
             query["until"] = str(int(self._until))
-        for metric, value in (metrics or {}).items():
-            query[f"metric.{metric}"] = repr(float(value))
+        for metric, value in means.items():
+            query[f"metric.{metric}"] = repr(value)
         self._offers += 1
-        tensors = self._sharing.update(model)
-        self._exchange("average", Upload(tensors), tensors, query)
-        self._model = model
+        weights = self._sharing.weights(model)
+        tensors = self._sharing.update(weights)
+        if self._site_state:
+            self._held = _Held(model, model)
+            self._site_state.save(self.round + 1, self.round)
+        self._exchange("average", query, weights, tensors)
         manifest = self._report["manifest"]
         result = Result(
             round=manifest["round"],
@@ -177,33 +187,20 @@ class Job:
             forked=self._report["forked"],
             manifest=manifest,
         )
+        # It is no field, so that asdict and comparisons do not go through a whole model.
+        result.__dict__["_held"] = self._held
         self._warn_of(result)
         return result
 
-    def sum(self, values: Mapping[str, Any], *, every_site: bool = False) -> Total:
-        """Add named numbers and arrays over the sites, and return the totals under those names.
-
-        Integers are exact, and each float is the float64 nearest to the exact sum. It spends no
-        round and changes no model. In a secure job, no peer sees this site's numbers.
-
-        All sites must make the same sums after a round, in the same order. A sum waits for slow
-        sites as a round does, or with ``every_site`` for all of them, however long. A call that
-        was interrupted does not count, and is to be made again.
-        """
-        self._check_open()
-        progress = self._progress()
-        try:
-            return self._sums.make(values, every_site, self._holds(), progress.tick)
-        finally:
-            progress.clear()
-
     def close(self) -> None:
         """Say goodbye once no neighbor needs the model from here, and stop a started peer."""
-        progress = self._progress()
+        if self._left or os.getpid() != self._pid:
+            return
         try:
-            self._session.leave(progress.tick)
+            self._meet("close")
+            self._ask(Link.leave)
         finally:
-            progress.clear()
+            self._abandon()
 
     def __enter__(self) -> Job:
         return self
@@ -217,16 +214,24 @@ class Job:
         if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
             self.close()
         else:
-            self._session.abandon()
+            self._abandon()
 
-    def _start(self, model: Model, tensors: Mapping[str, Slot], selects: bool) -> None:
-        self._model, self._selects = model, selects
-        try:
-            self._exchange("join", Upload(tensors), tensors, {})
-        except BaseException:
-            self._session.abandon()
-            raise
+    def _abandon(self) -> None:
+        self._left = True
+        if self._link:
+            self._link.session.abandon()
+
+    def _start(self, model: Model, sharing: Sharing) -> None:
+        self._sharing = sharing
+        weights = sharing.weights(model)
+        self._exchange("join", {}, weights, sharing.start(weights))
         self._resumed = self._report["resumed"]
+
+    def _restore(self) -> None:
+        if self._site_state:
+            folder = self._ask(lambda link: link.session.client.folder.absolute())
+            job = self._report["manifest"]["job_id"]
+            self._site_state.restore(folder / "site-state" / job, self.round, _LocalTensors(self))
 
     def _warn_of(self, result: Result) -> None:
         was_alone, self._alone = self._alone, len(result.contributors) == 1
@@ -246,45 +251,86 @@ class Job:
 
     def _await_turn(self) -> bool:
         """True once this trainer is to train, or False once a newer model has been loaded."""
-        self._check_open()
-        return not self._exchange("turn", None, self._sharing.update(self._model), {})
+        self._meet("rounds")
+        weights = self._sharing.weights(self._held.model)
+        return not self._exchange("turn", {}, weights, self._sharing.update(weights))
 
     def _exchange(
-        self, step: str, body: Upload | None, into: Mapping[str, Slot], query: dict[str, str]
+        self, step: str, query: dict[str, str], weights: Weights, tensors: Mapping[str, Slot]
     ) -> bool:
         """Take a step of the session, and say whether it loaded a model."""
-        path = f"{self._session.path}/{step}?{urlencode({**query, 'report': 'true'})}"
-        client, progress, headers = self._session.client, self._progress(), self._holds()
-        try:
-            with client.request("POST", path, body, progress.tick, headers=headers) as reply:
-                if reply.status == HTTPStatus.NO_CONTENT:
-                    return False
-                report = json.loads(reply.readline())
-                load(reply, into, "the job's model")
-        finally:
-            progress.clear()
+        forms = {name: slot.form for name, slot in tensors.items()}
+        body = Upload(self._ranks.stage(tensors)) if step != "turn" else None
+        arrived: dict[str, Bytes] = {}
+        # Nothing is written until all has arrived, so that a lost peer or Ctrl-C during the
+        # transfer leaves the model as it was.
+        report = self._ask(
+            lambda link: link.exchange(step, query, body, self._report, forms, arrived)
+        )
+        if report is None:
+            return False
+        body = None  # which may hold a copy of the model
+        joining_at = report["manifest"]["round"] if step == "join" else None
+        incoming = self._sharing.watch(weights, self._ranks.spread(forms, arrived), joining_at)
+        self._held = _Held(weights.write(incoming), weights.model)
         self._report = report
+        self._sharing.warn_of_replaced()
         if self._after_scale is not None and report["scaled"]:
             self._after_scale(self)
         return True
 
-    def _holds(self) -> dict[str, str]:
-        """The peer learns from this header whether its last model was loaded, or cut short."""
-        held = self._report.get("manifest")
-        return {"P2pnode-Holds": f"{held['round']}:{held['hash']}"} if held else {}
+    def _pool(
+        self, call: str, samples: SupportsIndex, metrics: Mapping[str, SupportsFloat]
+    ) -> tuple[int, dict[str, float]]:
+        """The site's samples, and the weighted mean of each metric over its ranks."""
+        own = operator.index(samples), {name: float(value) for name, value in metrics.items()}
+        parts = self._meet(call, own)
+        if len(parts) == 1:
+            return own
+        means = {}
+        for name in sorted({name for _, values in parts for name in values}):
+            pairs = [(n, values[name]) for n, values in parts if name in values]
+            total = sum(n for n, _ in pairs)
+            means[name] = sum(n * x for n, x in pairs if n) / total if total else pairs[0][1]
+        counts = [n for n, _ in parts]
+        return sum(counts) if min(counts) >= 0 else min(counts), means
 
-    def _status(self) -> Mapping[str, Any]:
-        return dict(self._session.client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))
-
-    def _progress(self) -> Progress:
-        def status() -> Mapping[str, Any] | None:
-            try:
-                return self._status() if self._show_progress else None
-            except Error:
-                return None  # the request that is being waited for will give the reason
-
-        return Progress(status)
-
-    def _check_open(self) -> None:
-        if not self._session.open:
+    def _meet(self, call: str, value: Any = None) -> list[Any]:
+        """Begin a call that every rank makes, and return each rank's value."""
+        if self._left:
             raise PeerError(f"this process has left job {self._name!r}: join it again")
+        return self._ranks.gather(call, value)
+
+    def _ask(self, request: Callable[[Link], T]) -> T:
+        def ask() -> T:
+            assert self._link is not None
+            return request(self._link)
+
+        return self._ranks.lead(ask)
+
+    def _check_taken(self) -> None:
+        if self._held.overlooked:
+            raise RuntimeError(
+                "this model cannot be changed in place, and the job's weights were never taken: "
+                "write params = job.model after join, and params = job.average(params, n).model"
+            )
+
+
+class _LocalTensors:
+    """The tensors that ``local=`` names, as a part of the site's own state."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def state_dict(self) -> dict[str, Bytes]:
+        sharing = self._job._sharing
+        if not sharing.named_local:
+            return {}
+        slots = sharing.weights(self._job._held.model).slots
+        return {name: slots[name].read().copy() for name in sorted(sharing.named_local)}
+
+    def load_state_dict(self, state: Mapping[str, Bytes]) -> None:
+        held, sharing = self._job._held, self._job._sharing
+        saved = [(name, data) for name, data in state.items() if name in sharing.named_local]
+        model = sharing.weights(held.model).write(saved)
+        held.model, held.overlooked = model, held.overlooked or model is not held.model

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import base64
+import contextlib
+import functools
 import os
+import re
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from ._adapters import weights_of
+from ._checkpoint import load_checkpoint
 from ._client import Client
-from ._errors import Error
-from ._job import Job, Sharing
+from ._errors import Error, MismatchError
+from ._job import Job
 from ._keywords import keyword_of
+from ._link import Link
 from ._peer import Flag, Peer, StrPath, find_binary
 from ._progress import say
-from ._safetensors import load
+from ._ranks import Ranks
 from ._session import Session
-from ._tensors import Model, Slot, distinct, matching, module_buffers, slots
+from ._sharing import BASE, EXTRA, Names, Sharing
+from ._site_state import SiteState
+from ._tensors import Model, matching
 
-Names: TypeAlias = str | Iterable[str]
 Duration: TypeAlias = float | str | timedelta
 
 
@@ -45,6 +53,9 @@ def join(
     init: bool | StrPath = False,
     local: Names = (),
     frozen: Names | None = None,
+    share_frozen: bool | None = None,
+    site_state: MutableMapping[str, Any] | None = None,
+    ranks: bool = True,
     after_scale: Callable[[Job], object] | None = None,
     progress: bool = True,
     dir: StrPath | None = None,
@@ -68,7 +79,8 @@ def join(
     """Join the job ``name``, wait until it has started, and load its weights into ``model``.
 
     Args:
-        model: A ``torch.nn.Module``, or a dict of NumPy arrays or PyTorch tensors.
+        model: A module of PyTorch, Keras or Flax, or arrays in dicts, lists or another pytree.
+            If it cannot be changed in place, ``job.model`` is the one to train.
         study: The study file, the same at every site. If it lists sites, only those may train.
         peers: The number of trainers that a new job waits for. The default is the study file's
             number of sites, or else 2.
@@ -87,10 +99,16 @@ def join(
             The default is a module's buffers, or else the names of BatchNorm's statistics.
         secure: Mask every update, so that trainers learn only each round's result. It takes three.
         init: True if the model's weights are the start on purpose, and so beat the random
-            weights of other trainers; or a safetensors file to start from.
+            weights of other trainers; or a safetensors file, or a folder of ``save_pretrained``.
         local: Names or glob patterns of tensors that never leave this process.
-        frozen: Names or glob patterns of tensors that are shared once, at the start. The default
-            is the parameters that need no gradient.
+        frozen: Names or glob patterns of tensors that are never averaged. The default is the
+            parameters that need no gradient.
+        share_frozen: True to send the frozen tensors at the start, and False to compare them by
+            hash. The default is to send them if ``frozen`` names them or they are under 4 MiB.
+        site_state: A dict of this site's optimizer, scheduler, accountant and the like, which is
+            saved with each round and restored on resuming. It never leaves the site.
+        ranks: False if this process is a trainer by itself, though ``torch.distributed`` has
+            others. Otherwise they are one trainer, and every rank makes the same calls.
         after_scale: Called with the job when a new model shows that the trainers have changed.
         progress: Whether to say on standard error what a long wait is for.
         dir: The peer's folder. A peer that runs there is used; otherwise one is started.
@@ -100,14 +118,16 @@ def join(
 
     The other keywords are the flags of the peer that is started: see ``p2pnode --help``.
     """
-    every = slots(model)
-    sharing = _sharing(every, local, frozen)
-    tensors = distinct(every, sharing.local)
-    _check_forms(tensors, sharing)
+    local, frozen, buffers = _listed(local) or (), _listed(frozen), _listed(buffers)
+    given = model
     if not isinstance(init, bool):
-        with Path(init).open("rb") as file:
-            load(file, tensors, os.fspath(init))
-    settings = {
+        model = load_checkpoint(Path(init), model, local)
+    sharing = Sharing(model, local, frozen, share_frozen)
+    layout = _layout(model, sharing, buffers)
+    site = _site() if ranks else Ranks()
+    if any(other != (name, layout) for other in site.gather("join", (name, layout))):
+        raise MismatchError("this site's ranks differ in the job's name or in their frozen tensors")
+    settings: dict[str, object] = {
         "job": name,
         "peers": peers,
         "min_peers": min_peers,
@@ -120,13 +140,7 @@ def join(
         "select": select,
         "compress": compress,
         "secure": secure or None,
-        "buffers": (
-            module_buffers(model, tensors)
-            if buffers is None
-            else sorted(matching(every, buffers, "buffers") & tensors.keys())
-        ),
         "init": bool(init),
-        "frozen": sorted(sharing.frozen & tensors.keys()),
     }
     if study is not None:  # a peer of an older version refuses a field that it does not know
         settings["study_base64"] = base64.b64encode(Path(study).read_bytes()).decode()
@@ -148,45 +162,118 @@ def join(
     }
     addrs = [bootstrap] if isinstance(bootstrap, str) else list(bootstrap or ())
 
-    with ExitStack() as resources:
-        folder = dir if dir is not None else os.environ.get("P2PNODE_DIR") or None
-        client = Client.find(Path(folder)) if folder is not None else None
-        if client is None:
-            peer = Peer(find_binary(binary), {**flags, "bootstrap": addrs, "dir": folder})
-            resources.callback(peer.stop)
-            client = peer.ready()
-            if progress and not addrs:
-                for addr in client.json("GET", "/v1/peer")["addrs"]:
-                    say(f'others join with bootstrap="{addr}"')
-        else:
-            _adopt(client, addrs, flags)
-        session = Session(client, settings, resources)
     warn_alone = peers != 1 and not buffer and not select  # or else it is as intended
-    job = Job(name, session, sharing, progress, after_scale, warn_alone)
-    job._start(model, tensors, selects=bool(select))
-    if progress and job.resumed:
+    own = None if site_state is None else SiteState(site_state, site)
+    job = Job(name, site, own, after_scale, warn_alone and site.rank == 0, bool(select))
+
+    def connect() -> None:
+        with ExitStack() as resources:
+            folder = dir if dir is not None else os.environ.get("P2PNODE_DIR") or None
+            client = Client.find(Path(folder)) if folder is not None else None
+            if client is None:
+                peer = Peer(find_binary(binary), {**flags, "bootstrap": addrs, "dir": folder})
+                resources.callback(peer.stop)
+                client = peer.ready()
+                if progress and not addrs:
+                    for addr in client.json("GET", "/v1/peer")["addrs"]:
+                        say(f'others join with bootstrap="{addr}"')
+            else:
+                _adopt(client, addrs, flags)
+            job._link = Link(name, Session(client, settings | layout, resources), progress)
+
+    try:
+        site.lead(connect)
+        try:
+            job._start(model, sharing)
+        except MismatchError as refusal:
+            for older in _older_ways(str(refusal), model, sharing, share_frozen):
+                other = Sharing(model, local, frozen, *older)
+                retry = settings | _layout(model, other, buffers)
+                job._ask(functools.partial(Link.reopen, settings=retry))
+                with contextlib.suppress(MismatchError):
+                    job._start(model, other)
+                    break
+            else:
+                raise _with_remedy(refusal) from None
+        job._held.overlooked |= job._held.model is not given
+        job._restore()
+    except BaseException:
+        job._abandon()
+        raise
+    if progress and job.resumed and site.rank == 0:
         say(f"{name}: resumed after round {job.round}; a new name would start afresh")
     return job
 
 
-def _sharing(every: Mapping[str, Slot], local: Names, frozen: Names | None) -> Sharing:
-    kept = matching(every, local, "local")
-    if frozen is not None:
-        return Sharing(kept, matching(every, frozen, "frozen") - kept, set())
-    trained = {slot.identity for slot in every.values() if slot.trainable}
-    fixed = {slot.identity for slot in every.values() if slot.trainable is False} - trained
-    names = {name for name, slot in every.items() if slot.identity in fixed} - kept
-    return Sharing(kept, names, names)
+def _listed(names: Names | None) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def _check_forms(tensors: Mapping[str, Slot], sharing: Sharing) -> None:
-    """Refuse a model that cannot be averaged before any peer is started."""
-    forms = {name: slot.form for name, slot in tensors.items()}
-    if not forms.keys() - sharing.frozen:
-        raise ValueError(
-            "nothing to average: the model has no tensor that is neither local nor frozen "
-            "(frozen=[] averages parameters that need no gradient too)"
+def _layout(model: Model, sharing: Sharing, buffers: Names | None) -> dict[str, object]:
+    """The settings that follow from the model. One that cannot be averaged is refused."""
+    weights = sharing.weights(model)
+    tensors = sharing.start(weights)
+    layout: dict[str, object] = {
+        "frozen": sorted(sharing.frozen & tensors.keys()),
+        "buffers": (
+            weights.buffers(tensors)
+            if buffers is None
+            else sorted(matching(weights.slots, buffers, "buffers") & tensors.keys())
+        ),
+    }
+    return layout | {"settings": sharing.hashes} if sharing.hashes else layout
+
+
+def _older_ways(
+    refusal: str, model: Model, sharing: Sharing, share_frozen: bool | None
+) -> list[tuple[bool | None, bool]]:
+    """Other values of ``share_frozen`` and ``as_given`` under which a refused model may fit.
+
+    Version 0.1 sent every frozen tensor, kept the prefixes of wrappers, and did not know Flax's
+    buffers. Its jobs go on as they began.
+    """
+    ways = []
+    if re.search(f'setting "{BASE}" is "\\w+" [^;]*but not set', refusal):
+        if share_frozen is not None or not sharing.could_share:
+            return []
+        share_frozen = True
+        ways.append((share_frozen, False))
+    elif f'setting "{BASE}"' in refusal and "tensor " not in refusal:
+        return []
+    ours, given = sharing.weights(model), weights_of(model, as_given=True)
+    renamed = ours.slots.keys() != given.slots.keys() and "tensor " in refusal
+    rebuffered = ours.buffers(()) != given.buffers(()) and 'setting "buffers"' in refusal
+    return [*ways, (share_frozen, True)] if renamed or rebuffered else list(ways)
+
+
+def _with_remedy(refusal: MismatchError) -> MismatchError:
+    if f'setting "{BASE}"' in str(refusal):
+        return MismatchError(
+            f"{refusal}. That is the hash of the frozen tensors: load the same base, in the same "
+            "dtype, at every site, or have it sent, with share_frozen=True at every site"
         )
+    if f'setting "{EXTRA}"' in str(refusal):
+        return MismatchError(
+            f"{refusal}. That is the hash of what state_dict() holds besides tensors: make it the "
+            'same at every site, or keep it out with local="*_extra_state"'
+        )
+    return refusal
+
+
+def _site() -> Ranks:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        if distributed.get_world_size() > 1:
+            from ._torch_ranks import TorchRanks
+
+            return TorchRanks()
+    elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        warnings.warn(
+            "each of torchrun's ranks joins as a site of its own: call init_process_group before "
+            "join to make them one, or pass ranks=False",
+            stacklevel=3,
+        )
+    return Ranks()
 
 
 def _duration(value: Duration | None) -> str | None:

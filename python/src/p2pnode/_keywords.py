@@ -4,6 +4,16 @@ from __future__ import annotations
 
 import re
 
+# Those of join's keywords that the peer has a name for. A test holds this list to join's.
+KEYWORDS = frozenset(
+    [
+        *("study", "peers", "min_peers", "wait", "timeout", "rounds", "strategy", "buffer"),
+        *("max_staleness", "select", "compress", "buffers", "secure", "init", "frozen", "dir"),
+        *("peer_name", "bootstrap", "listen", "announce", "map_ports", "static", "network"),
+        *("network_key", "allow", "open", "role", "inbound", "outbound", "api", "metrics"),
+    ]
+)
+
 _NAMED = re.compile(
     r"""
       "(?:[^"\\]|\\.)*"             # a user's text, which stays as it is
@@ -22,10 +32,9 @@ def keyword_of(setting: str) -> str:
 
 def with_keywords(text: str) -> str:
     """The API names a setting in backticks. The program's log, and older peers, name its flag."""
-    from ._join import join  # which imports this module
 
     def spell(match: re.Match[str]) -> str:
         keyword = keyword_of(match["setting"] or match["flag"] or "")
-        return f"{keyword}=" if keyword in (join.__kwdefaults__ or ()) else match[0]
+        return f"{keyword}=" if keyword in KEYWORDS else match[0]
 
     return _NAMED.sub(spell, text)

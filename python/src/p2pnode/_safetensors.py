@@ -36,49 +36,44 @@ class Upload:
             yield slot.read().data
 
 
-def load(stream: BufferedIOBase, into: Mapping[str, Slot], source: str) -> None:
-    """Fill the slots from a stream, ignoring its other tensors.
+def load(stream: BufferedIOBase, forms: Mapping[str, Form], source: str) -> dict[str, Bytes]:
+    """The tensors of a stream that a model has, which must be of the model's forms."""
+    tensors = read(stream, source)
+    check(tensors, forms, source)
+    return {name: tensors[name][1] for name in forms}
 
-    No slot is written until all have arrived, so that a lost peer or Ctrl-C during the transfer
-    leaves the model as it was.
-    """
-    entries = _header(stream, source)
-    for name, slot in into.items():
-        if entries.get(name) != slot.form:
-            raise MismatchError(
-                f"tensor {name!r} is {slot.form} in this model and "
-                f"{entries.get(name, 'missing')} in {source}"
-            )
-    arrived = {}
-    for name, form in entries.items():
-        data = _read(stream, form.nbytes, source)
-        if name in into:
-            arrived[name] = data
-    for name, slot in into.items():
-        slot.write(arrived.pop(name))
+
+def check(
+    tensors: Mapping[str, tuple[Form, Bytes]], forms: Mapping[str, Form], source: str
+) -> None:
+    for name, form in forms.items():
+        there = tensors[name][0] if name in tensors else "missing"
+        if there != form:
+            raise MismatchError(f"tensor {name!r} is {form} in this model and {there} in {source}")
 
 
 def read(stream: BufferedIOBase, source: str) -> dict[str, tuple[Form, Bytes]]:
     """Every tensor of a stream."""
-    forms = _header(stream, source)
-    return {name: (form, _read(stream, form.nbytes, source)) for name, form in forms.items()}
+    entries = header(stream, source).items()
+    return {n: (form, read_bytes(stream, end - begin, source)) for n, (form, begin, end) in entries}
 
 
-def _header(stream: BufferedIOBase, source: str) -> dict[str, Form]:
-    """The stream's tensors, in the order of their data."""
-    size = int.from_bytes(_read(stream, 8, source).tobytes(), "little")
+def header(stream: BufferedIOBase, source: str) -> dict[str, tuple[Form, int, int]]:
+    """Each tensor's form, and where its data begins and ends, in the order of the data."""
+    size = int.from_bytes(read_bytes(stream, 8, source).tobytes(), "little")
     try:
         if size > _MAX_HEADER:
             raise ValueError("it does not start with a header")
-        header = json.loads(_read(stream, size, source).tobytes())
-        header.pop("__metadata__", None)
+        listed = json.loads(read_bytes(stream, size, source).tobytes())
+        listed.pop("__metadata__", None)
         entries, offset = {}, 0
-        for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-            form = Form(entry["dtype"], tuple(entry["shape"]))
-            if entry["data_offsets"] != [offset, offset + form.nbytes]:
+        for name, entry in sorted(listed.items(), key=lambda item: item[1]["data_offsets"]):
+            form, (begin, end) = Form(entry["dtype"], tuple(entry["shape"])), entry["data_offsets"]
+            if form.dtype == "C64":
+                form = Form("F32", (*form.shape, 2))
+            if begin != offset or end < begin or (form.sized and end - begin != form.nbytes):
                 raise ValueError(f"the offsets of {name!r} overlap or leave a gap")
-            entries[name] = form
-            offset += form.nbytes
+            entries[name], offset = (form, begin, end), end
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"{source} is not a safetensors file that p2pnode reads: {error}"
@@ -86,7 +81,7 @@ def _header(stream: BufferedIOBase, source: str) -> dict[str, Form]:
     return entries
 
 
-def _read(stream: BufferedIOBase, size: int, source: str) -> Bytes:
+def read_bytes(stream: BufferedIOBase, size: int, source: str) -> Bytes:
     data = np.empty(size, np.uint8)
     done = 0
     while done < size:

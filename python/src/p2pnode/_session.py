@@ -24,17 +24,22 @@ class Session:
         self, client: Client, settings: Mapping[str, object], resources: ExitStack
     ) -> None:
         """Open a session. If that succeeds, it takes over the resources."""
+        self._lifeline = resources.enter_context(ExitStack())
         lifeline = client.request("POST", "/v1/sessions", settings, lifeline=True)
-        opened = json.loads(resources.enter_context(lifeline).readline())
+        opened = json.loads(self._lifeline.enter_context(lifeline).readline())
         self.client, self.path = client, f"/v1/sessions/{opened['session']}"
         self._resources, self._owner = resources.pop_all(), os.getpid()
         self._finalizer = weakref.finalize(
             self, _end_unclosed, client, self.path, self._resources, self._owner, _unhandled()
         )
 
-    @property
-    def open(self) -> bool:
-        return self._finalizer.alive
+    def reopen(self, settings: Mapping[str, object]) -> Session:
+        """End a session that has not joined, and open another on the same peer."""
+        self._claim()
+        with self._resources:
+            _say_goodbye(self.client, self.path, lambda: None)
+            self._lifeline.close()
+            return Session(self.client, settings, self._resources)
 
     def leave(self, tick: Callable[[], None]) -> None:
         if self._claim():

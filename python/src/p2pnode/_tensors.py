@@ -1,22 +1,23 @@
-"""One view of a model's tensors, whichever library holds them."""
+"""One view of a model's tensors, which an adapter for each library fills in."""
 
 from __future__ import annotations
 
+import enum
+import hashlib
 import math
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    import torch
+from ._errors import Error
 
-Model: TypeAlias = "torch.nn.Module | Mapping[str, Any]"
+Model: TypeAlias = Any
 Bytes: TypeAlias = NDArray[np.uint8]
 
 # NumPy, ml_dtypes and PyTorch all spell their types this way.
@@ -35,6 +36,8 @@ _DTYPES = {
     "uint8": "U8",
     "bool": "BOOL",
 }
+# A complex number travels as two floats, whose means make its mean.
+_COMPLEX = {"complex32": "F16", "complex64": "F32", "complex128": "F64"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ class Form:
     shape: tuple[int, ...]
 
     @property
+    def sized(self) -> bool:
+        """Whether ``nbytes`` is known. A file may have dtypes that a job cannot."""
+        return self.dtype in _DTYPES.values()
+
+    @property
     def nbytes(self) -> int:
         bits = 8 if self.dtype == "BOOL" else int(self.dtype.lstrip("BFIU"))
         return math.prod(self.shape) * bits // 8
@@ -53,22 +61,38 @@ class Form:
         return f"{self.dtype} {list(self.shape)}"
 
 
+class Role(enum.Enum):
+    """What a model says of one of its entries."""
+
+    UNKNOWN = enum.auto()
+    TRAINED = enum.auto()
+    FROZEN = enum.auto()
+    STATISTIC = enum.auto()  # a buffer that training is known to change
+    BUFFER = enum.auto()
+    LOSS_SETTING = enum.auto()  # such as class weights, which a site may have chosen for itself
+    LOCAL = enum.auto()  # means nothing at another site
+    OPAQUE = enum.auto()  # has no mean, but can be compared
+
+
 class Slot(ABC):
     """The place in a model where one tensor lives."""
 
+    name: str
+    """As the user sees it, which may not be the job's name for it."""
+    role = Role.UNKNOWN
+    live = True
+    """Whether the model is sure to see a write. If not, the write is checked."""
+    sharded = False
+    """Whether it is spread over ranks, which must then read it together."""
+
     @property
-    @abstractmethod
     def identity(self) -> Hashable:
         """Equal for slots that are one tensor under several names."""
+        return id(self)
 
-    @property
     @abstractmethod
-    def form(self) -> Form: ...
-
-    @property
-    def trainable(self) -> bool | None:
-        """Whether gradients reach it, or None where that means nothing."""
-        return None
+    def describe(self) -> tuple[str, tuple[int, ...]]:
+        """The dtype as NumPy spells it, and the shape."""
 
     @abstractmethod
     def read(self) -> Bytes:
@@ -78,6 +102,72 @@ class Slot(ABC):
     def write(self, data: Bytes) -> None:
         """Take values laid out as ``read`` gives them."""
 
+    @property
+    def averageable(self) -> bool:
+        dtype, _ = self.describe()
+        return dtype in _DTYPES or dtype in _COMPLEX
+
+    @property
+    def form(self) -> Form:
+        dtype, shape = self.describe()
+        if dtype in _COMPLEX:
+            return Form(_COMPLEX[dtype], (*shape, 2))
+        if dtype not in _DTYPES:
+            raise unsupported(self.name, f"has dtype {dtype}")
+        return Form(_DTYPES[dtype], shape)
+
+
+class Weights:
+    """A model's slots, by the names that they have in a job."""
+
+    def __init__(self, model: Model, slots: dict[str, Slot]) -> None:
+        self.model, self.slots = model, slots
+
+    def buffers(self, names: Iterable[str]) -> list[str] | None:
+        """Those of the names that are not weights, or None if the model does not say."""
+        weights = (Role.TRAINED, Role.FROZEN)
+        return [name for name in names if self.slots[name].role not in weights]
+
+    def commit(self) -> Weights:
+        """Pass on what was written to slots that are not live, and look at the model anew."""
+        return self
+
+    def write(self, tensors: Iterable[tuple[str, Bytes]]) -> Model:
+        """Put values into the model, and return it: a new one if it cannot be changed."""
+        tied = defaultdict(list)
+        for name, slot in self.slots.items():
+            tied[slot.identity].append(name)
+        expected = {}
+        for name, data in tensors:
+            if self.slots[name].live:
+                self.slots[name].write(data)
+                continue
+            for twin in tied[self.slots[name].identity]:
+                self.slots[twin].write(data)
+                expected[twin] = digest(data)
+        if not expected:
+            return self.model
+        after = self.commit()
+        for name, want in expected.items():
+            if name not in after.slots or digest(after.slots[name].read()) != want:
+                raise Error(
+                    f"{name!r} did not arrive in the model, which hands out a copy of it and does "
+                    f"not load that back: mend its loading, or keep it out with local=[{name!r}]"
+                )
+        return after.model
+
+
+def digest(data: Bytes) -> bytes:
+    return hashlib.sha256(data.data).digest()
+
+
+def bytes_of(array: NDArray[Any] | np.generic) -> Bytes:
+    return np.ascontiguousarray(array, little_endian(array.dtype)).reshape(-1).view(np.uint8)
+
+
+def little_endian(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype.newbyteorder("<") if dtype.byteorder == ">" else dtype
+
 
 def unsupported(name: str, what: str) -> TypeError:
     return TypeError(
@@ -86,99 +176,19 @@ def unsupported(name: str, what: str) -> TypeError:
     )
 
 
-def form_of(name: str, dtype: str, shape: Iterable[int]) -> Form:
-    if dtype not in _DTYPES:
-        raise unsupported(name, f"has dtype {dtype}")
-    return Form(_DTYPES[dtype], tuple(shape))
-
-
-class _ArraySlot(Slot):
-    def __init__(self, owner: Mapping[str, Any], name: str) -> None:
-        self._owner, self._name, self._value = owner, name, owner[name]
-
-    @property
-    def identity(self) -> Hashable:
-        value = self._value
-        if not self._in_place or value.size == 0:
-            return self._name
-        return (value.ctypes.data, value.shape, value.strides, value.dtype)
-
-    @property
-    def form(self) -> Form:
-        value = self._value
-        if np.ma.isMaskedArray(value) or not isinstance(value, np.ndarray | np.generic):
-            raise unsupported(self._name, f"is a {type(value).__name__}, not a plain array")
-        if not self._in_place and not isinstance(self._owner, MutableMapping):
-            raise TypeError(f"{self._name!r} is read-only, and so is its mapping: pass a dict")
-        return form_of(self._name, value.dtype.name, value.shape)
-
-    @property
-    def _in_place(self) -> bool:
-        return isinstance(self._value, np.ndarray) and self._value.flags.writeable
-
-    @property
-    def _little_endian(self) -> Any:
-        dtype = self._value.dtype
-        return dtype.newbyteorder("<") if dtype.byteorder == ">" else dtype
-
-    def read(self) -> Bytes:
-        flat = np.ascontiguousarray(self._value, dtype=self._little_endian).reshape(-1)
-        return flat.view(np.uint8)
-
-    def write(self, data: Bytes) -> None:
-        values = data.view(self._little_endian).reshape(self._value.shape)
-        if self._in_place:
-            np.copyto(self._value, values)
-        elif isinstance(self._owner, MutableMapping):
-            self._owner[self._name] = values if isinstance(self._value, np.ndarray) else values[()]
-
-
-def _is_module(model: Model) -> TypeGuard[torch.nn.Module]:
-    # A program that holds PyTorch objects has imported it; no other should pay for the import.
-    pytorch = sys.modules.get("torch")
-    return pytorch is not None and isinstance(model, pytorch.nn.Module)
-
-
-def module_buffers(model: Model, tensors: Mapping[str, Slot]) -> list[str] | None:
-    """The names of the tensors that are not parameters, or None if the model does not say."""
-    if not _is_module(model):
-        return None
-    return [name for name, slot in tensors.items() if slot.trainable is None]
-
-
-def slots(model: Model) -> dict[str, Slot]:
-    """Every entry of a module's state, or of a mapping."""
-    pytorch = sys.modules.get("torch")
-    if _is_module(model):
-        model = model.state_dict(keep_vars=True)
-    if not isinstance(model, Mapping):
-        raise TypeError(
-            f"a model is a torch.nn.Module or a dict of arrays, not a {type(model).__name__}"
-        )
-    found: dict[str, Slot] = {}
-    for name, value in model.items():
-        if not isinstance(name, str) or name == "__metadata__":
-            raise TypeError(f"{name!r} cannot name a tensor: use a string other than __metadata__")
-        if pytorch is not None and isinstance(value, pytorch.Tensor):
-            from ._torch import TorchSlot
-
-            found[name] = TorchSlot(name, value)
-        else:
-            found[name] = _ArraySlot(model, name)
-    return found
-
-
 def matching(every: Mapping[str, Slot], patterns: str | Iterable[str], keyword: str) -> set[str]:
     """The names that match the patterns, and those of tensors tied to them."""
-    names: set[str] = set()
+    spellings = [(s, slot) for name, slot in every.items() for s in (name, slot.name)]
+    tensors: set[Hashable] = set()
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        hits = [pattern] if pattern in every else [n for n in every if fnmatchcase(n, pattern)]
+        hits = [slot for spelling, slot in spellings if spelling == pattern]
+        hits = hits or [slot for spelling, slot in spellings if fnmatchcase(spelling, pattern)]
         if not hits:
             # A typing error here would send the very tensors that were meant to stay.
-            some = ", ".join(list(every)[:8]) + (", ..." if len(every) > 8 else "")
-            raise ValueError(f"{keyword}={pattern!r} matches no tensor; the model has {some}")
-        names.update(hits)
-    tensors = {every[name].identity for name in names}
+            some = ", ".join(slot.name for slot in list(every.values())[:8])
+            more = ", ..." if len(every) > 8 else ""
+            raise ValueError(f"{keyword}={pattern!r} matches no tensor; the model has {some}{more}")
+        tensors.update(slot.identity for slot in hits)
     return {name for name, slot in every.items() if slot.identity in tensors}
 
 

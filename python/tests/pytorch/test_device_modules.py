@@ -6,8 +6,8 @@ from torch import nn
 import p2pnode
 from gateway import Gateway
 from harness import together
+from p2pnode._adapters import slots
 from p2pnode._safetensors import Upload
-from p2pnode._tensors import slots
 
 
 def network():

@@ -7,8 +7,8 @@ from torch import nn
 import p2pnode
 from harness import EXAMPLES, PATIENCE, background, read_until, together
 from p2pnode import Job
+from p2pnode._adapters import slots
 from p2pnode._safetensors import Upload
-from p2pnode._tensors import slots
 
 
 @torch.no_grad()
@@ -123,7 +123,8 @@ def test_parameters_without_gradients_are_frozen(join_all, peers):
         return nn.Sequential(nn.Linear(1000, 1000).requires_grad_(False), nn.Linear(1000, 1))
 
     models = [adapted(), adapted()]
-    jobs = join_all(models)
+    with pytest.warns(RuntimeWarning, match=r"frozen '0.bias' \(and 1 more\) differed"):
+        jobs = join_all(models)
     assert torch.equal(models[0][0].weight, models[1][0].weight)
     fill(models[0][1], 1)
     fill(models[1][1], 3)
@@ -142,7 +143,7 @@ def test_parameters_without_gradients_are_frozen(join_all, peers):
     [
         (nn.Linear(1, 1, device="meta"), "meta device"),
         (nn.LazyLinear(1), "lazy module"),
-        (nn.Linear(1, 1, dtype=torch.complex64), "complex64"),
+        ({"w": torch.zeros(1, dtype=torch.float8_e5m2)}, "float8_e5m2"),
         ({"w": torch.eye(2).to_sparse()}, "sparse"),
     ],
 )

@@ -1,0 +1,76 @@
+"""A job's requests to its peer, which only a site's first rank makes."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from ._errors import Error
+from ._progress import Progress
+from ._safetensors import Upload, load
+from ._session import Session
+from ._tensors import Bytes, Form
+
+Report = dict[str, Any]
+
+
+class Link:
+    def __init__(self, name: str, session: Session, progress: bool) -> None:
+        self.session, self._name, self._show_progress = session, name, progress
+
+    def exchange(
+        self,
+        step: str,
+        query: Mapping[str, str],
+        body: Upload | None,
+        held: Report,
+        forms: Mapping[str, Form],
+        arrived: dict[str, Bytes],
+    ) -> Report | None:
+        """Take a step of the session. If it gives a model, that is put into ``arrived``."""
+        path = f"{self.session.path}/{step}?{urlencode({**query, 'report': 'true'})}"
+        with (
+            self.waiting() as tick,
+            self.session.client.request("POST", path, body, tick, headers=holds(held)) as reply,
+        ):
+            if reply.status == HTTPStatus.NO_CONTENT:
+                return None
+            report: Report = json.loads(reply.readline())
+            arrived.update(load(reply, forms, "the job's model"))
+            return report
+
+    def reopen(self, settings: Mapping[str, object]) -> None:
+        self.session = self.session.reopen(settings)
+
+    def leave(self) -> None:
+        with self.waiting() as tick:
+            self.session.leave(tick)
+
+    def status(self) -> Mapping[str, Any]:
+        return dict(self.session.client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[Callable[[], None]]:
+        """Gives what to call during a wait, to have it said what the wait is for."""
+
+        def status() -> Mapping[str, Any] | None:
+            try:
+                return self.status() if self._show_progress else None
+            except Error:
+                return None  # the request that is being waited for will give the reason
+
+        progress = Progress(status)
+        try:
+            yield progress.tick
+        finally:
+            progress.clear()
+
+
+def holds(report: Report) -> dict[str, str]:
+    """The peer learns from this header whether its last model was loaded, or cut short."""
+    held = report.get("manifest")
+    return {"P2pnode-Holds": f"{held['round']}:{held['hash']}"} if held else {}

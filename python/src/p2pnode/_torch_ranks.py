@@ -1,0 +1,112 @@
+"""A site whose processes are the ranks of ``torch.distributed``."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from ._errors import Error
+from ._progress import say
+from ._ranks import Ranks
+from ._tensors import Bytes, Form, Slot
+from ._trees import ArraySlot
+
+T = TypeVar("T")
+
+_QUIET = 20.0  # seconds
+
+
+@functools.lru_cache(maxsize=1)
+def _patient_group(world: object) -> Any:
+    """A group of the package's own, since a wait for a slow site may outlast any time-out.
+
+    A rank that dies closes its sockets, which ends the others' wait at once.
+    """
+    hint = "waiting for every rank to call join; if only this one does, pass ranks=False"
+    timer = threading.Timer(_QUIET, say, [hint])
+    timer.daemon = True
+    timer.start()
+    try:
+        return dist.new_group(backend="gloo", timeout=timedelta(days=365))
+    finally:
+        timer.cancel()
+
+
+class _Staged(ArraySlot):
+    """A sharded tensor's values, gathered on the host."""
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot.name, slot.read())
+        self._description = slot.describe()
+
+    def describe(self) -> tuple[str, tuple[int, ...]]:
+        return self._description
+
+
+class TorchRanks(Ranks):
+    def __init__(self) -> None:
+        self.rank, self._size = dist.get_rank(), dist.get_world_size()
+        self._group = _patient_group(dist.group.WORLD)
+
+    def gather(self, call: str, value: T) -> list[T]:
+        pairs: list[Any] = [None] * self._size
+        dist.all_gather_object(pairs, (call, value), self._group)
+        for rank, (other, _) in enumerate(pairs):
+            if other != pairs[0][0]:
+                raise RuntimeError(
+                    f"rank 0 called {pairs[0][0]} where rank {rank} called {other}: every rank "
+                    "must make the same calls"
+                )
+        return [value for _, value in pairs]
+
+    def collect(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self._size if self.rank == 0 else []
+        dist.gather_object(value, values or None, 0, self._group)
+        return values
+
+    def deal(self, values: list[T]) -> T:
+        mine: list[Any] = [None]
+        dist.scatter_object_list(mine, values if self.rank == 0 else None, 0, self._group)
+        value: T = mine[0]
+        return value
+
+    def lead(self, action: Callable[[], T]) -> T:
+        outcome: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                outcome[0] = action()
+            except (Error, OSError, TypeError, ValueError) as error:
+                outcome[1] = error
+        result, failure = outcome
+        dist.broadcast_object_list(outcome, 0, self._group)
+        if self.rank != 0:
+            result, failure = outcome
+        if failure is not None:
+            raise failure
+        value: T = result
+        return value
+
+    def stage(self, tensors: Mapping[str, Slot]) -> Mapping[str, Slot]:
+        staged = dict(tensors)
+        for name, slot in tensors.items():
+            if slot.sharded:
+                whole = _Staged(slot)
+                if self.rank == 0:
+                    staged[name] = whole
+        return staged
+
+    def spread(
+        self, forms: Mapping[str, Form], arrived: dict[str, Bytes]
+    ) -> Iterator[tuple[str, Bytes]]:
+        for name, form in forms.items():
+            data = arrived.pop(name) if self.rank == 0 else np.empty(form.nbytes, np.uint8)
+            if data.size:
+                dist.broadcast(torch.from_numpy(data), 0, self._group)
+            yield name, data
