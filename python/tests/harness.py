@@ -36,6 +36,13 @@ class Peer:
         self.process.communicate(timeout=PATIENCE)
 
 
+def torchrun(file):
+    """Two ranks that meet through a file, as PyTorch's TCP store listens on every interface."""
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
+    meeting = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={file}"]
+    return ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1", *meeting]
+
+
 def background(function, *args):
     """A future whose thread cannot keep a failed test run from ending."""
     future = Future()

@@ -63,6 +63,7 @@ def test_weights_given_on_purpose_are_the_start(peers, name, tmp_path, as_file):
     assert [model["w"][0] for model in models] == [7, 7, 7]
 
 
+@pytest.mark.filterwarnings("ignore:'i1' took the sites' maximum")
 def test_dtypes_and_shapes_come_back_as_they_went(average):
     def model(value, order):
         arrays = {t: np.full(3, value, t) for t in ("f2", "f4", "f8", "i1", "u2", "i4", "u8")}

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 
-from ._errors import PeerError
+from ._errors import Error, FinishedError, PeerError
 from ._link import Link, Report
 from ._ranks import Ranks
 from ._safetensors import Upload
 from ._sharing import Sharing
 from ._site_state import SiteState
+from ._sum import Total, add_ranks, arrays
 from ._tensors import Bytes, Model, Slot, Weights
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ class Job:
         self._report: Report = {}
         self._resumed = self._left = False
         self._held = _Held()
+        self._kept: tuple[int, ...] = ()
         self._offers = self._until = 0
         self._warn_alone, self._alone = warn_alone, False
         self._pid = os.getpid()
@@ -118,6 +120,11 @@ class Job:
         return self._resumed
 
     @property
+    def kept(self) -> tuple[int, ...]:
+        """The rounds that this site keeps, from earlier runs too, in the order of keeping."""
+        return self._kept
+
+    @property
     def state(self) -> str:
         """``"waiting"``, ``"running"``, ``"scaling"`` or ``"finished"``, asked of the peer now."""
         self._meet("state")
@@ -131,6 +138,12 @@ class Job:
         trainer trains are yielded, and the results of the others are loaded into the model that
         was last given to ``join`` or ``average``.
         """
+        for number in self._rounds(last):
+            yield number
+            if self._site_state:  # again, for what followed average, such as a scheduler's step
+                self._site_state.save(self.round, self.round - 1)
+
+    def _rounds(self, last: int) -> Iterator[int]:
         while self.round < last and not self._report["finished"]:
             if self._selects and not self._await_turn():
                 continue
@@ -146,8 +159,6 @@ class Job:
                     "each pass of job.rounds() must call job.average(); "
                     "to sit a round out, call it with samples=0"
                 )
-            if self._site_state:  # again, for what followed average, such as a scheduler's step
-                self._site_state.save(self.round, self.round - 1)
 
     def average(
         self,
@@ -162,19 +173,21 @@ class Job:
         A call that was interrupted can be made again, and its update is still counted once.
         """
         self._check_taken()
-        count, means = self._pool("average", samples, metrics or {})
-        query = {"samples": repr(count)}
+        query = self._pool("average", samples, metrics or {})
         if self.round < self._until < sys.maxsize:
             query["until"] = str(int(self._until))
-        for metric, value in means.items():
-            query[f"metric.{metric}"] = repr(value)
         self._offers += 1
         weights = self._sharing.weights(model)
         tensors = self._sharing.update(weights)
         if self._site_state:
             self._held = _Held(model, model)
             self._site_state.save(self.round + 1, self.round)
-        self._exchange("average", query, weights, tensors)
+        try:
+            self._exchange("average", query, weights, tensors)
+        except FinishedError:
+            if not self._until:
+                raise
+            self._load_final(model)
         manifest = self._report["manifest"]
         result = Result(
             round=manifest["round"],
@@ -191,6 +204,65 @@ class Job:
         result.__dict__["_held"] = self._held
         self._warn_of(result)
         return result
+
+    def sum(self, values: Mapping[str, Any], *, every_site: bool = False) -> Total:
+        """Add named numbers and arrays over the sites, and return the totals under those names.
+
+        Integers are exact, and each float is the float64 nearest to the exact sum. It spends no
+        round and changes no model. In a secure job, no peer sees this site's numbers.
+
+        All sites must make the same sums after a round, in the same order. A sum waits for slow
+        sites as a round does, or with ``every_site`` for all of them, however long. A call that
+        was interrupted does not count, and is to be made again.
+        """
+        own = add_ranks(self._meet("sum", arrays(values)))
+        if self._site_state:
+            self._site_state.save_accountants()
+        return self._ask(lambda link: link.sum(own, every_site, self._report))
+
+    def evaluate(
+        self, scores: Mapping[str, SupportsFloat], samples: SupportsIndex
+    ) -> dict[str, float]:
+        """Return each score's mean over the sites, weighted by the samples that it was taken on.
+
+        It counts as a ``sum``, so every site makes the same call and gets the same result. The
+        job's history shows that with ``job.round``.
+        """
+        query = self._pool("evaluate", samples, scores)
+        if self._site_state:
+            self._site_state.save_accountants()
+        return self._ask(lambda link: link.evaluate(query, self._report))
+
+    def keep(self, *, only: bool = False) -> int:
+        """Have the model of ``job.round`` stay on this site's disk, and return that round.
+
+        With ``only``, the rounds that this site has kept before are let go.
+        """
+        self._meet("keep")
+        kept = int(
+            self._ask(lambda link: link.post("keep", {"only": bool(only)}, self._report))["round"]
+        )
+        self._kept = (*(() if only else (n for n in self._kept if n != kept)), kept)
+        return kept
+
+    def load(self, model: Model, round: SupportsIndex | None = None) -> Model:
+        """Load a round that any site has kept, or one of the last two, and return the model.
+
+        The default is the round that this site kept last. ``job.round`` stays as it is.
+        """
+        self._meet("load")
+        if round is None:
+            if not self._kept:
+                raise Error("this site has kept no round: call job.keep(), or give round=")
+            round = self._kept[-1]
+        self._fetch(model, {"round": str(operator.index(round))})
+        return self.model
+
+    def finish(self) -> None:
+        """End the job for every site, for good. Their loops over ``rounds`` end."""
+        self._meet("finish")
+        self._ask(lambda link: link.post("finish", {}, self._report))
+        self._report = self._report | {"finished": True}
 
     def close(self) -> None:
         """Say goodbye once no neighbor needs the model from here, and stop a started peer."""
@@ -228,6 +300,7 @@ class Job:
         self._resumed = self._report["resumed"]
 
     def _restore(self) -> None:
+        self._kept = tuple(self._ask(Link.status).get("kept") or ())
         if self._site_state:
             folder = self._ask(lambda link: link.session.client.folder.absolute())
             job = self._report["manifest"]["job_id"]
@@ -253,7 +326,25 @@ class Job:
         """True once this trainer is to train, or False once a newer model has been loaded."""
         self._meet("rounds")
         weights = self._sharing.weights(self._held.model)
-        return not self._exchange("turn", {}, weights, self._sharing.update(weights))
+        try:
+            return not self._exchange("turn", {}, weights, self._sharing.update(weights))
+        except FinishedError:
+            self._load_final(self._held.model)
+            return False
+
+    def _load_final(self, model: Model) -> None:
+        """Another site has finished the job, which ends a loop over its rounds here too."""
+        manifest = self._fetch(model, {})["manifest"]
+        outcome = {"finished": True, "included": False, "stale": False, "forked": False}
+        self._report = self._report | outcome | {"manifest": manifest}
+
+    def _fetch(self, model: Model, query: dict[str, str]) -> Report:
+        weights = self._sharing.weights(model)
+        forms = {name: slot.form for name, slot in self._sharing.update(weights).items()}
+        arrived: dict[str, Bytes] = {}
+        report = self._ask(lambda link: link.fetch(query, forms, arrived))
+        self._held = _Held(weights.write(self._ranks.spread(forms, arrived)), model)
+        return report
 
     def _exchange(
         self, step: str, query: dict[str, str], weights: Weights, tensors: Mapping[str, Slot]
@@ -281,19 +372,18 @@ class Job:
 
     def _pool(
         self, call: str, samples: SupportsIndex, metrics: Mapping[str, SupportsFloat]
-    ) -> tuple[int, dict[str, float]]:
-        """The site's samples, and the weighted mean of each metric over its ranks."""
+    ) -> dict[str, str]:
+        """The site's samples, and the weighted mean of each metric over its ranks, as a query."""
         own = operator.index(samples), {name: float(value) for name, value in metrics.items()}
         parts = self._meet(call, own)
-        if len(parts) == 1:
-            return own
-        means = {}
+        counts = [n for n, _ in parts]
+        query = {"samples": repr(sum(counts) if min(counts) >= 0 else min(counts))}
         for name in sorted({name for _, values in parts for name in values}):
             pairs = [(n, values[name]) for n, values in parts if name in values]
             total = sum(n for n, _ in pairs)
-            means[name] = sum(n * x for n, x in pairs if n) / total if total else pairs[0][1]
-        counts = [n for n, _ in parts]
-        return sum(counts) if min(counts) >= 0 else min(counts), means
+            mean = sum(n / total * x for n, x in pairs if n) if total else pairs[0][1]
+            query[f"metric.{name}"] = repr(mean)
+        return query
 
     def _meet(self, call: str, value: Any = None) -> list[Any]:
         """Begin a call that every rank makes, and return each rank's value."""

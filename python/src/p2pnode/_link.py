@@ -13,6 +13,7 @@ from ._errors import Error
 from ._progress import Progress
 from ._safetensors import Upload, load
 from ._session import Session
+from ._sum import Sums, Total
 from ._tensors import Bytes, Form
 
 Report = dict[str, Any]
@@ -20,7 +21,9 @@ Report = dict[str, Any]
 
 class Link:
     def __init__(self, name: str, session: Session, progress: bool) -> None:
-        self.session, self._name, self._show_progress = session, name, progress
+        self.session, self._show_progress = session, progress
+        self._sums = Sums()
+        self._path = f"/v1/jobs/{quote(name, safe='')}"
 
     def exchange(
         self,
@@ -43,6 +46,32 @@ class Link:
             arrived.update(load(reply, forms, "the job's model"))
             return report
 
+    def fetch(
+        self, query: Mapping[str, str], forms: Mapping[str, Form], arrived: dict[str, Bytes]
+    ) -> Report:
+        """Put a stored round's model into ``arrived``."""
+        path = f"{self._path}/model?{urlencode({**query, 'report': 'true'})}"
+        with self.waiting() as tick, self.session.client.request("GET", path, None, tick) as reply:
+            report: Report = json.loads(reply.readline())
+            arrived.update(load(reply, forms, "the job's model"))
+            return report
+
+    def sum(self, values: Mapping[str, Any], every_site: bool, held: Report) -> Total:
+        with self.waiting() as tick:
+            return self._sums.make(self.session, values, every_site, holds(held), tick)
+
+    def evaluate(self, query: Mapping[str, str], held: Report) -> dict[str, float]:
+        with self.waiting() as tick:
+            return self._sums.evaluate(self.session, urlencode(query), holds(held), tick)
+
+    def post(self, step: str, query: Mapping[str, object], held: Report) -> Any:
+        path = f"{self.session.path}/{step}?{urlencode(query)}"
+        with (
+            self.waiting() as tick,
+            self.session.client.request("POST", path, None, tick, headers=holds(held)) as reply,
+        ):
+            return None if reply.status == HTTPStatus.NO_CONTENT else json.load(reply)
+
     def reopen(self, settings: Mapping[str, object]) -> None:
         self.session = self.session.reopen(settings)
 
@@ -51,7 +80,7 @@ class Link:
             self.session.leave(tick)
 
     def status(self) -> Mapping[str, Any]:
-        return dict(self.session.client.json("GET", f"/v1/jobs/{quote(self._name, safe='')}"))
+        return dict(self.session.client.json("GET", self._path))
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[Callable[[], None]]:

@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ._adapters import slots
 from ._safetensors import Upload, read
 from ._session import Session
-from ._tensors import slots
+
+# The peer learns from this header whether its last total was read, or cut short.
+_READ = "P2pnode-Sum"
 
 
 class Total(dict[str, Any]):
@@ -27,26 +30,30 @@ class Total(dict[str, Any]):
 class Sums:
     """A session's sums."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self) -> None:
         self._last_read = "0"
+
+    def evaluate(
+        self, session: Session, query: str, headers: Mapping[str, str], tick: Callable[[], None]
+    ) -> dict[str, float]:
+        path, headers = f"{session.path}/evaluate?{query}", {**headers, _READ: self._last_read}
+        with session.client.request("POST", path, None, tick, headers=headers) as reply:
+            scores = {name: float(mean) for name, mean in json.load(reply)["scores"].items()}
+        self._last_read = reply.headers[_READ]
+        return scores
 
     def make(
         self,
+        session: Session,
         values: Mapping[str, Any],
         every_site: bool,
         headers: Mapping[str, str],
         tick: Callable[[], None],
     ) -> Total:
-        if not isinstance(values, Mapping):
-            raise TypeError(
-                f"a sum takes a dict of numbers and arrays, not a {type(values).__name__}"
-            )
-        body = Upload(slots({name: _array(name, value) for name, value in values.items()}))
-        path = f"{self._session.path}/sum?report=true&every_site={bool(every_site)}"
-        # The peer learns from this whether its last total was read, or cut short.
-        headers = {**headers, "P2pnode-Sum": self._last_read}
-        with self._session.client.request("POST", path, body, tick, headers=headers) as reply:
+        body = Upload(slots(values))
+        path = f"{session.path}/sum?report=true&every_site={bool(every_site)}"
+        headers = {**headers, _READ: self._last_read}
+        with session.client.request("POST", path, body, tick, headers=headers) as reply:
             report = json.loads(reply.readline())
             tensors = read(reply, "the total")
         total = Total()
@@ -55,8 +62,33 @@ class Sums:
             array = data.view("<f8" if form.dtype == "F64" else "<i8").reshape(form.shape)
             total[name] = array if form.shape else array.item()
         total.contributors, total.included = tuple(report["contributors"]), report["included"]
-        self._last_read = reply.headers["P2pnode-Sum"]
+        self._last_read = reply.headers[_READ]
         return total
+
+
+def arrays(values: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"a sum takes a dict of numbers and arrays, not a {type(values).__name__}")
+    for name in values:
+        if not isinstance(name, str):
+            raise TypeError(f"{name!r} cannot name a number: use a string")
+    return {name: _array(name, value) for name, value in values.items()}
+
+
+def add_ranks(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """A site's numbers, from those of its ranks."""
+    if len(parts) == 1:
+        return parts[0]
+    shapes = [{name: array.shape for name, array in part.items()} for part in parts]
+    if any(other != shapes[0] for other in shapes):
+        raise ValueError("this site's ranks gave a sum different names or shapes")
+    total = {}
+    for name in parts[0]:
+        terms = [part[name] for part in parts]
+        exact = all(term.dtype.kind != "f" for term in terms)
+        added: Any = sum(term.astype(object if exact else np.float64) for term in terms)
+        total[name] = _array(name, np.asarray(added).tolist()).reshape(shapes[0][name])
+    return total
 
 
 def _array(name: str, value: Any) -> np.ndarray[Any, Any]:

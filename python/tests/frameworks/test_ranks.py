@@ -1,0 +1,44 @@
+"""Sites of several processes, under torchrun."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import PATIENCE, eventually, together, torchrun
+
+SITE = Path(__file__).with_name("ranks_site.py")
+TIMEOUT = 2  # that of the sites' process groups during their first round
+
+
+def test_ddp_fsdp_and_a_single_process_share_a_job(peers, name, python, tmp_path):
+    launchers = {"single": [], **{kind: torchrun(tmp_path / kind) for kind in ("ddp", "fsdp")}}
+    single, *_ = sites = [
+        python(*launchers[kind], SITE, kind, name, peer.dir, tmp_path)
+        for kind, peer in zip(launchers, peers, strict=True)
+    ]
+    try:
+        eventually(
+            "both have offered",
+            lambda: len(peers[0].job(name).get("offered", ())) == 2 or any(s.poll() for s in sites),
+        )
+        time.sleep(3 * TIMEOUT)  # the wait is what is tested
+        single.stdin.write("\n")
+        outputs = together(lambda site: site.communicate(timeout=PATIENCE), sites)
+    finally:
+        for site in sites:
+            site.terminate()  # which torchrun passes on to its ranks
+    assert [site.returncode for site in sites] == [0, 0, 0], "".join(e for _, e in outputs)
+
+    logs = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*.json")}
+    assert len(logs) == 5
+    for i in range(2):
+        offered = [logs[site][i]["before"] for site in ("single-0", "ddp-0", "fsdp-0")]
+        want = np.average(offered, axis=0, weights=[10, 21, 21])
+        for log in logs.values():
+            assert log[i]["after"] == logs["single-0"][i]["after"] == pytest.approx(want, abs=1e-6)
+            assert (log[i]["round"], log[i]["samples"]) == (i + 1, 52)
+            assert log[i]["mean_rank"] == pytest.approx(22 / 52)
+    assert all(log[2] == "refused" for log in logs.values())
