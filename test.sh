@@ -5,11 +5,11 @@ cd "$(dirname "$0")"
 
 # These repeat one step thousands of times, or mask megabytes, which the race detector makes ten times slower.
 # The last ones test code that its builds leave out.
-long='^(TestResourcesLevelOff|TestTenThousandDevices.*|TestRounds|TestASecureRoundOutlivesAContributor|TestSeeds|TestASeedReplaysExactly|TestSystemCalls.*)$'
+long='^(TestResourcesLevelOff|TestTenThousandDevices.*|TestRounds|TestASecureRoundOutlivesAContributor|TestSeeds|TestTheChecksFailWithoutWhatTheyGuard|TestThePartsOfASum.*|TestASeedReplaysExactly|TestSystemCalls.*)$'
 
 # The tests start many real peers each, so two packages run at a time, and each runs
 # several tests that mostly wait. Go would not notice a change in the binary that
 # they build, so none is cached.
 go test -race -vet=off -count=1 -p 2 -parallel 4 -skip "$long" ./...
-go test -vet=off -count=1 -run "$long" ./federation ./federation/internal/sim ./edge ./bench/scale ./internal/transport
+go test -vet=off -count=1 -run "$long" ./federation ./federation/internal/sim ./federation/internal/sums ./edge ./bench/scale ./internal/transport
 python/test.sh
