@@ -96,7 +96,8 @@ type trainer struct {
 
 func newTrainer(ctx context.Context, w work) (averager, error) {
 	heap.BeFrugal() // as the p2pnode program is
-	n, err := node.New(ctx, node.Config{Dir: w.Dir})
+	// connect makes a full mesh, which the node's own search for neighbors would race with.
+	n, err := node.New(ctx, node.Config{Dir: w.Dir, Static: true})
 	return &trainer{work: w, Node: n}, err
 }
 
