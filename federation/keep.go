@@ -52,16 +52,17 @@ func (j *Job) Evaluate(ctx context.Context, scores map[string]float64, samples i
 	return means, nil
 }
 
-// Keep has the model of [Job.Round] stay on this peer's disk until the job is forgotten, and
-// returns that round. [ModelAt] then gives it to any trainer. A peer keeps up to 256 rounds.
-func (j *Job) Keep(ctx context.Context) (int, error) { return j.keep(ctx, false) }
+// Keep has a round's model stay on this peer's disk until the job is forgotten. [ModelAt]
+// then gives it to any trainer. The peer must still store it, as it does [Job.Round] and, if
+// it took part, the round before. It keeps up to 256 rounds.
+func (j *Job) Keep(ctx context.Context, round int) error { return j.keep(ctx, round, false) }
 
 // KeepOnly is Keep, and lets go of the rounds that this peer has kept before.
-func (j *Job) KeepOnly(ctx context.Context) (int, error) { return j.keep(ctx, true) }
+func (j *Job) KeepOnly(ctx context.Context, round int) error { return j.keep(ctx, round, true) }
 
-func (j *Job) keep(ctx context.Context, only bool) (int, error) {
-	m := j.latest().Round
-	return m.Round, j.do(ctx, func(e *engine.Engine, done func(error)) { e.Keep(j.trainer, m, only, done) })
+func (j *Job) keep(ctx context.Context, at int, only bool) error {
+	held := j.latest().Round
+	return j.do(ctx, func(e *engine.Engine, done func(error)) { e.Keep(j.trainer, held, at, only, done) })
 }
 
 // Load is [ModelAt] for this job. It leaves [Job.Model] and [Job.Round] as they are.

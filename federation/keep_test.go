@@ -26,8 +26,7 @@ func stopEarly(t *testing.T, i int, p *testPeer) error {
 		case score["loss"] != (6*loss+8)/6:
 			err = fmt.Errorf("round %d scores %v", r.Round, score)
 		case score["loss"] < best && i > 0: // the first site leaves it to the others
-			best = score["loss"]
-			kept, err = p.job.KeepOnly(ctx)
+			best, kept, err = score["loss"], r.Round, p.job.KeepOnly(ctx, r.Round)
 		case r.Round-max(kept, 2) > 3:
 			err = p.job.Finish(ctx)
 		}
@@ -115,7 +114,7 @@ func TestADamagedListOfKeptRoundsLosesNone(t *testing.T) {
 		for range rounds {
 			r, err := peers[0].job.Average(ctx, vector(float32(peers[0].job.Round()+1)), 1)
 			if err == nil && r.Round <= 2 {
-				_, err = peers[0].job.Keep(ctx)
+				err = peers[0].job.Keep(ctx, r.Round)
 			}
 			if err != nil {
 				t.Fatal(err)

@@ -49,6 +49,7 @@ func (f *learnerFlags) add(fs *pflag.FlagSet) {
 	fs.IntVar(&c.Epochs, "epochs", 0, "pass `N` times over the rows in a round (default: 1, and up to 5 for small sites)")
 	fs.IntVar(&c.Batch, "batch", c.Batch, "take `N` rows in a step")
 	fs.Float64Var(&c.Prox, "prox", 0, "pull training back towards the round's model with strength `MU`, as in FedProx")
+	fs.IntVar(&c.Patience, "patience", 0, "stop after `N` rounds with no better score, and write the best round (default: run all rounds)")
 	fs.Uint64Var(&c.Seed, "seed", c.Seed, "the `SEED` of every random choice")
 }
 
@@ -200,6 +201,16 @@ func printSummary(w io.Writer, s *learner.Summary, n *node.Node, output string) 
 	out.row(fmt.Sprintf("Job %s ended at round %d with model %s.", s.Job, s.Round, shortHash(s.Hash)))
 	if s.Forked {
 		out.row(forkedSummary)
+	}
+	if s.Best > 0 {
+		out.row(fmt.Sprintf("Round %d scored best, so its model is the result.", s.Best))
+	}
+	switch all := s.AllSites; {
+	case all == nil:
+	case all.Accuracy != nil:
+		out.row(fmt.Sprintf("On all sites' held-out rows its accuracy is %.1f%%.", 100**all.Accuracy))
+	default:
+		out.row(fmt.Sprintf("On all sites' held-out rows its RMSE is %.4g.", *all.RMSE))
 	}
 	if s.HeldOut.Rows > 0 {
 		out.row(fmt.Sprintf("It has %v that this site held out.", s.HeldOut))

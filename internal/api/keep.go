@@ -45,8 +45,8 @@ func keepSession(ctx context.Context, ses *session, w http.ResponseWriter, r *ht
 	if err := q.done(); err != nil {
 		return err
 	}
-	round, err := keep(ses.job, ctx)
-	if err != nil {
+	round := ses.job.Round()
+	if err := keep(ses.job, ctx, round); err != nil {
 		return ses.whyCanceled(err)
 	}
 	return writeJSON(w, roundReply{Round: round})

@@ -42,6 +42,9 @@ type Config struct {
 	Batch   int
 	Prox    float64 // FedProx's mu: how hard training is pulled back to the round's model
 	Seed    uint64
+	// Patience, if set, ends the job after so many rounds with no better score, and makes
+	// the best round its result.
+	Patience int
 }
 
 // Defaults returns the settings that a site has unless its user gives others.
@@ -66,6 +69,10 @@ func (c Config) Check() error {
 		return fmt.Errorf("`prox` is %v; with `lr` %v give 0 to %.4g, such as 0.01", c.Prox, c.Rate, 1/c.Rate)
 	case c.Epochs < 0:
 		return fmt.Errorf("`epochs` is %d; give 1 or more, or leave it out", c.Epochs)
+	case c.Patience < 0:
+		return fmt.Errorf("`patience` is %d; give 1 or more, or leave it out", c.Patience)
+	case c.Patience > 0 && c.Holdout == 0:
+		return errors.New("`patience` goes by the score on held-out rows, and `holdout` is 0; raise it")
 	case c.Batch < 1:
 		return fmt.Errorf("`batch` is %d; give 1 or more", c.Batch)
 	case c.Columns.MinCount < 1:
@@ -126,7 +133,7 @@ func (s *Site) Settings() map[string]string {
 		epochs = strconv.Itoa(s.cfg.Epochs)
 	}
 	hidden := strings.ReplaceAll(strings.Trim(fmt.Sprint(s.cfg.Hidden), "[]"), " ", ",")
-	return map[string]string{
+	settings := map[string]string{
 		"label":  s.Profile.Label.Name,
 		"hidden": cmp.Or(hidden, "0"),
 		"lr":     fmt.Sprint(s.cfg.Rate),
@@ -135,6 +142,10 @@ func (s *Site) Settings() map[string]string {
 		"prox":   fmt.Sprint(s.cfg.Prox),
 		"seed":   strconv.FormatUint(s.cfg.Seed, 10),
 	}
+	if s.cfg.Patience > 0 {
+		settings["patience"] = strconv.Itoa(s.cfg.Patience)
+	}
+	return settings
 }
 
 // start returns a starting model for the schema: the given weights, or else
@@ -227,13 +238,7 @@ func (s *share) round(ctx context.Context, m *weights.Model, round int) (map[str
 	if err != nil {
 		return nil, err
 	}
-	metrics := map[string]float64{}
-	switch score := s.held.Score(net.Predict(s.held)); {
-	case score.Accuracy != nil:
-		metrics["accuracy"] = *score.Accuracy
-	case score.RMSE != nil:
-		metrics["mse"] = *score.RMSE * *score.RMSE // means of squares combine, and their roots do not
-	}
+	metrics := metricsOf(s.held.Score(net.Predict(s.held)))
 	metrics["loss"], err = net.Train(ctx, s.train, s.sgd, rand.New(rand.NewPCG(s.seed, uint64(round))))
 	return metrics, err
 }

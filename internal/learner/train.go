@@ -47,11 +47,13 @@ type Hooks struct {
 type Summary struct {
 	federation.Manifest
 	Resumed     bool              `json:"resumed"`
-	Forked      bool              `json:"forked"`             // this site lost rounds to another side of a partition
-	Contributed federation.Counts `json:"contributed"`        // rounds, by trainer
-	HeldOut     schema.Score      `json:"held_out"`           // of the last model, at this site
-	BytesSent   uint64            `json:"bytes_sent"`         // by this peer at the transport, since it started
-	Warnings    []string          `json:"warnings,omitempty"` // about this site's table
+	Forked      bool              `json:"forked"`               // this site lost rounds to another side of a partition
+	Contributed federation.Counts `json:"contributed"`          // rounds, by trainer
+	Best        int               `json:"best_round,omitempty"` // the round of Model, if that is not the last
+	HeldOut     schema.Score      `json:"held_out"`             // of Model, at this site
+	AllSites    *Pooled           `json:"all_sites,omitempty"`  // likewise, if the sites could pool their scores
+	BytesSent   uint64            `json:"bytes_sent"`           // by this peer at the transport, since it started
+	Warnings    []string          `json:"warnings,omitempty"`   // about this site's table
 	Model       *weights.Model    `json:"-"`
 }
 
@@ -60,6 +62,9 @@ type Summary struct {
 func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, given *weights.Model) (_ *Summary, err error) {
 	if cfg.Secure != s.cfg.Columns.Masked {
 		return nil, fmt.Errorf("%w: the table was described for a job that differs in `secure`", federation.ErrInvalid)
+	}
+	if s.cfg.Patience > 0 && (cfg.Buffer > 0 || cfg.Select > 0) {
+		return nil, fmt.Errorf("%w: `patience` compares rounds by the scores of all sites, which `buffer` and `select` do not give; leave one out", federation.ErrInvalid)
 	}
 	if _, err := federation.Join(joining.Trial(ctx), n, cfg, nil); err != nil {
 		return nil, err
@@ -89,7 +94,7 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	if err := s.remember(n.Dir(), job.Manifest()); err != nil {
 		return nil, err
 	}
-	resumed := job.Resumed()
+	resumed, first := job.Resumed(), job.Round()
 	if resumed {
 		log.Info().Msgf("the job has run before; its newest model is that of round %d", job.Round())
 	}
@@ -98,12 +103,11 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	if err != nil {
 		return nil, err
 	}
-	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Warnings: s.Warnings, Model: job.Model()}
-	last, err := Open(summary.Model)
-	if err != nil {
+	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Warnings: s.Warnings}
+	if err := s.conclude(ctx, n, job, data, summary, job.Round() > first, log); err != nil {
 		return nil, err
 	}
-	summary.HeldOut, summary.BytesSent = last.Score(data.held), n.Stats().BytesSent
+	summary.BytesSent = n.Stats().BytesSent
 	return summary, nil
 }
 
@@ -126,6 +130,11 @@ func (s *Site) rounds(ctx context.Context, n *node.Node, job *federation.Job, la
 		}
 		if s.Hooks.Handed != nil {
 			if err := s.Hooks.Handed(job.Round(), model); err != nil {
+				return nil, false, err
+			}
+		}
+		if s.cfg.Patience > 0 {
+			if err := s.stopEarly(ctx, n, job); err != nil {
 				return nil, false, err
 			}
 		}

@@ -15,15 +15,17 @@ import (
 
 // What a trainer says of a round once it has it.
 
-// Keep has a round's model stay on disk.
-func (e *Engine) Keep(t *Trainer, m *round.Manifest, only bool, done func(error)) {
+// Keep has a round's model stay on disk. held is the round that the trainer holds.
+func (e *Engine) Keep(t *Trainer, held *round.Manifest, at int, only bool, done func(error)) {
 	if t != e.trainer {
 		done(ErrClosed)
 		return
 	}
-	st, lease := e.Store, e.Store.HoldModel(m)
-	if lease == nil {
-		done(fmt.Errorf("%w: this peer has no model of round %d; keep a round before the job has gone on", ErrNotKept, m.Round))
+	st := e.Store
+	m, lease := st.HoldAt(at)
+	if lease == nil || e.machine.History().Drops(held) {
+		lease.Release()
+		done(fmt.Errorf("%w: this peer has no model of round %d; keep a round before the job has gone on", ErrNotKept, at))
 		return
 	}
 	e.attempt(func() error {

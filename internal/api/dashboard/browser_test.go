@@ -198,8 +198,7 @@ func TestBrowserAndVerbsShowAnEvaluatedRound(t *testing.T) {
 		t.Errorf("the history is:\n%s", history)
 	}
 
-	_, err = job.Keep(ctx)
-	must(t, err)
+	must(t, job.Keep(ctx, 1))
 	_, err = job.Average(ctx, model(2), 1)
 	must(t, err)
 	out := filepath.Join(t.TempDir(), "out")
