@@ -128,7 +128,11 @@ func (e *Engine) admit(t *Trainer) error {
 	case e.machine.Head() == nil && e.Host.StoredJobs() >= MaxJobs:
 		return fmt.Errorf("%w: this peer stores %d jobs, which is the limit; forget one", ErrInvalid, MaxJobs)
 	}
-	for _, m := range []*round.Manifest{e.machine.Head(), e.machine.Accepted()} {
+	accepted := e.machine.Accepted()
+	if newest := e.machine.Outlook().Newest; accepted != nil && e.machine.Head() == nil && !newest.IsZero() && newest.JobID != accepted.JobID {
+		accepted = nil // the job has started otherwise than this peer had voted
+	}
+	for _, m := range []*round.Manifest{e.machine.Head(), accepted} {
 		if m == nil {
 			continue
 		}
