@@ -81,7 +81,7 @@ func (s *Site) stopEarly(ctx context.Context, n *node.Node, job *federation.Job)
 }
 
 // conclude gives a summary its model and scores. fresh says that the last round has only
-// just ended, so that the other sites are there to score it.
+// just ended, with this site in its roster, so that the others wait for its score.
 func (s *Site) conclude(ctx context.Context, n *node.Node, job *federation.Job, data *share, sum *Summary, fresh bool, log zerolog.Logger) error {
 	history, err := federation.History(ctx, n, sum.Job)
 	if err != nil {
@@ -114,7 +114,7 @@ func (s *Site) conclude(ctx context.Context, n *node.Node, job *federation.Job, 
 	default:
 		scores["mse"] = 0
 	}
-	waiting, cancel := context.WithTimeout(ctx, scoreWait)
+	waiting, cancel := context.WithTimeoutCause(ctx, scoreWait, federation.ErrTimeout)
 	defer cancel()
 	if means, err := job.Evaluate(waiting, scores, rows); err == nil {
 		sum.AllSites = pooledOf(means)

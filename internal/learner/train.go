@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -104,7 +105,7 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 		return nil, err
 	}
 	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Warnings: s.Warnings}
-	if err := s.conclude(ctx, n, job, data, summary, job.Round() > first, log); err != nil {
+	if err := s.conclude(ctx, n, job, data, summary, job.Round() > first && slices.Contains(summary.Roster, n.ID()), log); err != nil {
 		return nil, err
 	}
 	summary.BytesSent = n.Stats().BytesSent
