@@ -88,7 +88,9 @@ def main(work: Path) -> bool:
     def score(label: str, folder: str) -> float:
         return report(label, peft.AutoPeftModelForCausalLM.from_pretrained(work / folder), blocks)
 
-    costs = train(work, "together", sites)
+    jobs = [("together", sites), *(("alone", [site]) for site in sites)]
+    with ThreadPoolExecutor() as pool:
+        costs, *_ = pool.map(lambda job: train(work, *job), jobs)
     for site, (memory, stored) in zip(sites, costs, strict=True):
         print(f"{site}'s peer: {memory / 1e6:.1f} MB of memory, {stored / 1e6:.1f} MB of disk")
     adapters = {(work / f"together-{s}" / "adapter_model.safetensors").read_bytes() for s in sites}
@@ -96,8 +98,6 @@ def main(work: Path) -> bool:
     print(f"{'held-out loss':14}", *(f"{name:>7}" for name in (*sites, "all")))
     report("base", transformers.AutoModelForCausalLM.from_pretrained(BASE), blocks)
     together = score("together", f"together-{sites[0]}")
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda site: train(work, "alone", [site]), sites))
     alone = [score(f"{site} alone", f"alone-{site}") for site in sites]
     frugal = all(memory < MEMORY and stored < DISK for memory, stored in costs)
     return len(adapters) == 1 and together < min(alone) and frugal

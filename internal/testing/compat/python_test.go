@@ -5,10 +5,12 @@ package compat
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -72,4 +74,18 @@ func TestNoPythonNameOrKeywordIsGone(t *testing.T) {
 	script, err := filepath.Abs("testdata/names.py")
 	check(t, err)
 	requireKept(t, 150, strings.Split(release.python(t, script), "\n"), strings.Split(current.python(t, script), "\n"))
+}
+
+func TestThePythonClientsResumeEachOthersJob(t *testing.T) {
+	t.Parallel()
+	script, err := filepath.Abs("testdata/trainer.py")
+	check(t, err)
+	dir := t.TempDir()
+	for i, v := range []version{release, current, release} {
+		last := strconv.Itoa(i + 1)
+		want := fmt.Sprintf("rounds %d to %s, w=%s\n", i, last, last)
+		if out := v.python(t, script, dir, last); !strings.Contains(out, want) {
+			t.Fatalf("run %s printed %q, want %q", last, out, want)
+		}
+	}
 }
