@@ -7,7 +7,8 @@ import math
 import operator
 import sys
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -67,13 +68,12 @@ class Follower:
         if math.isfinite(planned):
             planned = math.ceil(planned)
         self._position, self._planned, self._steps = Position(), planned, steps
-        self._seen, self._over = 0, False
+        self._seen, self._over, self._passes = 0, False, ExitStack()
         own = self._keywords.get("site_state")
         state = {f"p2pnode.{k}": v for k, v in (state | {"position": self._position}).items()}
         entries = state if own is None else ChainMap(own, state)
         keywords: dict[str, Any] = self._keywords | {"site_state": entries}
         self.job = self._job = join(self._name, model, **keywords)
-        self._turns: Iterator[int] = self._job._rounds(self._keywords.get("rounds") or sys.maxsize)
         # A script that is run again with more epochs means to go on.
         same = self._position.planned in (0, planned)
         self._advance(model, self._job.round >= planned, heed_others=same)
@@ -103,7 +103,7 @@ class Follower:
             share = (job._report["manifest"].get("metrics") or {}).get(_DONE, 0)
             # Without the updates of the sites that are done, the rest could not hide theirs.
             enough = share > 0 if secure else share > 1 - 1e-9 and not self._keywords.get("rounds")
-            if (enough and heed_others) or next(self._turns, None) is None:
+            if (enough and heed_others) or not self._await_turn():
                 self._over = True
             elif not done:
                 return
@@ -111,6 +111,12 @@ class Follower:
                 self._finish()
             else:
                 heed_others = self._average(model, 0, True)
+
+    def _await_turn(self) -> bool:
+        """Begin a pass of the job's rounds. The last may have ended with no update."""
+        self._passes.close()
+        rounds = self._job._rounds(self._keywords.get("rounds") or sys.maxsize)
+        return next(self._passes.enter_context(closing(rounds)), None) is not None
 
     def _average(self, model: Model, samples: int, last: bool) -> bool:
         try:

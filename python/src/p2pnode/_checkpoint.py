@@ -59,7 +59,7 @@ def _form(slot: Slot) -> Form:
 def _files(path: Path) -> list[Path]:
     if path.is_dir():
         path = path / (_INDEX if (path / _INDEX).exists() else "model.safetensors")
-    if path.suffix != ".json":
+    if path.suffix.lower() != ".json":
         return [path]
     try:
         shards = set(json.loads(path.read_bytes())["weight_map"].values())

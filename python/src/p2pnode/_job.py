@@ -7,7 +7,7 @@ import operator
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
@@ -143,7 +143,7 @@ class Job:
             if self._site_state:  # again, for what followed average, such as a scheduler's step
                 self._site_state.save(self.round, self.round - 1)
 
-    def _rounds(self, last: int) -> Iterator[int]:
+    def _rounds(self, last: int) -> Generator[int, None, None]:
         while self.round < last and not self._report["finished"]:
             if self._selects and not self._await_turn():
                 continue

@@ -125,8 +125,12 @@ def join(
     sharing = Sharing(model, local, frozen, share_frozen)
     layout = _layout(model, sharing, buffers)
     site = _site() if ranks else Ranks()
-    if any(other != (name, layout) for other in site.gather("join", (name, layout))):
-        raise MismatchError("this site's ranks differ in the job's name or in their frozen tensors")
+    forms = {key: slot.form for key, slot in sharing.start(sharing.weights(model)).items()}
+    if any(other != (name, layout, forms) for other in site.gather("join", (name, layout, forms))):
+        raise MismatchError(
+            "this site's ranks differ in the job's name, their tensors or their frozen values: "
+            "give every rank the whole model, plain or under DDP or FSDP"
+        )
     settings: dict[str, object] = {
         "job": name,
         "peers": peers,

@@ -20,6 +20,7 @@ _WRAPPERS = {
     "DistributedDataParallel": "module",
     "AbstractGradSampleModule": "_module",
 }
+_FSDP = "FullyShardedDataParallel"
 # These two wrappers leave their own attribute out of state_dict().
 _HIDDEN = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
@@ -116,9 +117,12 @@ class Module(Weights):
     def __init__(self, model: Any, as_given: bool) -> None:
         super().__init__(model, {})
         self._as_given = as_given
-        self._state = model.state_dict(keep_vars=True)
-        if type(model).__name__ == "FullyShardedDataParallel":
+        flattened = any(hasattr(it, "_fsdp_flattened") for it in model.parameters()) or any(
+            type(it).__name__ == _FSDP for it in model.modules()
+        )
+        if flattened:
             _check_full(model)
+        self._state = model.state_dict(keep_vars=True)
         modules = {_shown(path): it for path, it in model.named_modules(remove_duplicate=False)}
         owned = {
             _shown(path): tensor
@@ -131,7 +135,9 @@ class Module(Weights):
                 live, source = _place(value) in places, owned.get(name)
                 slot: Slot = TorchSlot(name, value, source)
                 slot.live = live
-                if slot.role is Role.UNKNOWN:
+                if flattened and source is None:  # a part of one of FSDP's flat parameters
+                    slot.role = Role.TRAINED
+                elif slot.role is Role.UNKNOWN:
                     slot.role = _role(name, modules, owned)
             else:
                 slot = _ExtraState(name, value)
@@ -146,6 +152,9 @@ class Module(Weights):
 
 
 def _check_full(model: Any) -> None:
+    """Or else a rank's piece of a tensor would be taken for the whole."""
+    if type(getattr(model, "_orig_mod", model)).__name__ != _FSDP:
+        raise TypeError(f"give the outermost {_FSDP}, not a module in it, or use fully_shard")
     kind = model.get_state_dict_type(model)
     if kind.state_dict_type.name != "FULL_STATE_DICT" or kind.state_dict_config.rank0_only:
         raise TypeError(
@@ -199,6 +208,8 @@ def _place(t: Any) -> Hashable:
 def _flaw(t: Any) -> str | None:
     if torch.nn.parameter.is_lazy(t):
         return "has no shape until its lazy module has run once"
+    if hasattr(t, "ds_id"):
+        return "is partitioned by DeepSpeed"
     if t.is_meta:
         return "is on the meta device"
     if t.layout != torch.strided:

@@ -21,10 +21,14 @@ if kind != "single":
     dist.init_process_group("gloo", f"file://{out}/{kind}.store", rank=rank, world_size=2)
 if kind == "ddp":
     model = nn.parallel.DistributedDataParallel(net)
-if kind == "fsdp":
+if kind == "fsdp2":
     from torch.distributed.fsdp import fully_shard
 
     fully_shard(net)
+if kind == "fsdp1":
+    from torch.distributed.fsdp import FullyShardedDataParallel
+
+    net = model = FullyShardedDataParallel(net, device_id=torch.device("cpu"))
 optimizer = torch.optim.Adam(model.parameters(), 0.1)
 log = []
 

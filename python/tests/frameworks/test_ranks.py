@@ -13,8 +13,9 @@ SITE = Path(__file__).with_name("ranks_site.py")
 TIMEOUT = 2  # that of the sites' process groups during their first round
 
 
-def test_ddp_fsdp_and_a_single_process_share_a_job(peers, name, python, tmp_path):
-    launchers = {"single": [], **{kind: torchrun(tmp_path / kind) for kind in ("ddp", "fsdp")}}
+@pytest.mark.parametrize("fsdp", ["fsdp1", "fsdp2"])
+def test_ddp_fsdp_and_a_single_process_share_a_job(peers, name, python, tmp_path, fsdp):
+    launchers = {"single": [], **{kind: torchrun(tmp_path / kind) for kind in ("ddp", fsdp)}}
     single, *_ = sites = [
         python(*launchers[kind], SITE, kind, name, peer.dir, tmp_path)
         for kind, peer in zip(launchers, peers, strict=True)
@@ -35,7 +36,7 @@ def test_ddp_fsdp_and_a_single_process_share_a_job(peers, name, python, tmp_path
     logs = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("*.json")}
     assert len(logs) == 5
     for i in range(2):
-        offered = [logs[site][i]["before"] for site in ("single-0", "ddp-0", "fsdp-0")]
+        offered = [logs[site][i]["before"] for site in ("single-0", "ddp-0", f"{fsdp}-0")]
         want = np.average(offered, axis=0, weights=[10, 21, 21])
         for log in logs.values():
             assert log[i]["after"] == logs["single-0"][i]["after"] == pytest.approx(want, abs=1e-6)
