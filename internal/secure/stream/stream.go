@@ -13,12 +13,17 @@ import (
 )
 
 // Key is safe for concurrent use.
-type Key struct{ block cipher.Block }
+type Key struct {
+	block cipher.Block
+	wide  roundKeys
+}
 
 // NewKey expands a key.
 func NewKey(key [16]byte) *Key {
 	block, _ := aes.NewCipher(key[:]) // only a key's size can be wrong
-	return &Key{block}
+	k := &Key{block: block}
+	k.wide.init(&key)
+	return k
 }
 
 // piece stays within a core's first cache. It bounds the width of an integer.
@@ -31,6 +36,23 @@ var (
 
 // Add adds the stream from byte at on to data, or subtracts it, as [mean.Wrap] does.
 func (k *Key) Add(data []byte, at, width int, subtract bool) {
+	if before := -at & (aes.BlockSize - 1); width == 4 && before%4 == 0 && before < len(data) {
+		sign := int32(1)
+		if subtract {
+			sign = -1
+		}
+		if done := k.wide.add(data[before:], uint64((at+before)/aes.BlockSize), sign); done > 0 {
+			k.add(data[:before], at, width, subtract)
+			data, at = data[before+done:], at+before+done
+		}
+	}
+	k.add(data, at, width, subtract)
+}
+
+func (k *Key) add(data []byte, at, width int, subtract bool) {
+	if len(data) == 0 {
+		return
+	}
 	var counter [aes.BlockSize]byte
 	binary.BigEndian.PutUint64(counter[8:], uint64(at/aes.BlockSize))
 	ctr := cipher.NewCTR(k.block, counter[:])

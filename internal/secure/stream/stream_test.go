@@ -25,7 +25,9 @@ func TestAnyPartIsThatOfGosCounterMode(t *testing.T) {
 		whole, want := make([]byte, at+len(data)), slices.Clone(data)
 		cipher.NewCTR(block, make([]byte, 16)).XORKeyStream(whole, whole)
 		mean.Wrap(want, slices.Clone(whole[at:]), width, subtract)
-		if NewKey(key).Add(data, at, width, subtract); !bytes.Equal(data, want) {
+		portable := slices.Clone(data)
+		NewKey(key).add(portable, at, width, subtract)
+		if NewKey(key).Add(data, at, width, subtract); !bytes.Equal(data, want) || !bytes.Equal(portable, want) {
 			t.Fatalf("%d bytes of width %d from %d differ", len(data), width, at)
 		}
 	}

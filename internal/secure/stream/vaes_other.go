@@ -1,0 +1,9 @@
+//go:build !amd64
+
+package stream
+
+type roundKeys struct{}
+
+func (*roundKeys) init(*[16]byte) {}
+
+func (*roundKeys) add([]byte, uint64, int32) int { return 0 }
