@@ -68,11 +68,6 @@ func (a *Assembly) write() {
 		a.draft = nil
 		return
 	}
-	// In a secure job a vote will wait for this file's sync.
-	eager, _ := a.draft.(interface{ startSync(at, size int64) })
-	if a.lease.store.Private() == nil {
-		eager = nil
-	}
 	for i := range a.whole {
 		if a.dropped.Load() {
 			return
@@ -82,9 +77,7 @@ func (a *Assembly) write() {
 		if _, a.err = a.draft.WriteAt(block, int64(i)*codec.Block); a.err != nil {
 			return
 		}
-		if a.stored++; eager != nil {
-			eager.startSync(int64(i)*codec.Block, int64(len(block)))
-		}
+		a.stored++
 		a.progress(len(block))
 	}
 }
