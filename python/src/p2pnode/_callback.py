@@ -73,7 +73,7 @@ class Follower:
         state = {f"p2pnode.{k}": v for k, v in (state | {"position": self._position}).items()}
         entries = state if own is None else ChainMap(own, state)
         keywords: dict[str, Any] = self._keywords | {"site_state": entries}
-        self.job = self._job = join(self._name, model, **keywords)
+        self.job = self._job = join(self._name, model, **{"ranks": True, **keywords})
         # A script that is run again with more epochs means to go on.
         same = self._position.planned in (0, planned)
         self._advance(model, self._job.round >= planned, heed_others=same)

@@ -55,7 +55,7 @@ def join(
     frozen: Names | None = None,
     share_frozen: bool | None = None,
     site_state: MutableMapping[str, Any] | None = None,
-    ranks: bool = True,
+    ranks: bool | None = None,
     after_scale: Callable[[Job], object] | None = None,
     progress: bool = True,
     dir: StrPath | None = None,
@@ -107,8 +107,9 @@ def join(
             hash. The default is to send them if ``frozen`` names them or they are under 4 MiB.
         site_state: A dict of this site's optimizer, scheduler, accountant and the like, which is
             saved with each round and restored on resuming. It never leaves the site.
-        ranks: False if this process is a trainer by itself, though ``torch.distributed`` has
-            others. Otherwise they are one trainer, and every rank makes the same calls.
+        ranks: True if the ranks of ``torch.distributed`` are one trainer, and all make the same
+            calls. False if this process is one by itself. By default they are one if all of them
+            call ``join`` within 30 s.
         after_scale: Called with the job when a new model shows that the trainers have changed.
         progress: Whether to say on standard error what a long wait is for.
         dir: The peer's folder. A peer that runs there is used; otherwise one is started.
@@ -124,7 +125,7 @@ def join(
         model = load_checkpoint(Path(init), model, local)
     sharing = Sharing(model, local, frozen, share_frozen)
     layout = _layout(model, sharing, buffers)
-    site = _site() if ranks else Ranks()
+    site = Ranks() if ranks is False else _site(name, ranks)
     forms = {key: slot.form for key, slot in sharing.start(sharing.weights(model)).items()}
     if any(other != (name, layout, forms) for other in site.gather("join", (name, layout, forms))):
         raise MismatchError(
@@ -264,13 +265,19 @@ def _with_remedy(refusal: MismatchError) -> MismatchError:
     return refusal
 
 
-def _site() -> Ranks:
+def _site(name: str, together: bool | None) -> Ranks:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         if distributed.get_world_size() > 1:
-            from ._torch_ranks import TorchRanks
+            from ._torch_ranks import TorchRanks, all_ranks_join
 
-            return TorchRanks()
+            if together or all_ranks_join(name):
+                return TorchRanks()
+            warnings.warn(
+                "not every rank has called join, so this one is a trainer by itself, and must "
+                "pass the weights on to the others: ranks=False says so, and saves the wait",
+                stacklevel=3,
+            )
     elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
         warnings.warn(
             "each of torchrun's ranks joins as a site of its own: call init_process_group before "

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -13,14 +14,35 @@ import torch
 import torch.distributed as dist
 
 from ._errors import Error
-from ._progress import say
 from ._ranks import Ranks
 from ._tensors import Bytes, Form, Slot
 from ._trees import ArraySlot
 
 T = TypeVar("T")
 
-_QUIET = 20.0  # seconds
+ROLL_CALL = 30.0  # seconds
+
+_joins: Counter[str] = Counter()
+
+
+def all_ranks_join(name: str) -> bool:
+    """Whether every rank calls join, or a script has only some of them do it.
+
+    The others may be in a collective of their own, so this goes through the group's store.
+    """
+    _joins[name] += 1
+    store, key = dist.distributed_c10d._get_default_store(), f"p2pnode/{_joins[name]}/{name}"
+    if store.check([key]) and store.get(key) == b"some":
+        raise RuntimeError(
+            f"rank {dist.get_rank()} called join over {ROLL_CALL:.0f} s after another, which has "
+            "gone on by itself: pass ranks=True to have all wait, or ranks=False to keep them apart"
+        )
+    if store.add(key + "/here", 1) == dist.get_world_size():
+        store.compare_set(key, "", "all")
+    deadline = time.monotonic() + ROLL_CALL
+    while not store.check([key]) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return bool(store.compare_set(key, "", "some") == b"all")
 
 
 @functools.lru_cache(maxsize=1)
@@ -29,14 +51,7 @@ def _patient_group(world: object) -> Any:
 
     A rank that dies closes its sockets, which ends the others' wait at once.
     """
-    hint = "waiting for every rank to call join; if only this one does, pass ranks=False"
-    timer = threading.Timer(_QUIET, say, [hint])
-    timer.daemon = True
-    timer.start()
-    try:
-        return dist.new_group(backend="gloo", timeout=timedelta(days=365))
-    finally:
-        timer.cancel()
+    return dist.new_group(backend="gloo", timeout=timedelta(days=365))
 
 
 class _Staged(ArraySlot):

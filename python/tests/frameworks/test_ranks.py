@@ -43,3 +43,31 @@ def test_ddp_fsdp_and_a_single_process_share_a_job(peers, name, python, tmp_path
             assert (log[i]["round"], log[i]["samples"]) == (i + 1, 52)
             assert log[i]["mean_rank"] == pytest.approx(22 / 52)
     assert all(log[2] == "refused" for log in logs.values())
+
+
+ONLY_THE_FIRST = """
+import sys, torch, torch.distributed as dist, p2pnode, p2pnode._torch_ranks as ranks
+
+ranks.ROLL_CALL = 1
+dist.init_process_group("gloo")
+model = {"w": torch.zeros(1)}
+if dist.get_rank() == 0:
+    with p2pnode.join(sys.argv[1], model, peers=1, dir=sys.argv[2]) as job:
+        model["w"] += 3
+        job.average(model, samples=1)
+dist.broadcast(model["w"], 0)
+assert model["w"] == 3
+dist.destroy_process_group()
+"""
+
+
+def test_a_script_may_join_on_one_rank_alone(peers, name, python, tmp_path):
+    script = tmp_path / "first.py"
+    script.write_text(ONLY_THE_FIRST)
+    site = python(*torchrun(tmp_path / "run"), script, name, peers[0].dir)
+    try:
+        _, errors = site.communicate(timeout=PATIENCE)
+    finally:
+        site.terminate()
+    assert site.returncode == 0, errors
+    assert "not every rank has called join" in errors
