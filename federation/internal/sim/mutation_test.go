@@ -54,7 +54,7 @@ var mutations = []mutation{
 	}, {
 		name: "the longer history always wins", file: inRound + "fork.go",
 		right: "if s.Confirmed.ID != o.Confirmed.ID {", wrong: "if false {",
-		caught: "which a majority committed",
+		tests: "Scenarios/09", caught: "A warns: the network was split",
 	}, {
 		name: "who loses rounds is not told", file: inEngine + "follow.go",
 		right: "r.Forked = e.machine.Lost() ||", wrong: "r.Forked =",
