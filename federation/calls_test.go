@@ -3,6 +3,7 @@ package federation
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -63,7 +64,13 @@ func TestSingleCallsShareNoFrozenTensor(t *testing.T) {
 func TestATimeOutSettlesForTheNewerModelThatIsAtHand(t *testing.T) {
 	t.Parallel()
 	w := wired(t, 2, nettest.Full(2))
-	join(t, w.peers, Config{Name: "j", MinPeers: 1, Wait: time.Millisecond}, filled(1<<20, 0))
+	// Joining at once, each could found a job of its own.
+	cfg := Config{Name: "j", MinPeers: 1, Wait: time.Millisecond}
+	join(t, w.peers[:1], cfg, filled(1<<20, 0))
+	nettest.Eventually(t, "the other hears of the start", func() bool {
+		return slices.ContainsFunc(Jobs(w.peers[1].Node), func(s Status) bool { return len(s.Holders) == 1 })
+	})
+	join(t, w.peers[1:], cfg, filled(1<<20, 0))
 	w.peers[1].awaitRound(t, step(t, w.peers[:1]).Hash)
 	w.around((*nettest.Proxy).Cut, 1)
 	if _, err := w.peers[0].job.Average(nettest.Context(t), filled(1<<20, -1), 1); err != nil {
