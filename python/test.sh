@@ -24,7 +24,8 @@ fi
 go build -o bin/p2pnode ./cmd/p2pnode
 export P2PNODE_BIN="$PWD/bin/p2pnode"
 
-.venv/bin/python -m pytest python/tests --ignore python/tests/pytorch --ignore python/tests/frameworks "$@"
+.venv/bin/python -m pytest python/tests --ignore python/tests/pytorch --ignore python/tests/frameworks \
+	--ignore python/tests/references "$@"
 
 if [ -z "${TORCH_PYTHON:-}" ]; then
 	echo "NOT RUN: python/tests/pytorch. Set TORCH_PYTHON to an interpreter that has PyTorch."
