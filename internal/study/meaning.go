@@ -1,6 +1,7 @@
 package study
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"math/big"
 	"regexp"
@@ -10,6 +11,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 )
+
+// Hash is the SHA-256, in hex, of what the file means. So it is the same at every site.
+func (s *Study) Hash() string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", s.Name, s.Sites, s.Meaning))) // maps print in the order of their keys
+}
 
 // compare adds a section to Meaning as it is written, without knowing what it says.
 func (s *Study) compare(section string, n *yaml.Node) error {

@@ -41,6 +41,8 @@ type Study struct {
 	SiteLevel bool
 	// Columns says which columns are read, and how. If it is nil, sites go by their tables.
 	Columns codebook.Codebook
+	// Analyses are in the file's order, in which sites may differ.
+	Analyses []Analysis
 
 	// Meaning spells all but Name and Sites, each value under its place, such as
 	// "columns.age.range". Files that differ only in comments and layout have the same.
@@ -55,7 +57,7 @@ var sections = map[string]func(*Study, *yaml.Node) error{
 	"min-count":  (*Study).readMinCount,
 	"site-level": (*Study).readSiteLevel,
 	"columns":    (*Study).readColumns,
-	"analyses":   func(s *Study, n *yaml.Node) error { return s.compare("analyses", n) },
+	"analyses":   (*Study).readAnalyses,
 }
 
 // Read reads the study file at path.

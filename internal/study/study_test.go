@@ -50,12 +50,12 @@ func TestAStudyIsReadHoweverItWasSaved(t *testing.T) {
 }
 
 func TestOnlyMeaningIsCompared(t *testing.T) {
-	const base = "analyses: {a: {glm: y ~ x + z, rate: 0.1, levels: {f: [0], m: [1]}}, b: {rate: 0.1}}"
+	const base = "columns: {x: {levels: {f: [0], m: [1]}}}\nanalyses: {a: {boost: y ~ x + z, rate: 0.1}, b: {boost: y ~ x, rate: 0.1}}"
 	for text, want := range map[string][]string{
-		"site-level: no\nanalyses:\n  b: &b\n    rate: 1e-1 # why\n  'a':\n    <<: *b\n    levels:\n      f: [0.0]\n      m:\n      - 1\n    glm: \"y~x+z\"": nil,
-		strings.Replace(base, "x + z", "x", 1):                       {"analyses.a.glm"},
+		"site-level: no\nanalyses:\n  b: &b\n    boost: y ~x\n    rate: 1e-1 # why\n  'a':\n    <<: *b\n    boost: \"y~x+z\"\ncolumns:\n  x:\n    levels:\n      f: [0.0]\n      m:\n      - 1": nil,
+		strings.Replace(base, "x + z", "x", 1):                       {"analyses.a.boost"},
 		strings.Replace(base, "0.1}}", "0.2}}", 1):                   {"analyses.b.rate"},
-		strings.Replace(base, "f: [0], m: [1]", "m: [1], f: [0]", 1): {"analyses.a.levels"},
+		strings.Replace(base, "f: [0], m: [1]", "m: [1], f: [0]", 1): {"columns.x.levels"},
 		base + "\nmin-count: 3\nsites: 4\nsite-level: true":          {"min-count", "site-level", "sites"},
 	} {
 		mine, theirs := parse(t, base).Meaning, parse(t, text).Meaning
