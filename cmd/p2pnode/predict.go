@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/p2pnode/p2pnode/internal/analysis"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table"
@@ -26,15 +28,19 @@ func newPredictCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "predict MODEL DATA",
 		Short: "Apply a trained model to a table",
-		Long: `Apply a model that p2pnode trained to a table or to images.
+		Long: `Apply a model that p2pnode trained, or that an analysis wrote, to a table or
+to images.
 
 The rows come out as CSV with one more column, "prediction". Where they have
 labels, the score is reported too. In a folder of IDX files, the test images
 are the ones read.`,
 		Example: `  p2pnode predict model.safetensors new.csv -o predictions.csv
-  p2pnode predict model.safetensors labeled.csv --probabilities --json`,
+  p2pnode predict model.safetensors labeled.csv --probabilities --json
+  p2pnode predict report/trees.json new.csv --probabilities`,
 		Args: needs("MODEL", "DATA"),
-		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.OutOrStdout(), args[0], args[1]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return f.run(cmd.Context(), cmd.OutOrStdout(), args[0], args[1])
+		},
 	}
 	cmd.Flags().SortFlags = false
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write the CSV to `FILE` (default: standard output)")
@@ -45,7 +51,7 @@ are the ones read.`,
 	return cmd
 }
 
-func (f *predictFlags) run(stdout io.Writer, modelPath, dataPath string) error {
+func (f *predictFlags) run(ctx context.Context, stdout io.Writer, modelPath, dataPath string) error {
 	switch err := f.read.Check(); {
 	case err != nil:
 		return usagef("%w", err)
@@ -54,32 +60,20 @@ func (f *predictFlags) run(stdout io.Writer, modelPath, dataPath string) error {
 	case sameFile(f.output, modelPath), sameFile(f.output, dataPath):
 		return usagef("-o names a file that is being read; name another")
 	}
-	file, err := weights.ReadFile(modelPath)
-	if err != nil {
-		return err
+	var p *predictions
+	fitted, err := analysis.OpenModel(modelPath)
+	if fitted != nil {
+		p, err = f.byAnalysis(ctx, fitted, dataPath)
+	} else if err == nil {
+		p, err = f.byLearner(modelPath, dataPath)
 	}
-	model, err := learner.Open(file)
-	if err != nil {
-		return fmt.Errorf("%s: %w", modelPath, err)
-	}
-	if test, ok := table.TestFile(dataPath); ok {
-		dataPath = test
-	}
-	if model.Schema, err = model.Schema.At(f.site); err != nil {
-		return err
-	}
-	f.read.Names = model.Schema.Codebook.Header()
-	t, err := table.Open(dataPath, f.read)
-	if err != nil {
-		return err
-	}
-	p, err := model.Predict(t, f.probabilities)
 	if err != nil {
 		return err
 	}
 
+	t := p.table
 	added := []table.Added{{Name: freeName(t, "prediction"), Cell: p.Cell}}
-	for i, class := range model.Schema.Label.Categories {
+	for i, class := range p.classes {
 		if f.probabilities {
 			added = append(added, table.Added{Name: freeName(t, "probability_"+class), Cell: func(row int) string { return p.Probability(row, i) }})
 		}
@@ -89,7 +83,7 @@ func (f *predictFlags) run(stdout io.Writer, modelPath, dataPath string) error {
 			return err
 		}
 	}
-	notePredictions(t, p, added[0].Name)
+	notePredictions(p, added[0].Name)
 	if f.json {
 		return printJSON(stdout, struct {
 			schema.Score
@@ -97,6 +91,71 @@ func (f *predictFlags) run(stdout io.Writer, modelPath, dataPath string) error {
 		}{p.Score, p.Counts.Unknown})
 	}
 	return nil
+}
+
+// predictions are any model's answers for a table.
+type predictions struct {
+	answers
+	Score   schema.Score
+	Counts  schema.Counts
+	table   *table.Table
+	classes []string
+}
+
+type answers interface {
+	Cell(row int) string
+	Probability(row, class int) string
+}
+
+func (f *predictFlags) byLearner(modelPath, dataPath string) (*predictions, error) {
+	file, err := weights.ReadFile(modelPath)
+	if err != nil {
+		return nil, err
+	}
+	model, err := learner.Open(file)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", modelPath, err)
+	}
+	if test, ok := table.TestFile(dataPath); ok {
+		dataPath = test
+	}
+	if model.Schema, err = model.Schema.At(f.site); err != nil {
+		return nil, err
+	}
+	f.read.Names = model.Schema.Codebook.Header()
+	t, err := table.Open(dataPath, f.read)
+	if err != nil {
+		return nil, err
+	}
+	p, err := model.Predict(t, f.probabilities)
+	if err != nil {
+		return nil, err
+	}
+	return &predictions{p, p.Score, p.Counts, t, model.Schema.Label.Categories}, nil
+}
+
+func (f *predictFlags) byAnalysis(ctx context.Context, model *analysis.Model, dataPath string) (*predictions, error) {
+	if f.probabilities && model.Classes == nil {
+		return nil, fmt.Errorf("the model predicts a quantity, %q, which has no classes; leave out `probabilities`", model.Outcome)
+	}
+	t, err := table.Open(dataPath, f.read)
+	if err != nil {
+		return nil, err
+	}
+	p, err := model.Predict(ctx, t, f.site)
+	if err != nil {
+		return nil, err
+	}
+	if p.Skipped > 0 {
+		note("Left the prediction empty in %s without a value that the model needs.", counted(p.Skipped, "row"))
+	}
+	if model.Outcome.Log {
+		note("The predictions are of %s.", model.Outcome)
+	}
+	if !f.probabilities {
+		p.Score.AUC, p.Score.Brier = nil, nil
+	}
+	return &predictions{answers: p, Score: p.Score, table: t, classes: model.Classes}, nil
 }
 
 // freeName numbers a new column's name if the table has it already.
@@ -108,7 +167,8 @@ func freeName(t *table.Table, name string) string {
 	return free
 }
 
-func notePredictions(t *table.Table, p *learner.Predictions, column string) {
+func notePredictions(p *predictions, column string) {
+	t := p.table
 	for _, skipped := range t.Skipped {
 		note("Skipped %s.", skipped)
 	}

@@ -21,7 +21,9 @@ import (
 type method func(s *Site, a study.Analysis) (*task, error)
 
 // methods has one for each key that starts an analysis.
-var methods = map[string]method{}
+var methods = map[string]method{
+	"boost": (*Site).boost,
+}
 
 // A task is an analysis that is ready to run.
 type task struct {

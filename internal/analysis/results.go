@@ -44,6 +44,10 @@ type Result struct {
 	*Description
 	*Regression
 	*Survival
+	*Boosting
+	// AUC is that of a glm of an event, on the rows that it was fitted to.
+	AUC        *Number     `json:"auc,omitempty"`
+	Validation *Validation `json:"validation,omitempty"`
 
 	// Files has the model that predict reads, by the extension of its file, such as ".json".
 	Files map[string][]byte `json:"-"`

@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	maxAnalyses = 200
-	maxFolds    = 20
-	maxTimes    = 100
+	maxAnalyses  = 200
+	maxFolds     = 20
+	maxTimes     = 100
+	maxTrees     = 10000
+	maxTreeDepth = 12
 )
 
 // An Analysis is one entry of a study's analyses, as written. Whether its columns exist,
@@ -33,6 +35,10 @@ type Analysis struct {
 	Step    float64   // times are rounded up to multiples of it, if it is set
 	At      []float64 // the times at which survival is stated, in rising order
 
+	// The options of boost, which are 0 where the study gives none.
+	Trees, Depth, MinLeaf, EarlyStopping int
+	Rate                                 float64
+
 	// A model is validated in Folds, or by leaving out one site at a time, or not at all.
 	Folds        int
 	LeaveSiteOut bool
@@ -44,7 +50,7 @@ var methodKeys = map[string][]string{
 	"glm":          {"family", "validate"},
 	"kaplan-meier": {"at", "by", "event", "step"},
 	"cox":          {"event", "time"},
-	"boost":        {"depth", "rate", "trees", "validate"},
+	"boost":        {"depth", "early-stopping", "min-leaf", "rate", "trees", "validate"},
 }
 
 // An analysis gives its name to files, on any system.
@@ -130,6 +136,18 @@ func (a *Analysis) read(key string, n *yaml.Node) (err error) {
 		}
 	case "at":
 		a.At, err = readTimes(n)
+	case "trees":
+		a.Trees, err = readUpTo(key, maxTrees, n)
+	case "early-stopping":
+		a.EarlyStopping, err = readUpTo(key, maxTrees, n)
+	case "depth":
+		a.Depth, err = readUpTo(key, maxTreeDepth, n)
+	case "min-leaf":
+		a.MinLeaf, err = readUpTo(key, 1e9, n)
+	case "rate":
+		if a.Rate, err = readNumber(key, n); err == nil && (a.Rate <= 0 || a.Rate > 1) {
+			err = errorAt(n, "rate is %s; give a number above 0 and up to 1, such as 0.1", show(n))
+		}
 	case "validate":
 		a.Folds, _ = wholeNumber(n)
 		if a.LeaveSiteOut = n.Value == "sites"; !a.LeaveSiteOut && (a.Folds < 2 || a.Folds > maxFolds) {
@@ -137,6 +155,14 @@ func (a *Analysis) read(key string, n *yaml.Node) (err error) {
 		}
 	}
 	return err
+}
+
+func readUpTo(key string, most int, n *yaml.Node) (int, error) {
+	v, ok := wholeNumber(n)
+	if !ok || v < 1 || v > most {
+		return 0, errorAt(n, "%s is %s; give a whole number from 1 to %d", key, show(n), most)
+	}
+	return v, nil
 }
 
 func readText(key, what string, n *yaml.Node) (string, error) {
