@@ -22,7 +22,11 @@ type method func(s *Site, a study.Analysis) (*task, error)
 
 // methods has one for each key that starts an analysis.
 var methods = map[string]method{
-	"boost": (*Site).boost,
+	"describe":     describe,
+	"glm":          glm,
+	"kaplan-meier": kaplanMeier,
+	"cox":          cox,
+	"boost":        (*Site).boost,
 }
 
 // A task is an analysis that is ready to run.

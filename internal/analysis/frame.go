@@ -106,8 +106,9 @@ func (s *Site) frame(ctx context.Context, needs []need, r *Result) (*frame, erro
 	if f.total = counts[0]; f.total == 0 || s.policy.small(f.total) {
 		return nil, fmt.Errorf("fewer than %d rows have all the values that it needs; leave out a column that is mostly missing", s.policy.minCount)
 	}
-	if sites := counts[2]; sites < minHidden && !s.policy.siteLevel {
-		return nil, fmt.Errorf("only %d of the sites have rows with all the values that it needs, so its sums would reveal one site's; leave out the column that the others lack, or accept that with site-level: true", sites)
+	sites := counts[2]
+	if err := s.policy.checkSites(sites, "rows with all the values that it needs"); err != nil {
+		return nil, fmt.Errorf("%w, or leave out the column that the others lack", err)
 	} else if int(sites) < len(s.names) {
 		r.Notes = append(r.Notes, fmt.Sprintf("Only %d of the %d sites have rows with all the values that are needed.", sites, len(s.names)))
 	}

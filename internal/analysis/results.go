@@ -138,6 +138,7 @@ type Test struct {
 	Name      string `json:"test"` // as a paper would name it
 	Statistic Number `json:"statistic"`
 	DF        Number `json:"df"`
+	DF2       Number `json:"df2,omitzero"` // of an F test's denominator
 	P         Number `json:"p_value"`
 }
 
@@ -213,6 +214,7 @@ type Curve struct {
 	MedianLow  Number `json:"median_low"`
 	MedianHigh Number `json:"median_high"`
 	// Steps are where the curve, which starts at 1, falls. Each merges at least min-count events.
+	// Where there are groups, the curve of all rows has none.
 	Steps []Point `json:"steps"`
 	// At has the same few round or stated times in each curve, for the table under a plot.
 	At []Stated `json:"at"`
