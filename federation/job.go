@@ -71,7 +71,7 @@ func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model 
 	if !c.Trainer.Spec.Method().Admits(n.ID()) {
 		return nil, cfg.notListed(n)
 	}
-	s, err := service.Of(n)
+	s, err := serve(n)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/jobnote"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -84,6 +85,8 @@ func Forget(n *node.Node, name string) error {
 	}
 	if err = s.Forget(name); errors.Is(err, engine.ErrNoPart) {
 		return unknown(n, name)
+	} else if err == nil {
+		jobnote.Set(n, name, jobnote.Note{})
 	}
 	return err
 }

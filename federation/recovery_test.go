@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -151,6 +152,11 @@ func fillDisk(t *testing.T, suffix string) {
 		t.Fatalf("the peer claims the model %s, which it could not store", hash)
 	}
 	step(t, peers[1:])
+	for _, p := range peers {
+		nettest.Eventually(t, "each peer says why the first is out", func() bool {
+			return slices.Equal(p.job.Status().Excluded, []Exclusion{{peers[0].ID(), "disk", "its disk is full"}})
+		})
+	}
 
 	each(peers, func(_ int, p *testPeer) { _ = p.Close() })
 	again := startPeer(t, 0, node.Config{Dir: dirs[0]})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/jobnote"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -44,7 +45,33 @@ func statusOf(n *node.Node, job string, s engine.Snapshot) Status {
 			status.Contributed[c.Peer]++
 		}
 	}
+	if s.Spec != nil && s.Spec.Sites() != nil {
+		status.Sites = map[string]peer.ID{}
+		for id, name := range s.Spec.SiteNames() {
+			status.Sites[name] = id
+		}
+	}
+	for _, e := range s.Exclusions {
+		cause := "refused"
+		if e.Disk {
+			cause = "disk"
+		}
+		status.Excluded = append(status.Excluded, Exclusion{e.Peer, cause, shown(n).In(e.Reason)})
+	}
+	status.takeNote(jobnote.Get(n, job), s.Summing)
 	return status
+}
+
+func (s *Status) takeNote(note jobnote.Note, summing bool) {
+	if s.Epsilon, s.Delta = note.Epsilon, note.Delta; note.Total > 0 {
+		s.Progress = &Progress{note.Step, note.Done, note.Total}
+	}
+	switch {
+	case note.Finished:
+		s.State, s.Waiting = Finished, ""
+	case s.Progress != nil && s.LastRound == 0 && s.State != Waiting && !summing:
+		s.Waiting = "" // no update is to come
+	}
 }
 
 func public(m *round.Manifest) Manifest {

@@ -235,6 +235,30 @@ type Status struct {
 	// and Retries their attempts after the first.
 	Rounds  int64 `json:"rounds"`
 	Retries int64 `json:"retries"`
+	// Sites lists the only peers that may train, if the job has such a list.
+	Sites map[string]peer.ID `json:"sites,omitempty"`
+	// Excluded lists the last 16 peers that meant to train and cannot, until they do.
+	Excluded []Exclusion `json:"excluded,omitempty"`
+	// Epsilon and Delta are the budget of a job with differential privacy.
+	Epsilon float64 `json:"epsilon,omitempty"`
+	Delta   float64 `json:"delta,omitempty"`
+	// Progress is set for work that has no rounds, such as an analysis.
+	Progress *Progress `json:"progress,omitempty"`
+}
+
+// Exclusion says why a peer does not train.
+type Exclusion struct {
+	ID peer.ID `json:"id"`
+	// Cause is "refused" if it does not fit the job, or "disk" if it cannot write to its own.
+	Cause  string `json:"cause"`
+	Reason string `json:"reason"`
+}
+
+// Progress says that Done of Total steps are behind, and names the one under way.
+type Progress struct {
+	Step  string `json:"step"`
+	Done  int    `json:"done"`
+	Total int    `json:"total"`
 }
 
 // Counts holds a number of rounds for each trainer.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -65,15 +66,29 @@ func reached(l node.Link) string {
 
 func printJobStatus(out columns, job federation.Status) {
 	line := fmt.Sprintf("%s: %s, round %d, %s", job.Job, job.State, job.Round, counted(trainersOf(job), "trainer"))
+	if job.Progress != nil && job.Round == 0 {
+		line = fmt.Sprintf("%s: %s, %s", job.Job, job.State, counted(trainersOf(job), "site"))
+	}
 	if job.Secure {
 		line += ", secure"
 	}
+	if job.Epsilon > 0 {
+		line += fmt.Sprintf(", ε = %g (δ = %g)", job.Epsilon, job.Delta)
+	}
 	out.row("job", line)
+	if p := job.Progress; p != nil && job.State != federation.Finished {
+		out.row("", strings.TrimRight(fmt.Sprintf("  step %d of %d: %s", min(p.Done+1, p.Total), p.Total, p.Step), ": "))
+	}
 	if doing := activity(job); doing != "" {
 		out.row("", "  "+doing)
 	}
 	for _, id := range slices.Sorted(maps.Keys(job.Absent)) {
 		out.row("", fmt.Sprintf("  %s has missed %s in a row", out.names.Of(id), counted(job.Absent[id], "round")))
+	}
+	for _, e := range job.Excluded {
+		if !strings.Contains(job.Waiting, e.Reason) {
+			out.row("", fmt.Sprintf("  %s is out: %s", out.names.Of(e.ID), withFlags(e.Reason)))
+		}
 	}
 }
 

@@ -30,8 +30,13 @@ func servePage(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (s *Server) getDashboardState(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, s.dashboard.State())
+func (s *Server) getDashboardState(w http.ResponseWriter, r *http.Request) error {
+	return writeJSON(w, s.dashboard.State(r.URL.Query().Get("page")))
+}
+
+func (s *Server) postDashboardSeen(w http.ResponseWriter, r *http.Request) error {
+	s.dashboard.Seen(r.URL.Query().Get("page"))
+	return writeJSON(w, struct{}{})
 }
 
 // getDashboardRounds takes the job in the query, since a browser reads a name
@@ -58,7 +63,7 @@ func (s *Server) prepareDownload(w http.ResponseWriter, r *http.Request) error {
 	if err := q.done(); err != nil {
 		return err
 	}
-	model, manifest, err := federation.Model(r.Context(), s.node, job)
+	model, manifest, err := s.hub.Model(r.Context(), job, nil)
 	if err != nil {
 		return err
 	}

@@ -1,29 +1,30 @@
 package api
 
 import (
-	"context"
+	"cmp"
+	"errors"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/receipt"
-	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
 // jobs includes those whose sites are still agreeing on their tables, which
-// have no model yet.
+// have no model yet, and those of which only this peer's record is left.
 func (s *Server) jobs() []federation.Status {
-	jobs := list(federation.Jobs(s.node))
-	for _, early := range learner.Gathering(s.node) {
-		if !slices.ContainsFunc(jobs, func(known federation.Status) bool { return known.Job == early.Job }) {
-			early.Waiting = names.Shown(s.node.Names()).In(early.Waiting)
-			jobs = append(jobs, early)
+	jobs, past := s.hub.Jobs()
+	for _, other := range append(learner.Gathering(s.node), past...) {
+		if !slices.ContainsFunc(jobs, func(known federation.Status) bool { return known.Job == other.Job }) {
+			other.Waiting = names.Shown(s.node.Names()).In(other.Waiting)
+			jobs = append(jobs, other)
 		}
 	}
-	return jobs
+	return list(jobs)
 }
 
 func (s *Server) getJobs(w http.ResponseWriter, _ *http.Request) error {
@@ -59,8 +60,12 @@ func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := federation.Forget(s.node, status.Job); err != nil {
-		return err
+	refusal := federation.Forget(s.node, status.Job)
+	if refusal != nil && !errors.Is(refusal, federation.ErrUnknownJob) {
+		return refusal
+	}
+	if kept, err := s.hub.Forget(status.Job); err != nil || !kept && refusal != nil {
+		return cmp.Or(err, refusal)
 	}
 	reply := Forgotten{Job: status.Job, Holders: []string{}}
 	for _, id := range status.Holders {
@@ -71,27 +76,42 @@ func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, reply)
 }
 
+// Round is a manifest, which is equal on every peer, and when this one got it.
+type Round struct {
+	federation.Manifest
+	Time time.Time `json:"time,omitzero"`
+}
+
 func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
-	history, err := federation.History(r.Context(), s.node, r.PathValue("job"))
+	q := parseQuery(r)
+	withTimes := q.bool("times")
+	if q.err != nil {
+		return q.err
+	}
+	rounds, err := s.hub.History(r.Context(), r.PathValue("job"))
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, list(history))
+	history := make([]Round, len(rounds))
+	for i, round := range rounds {
+		if history[i].Manifest = round.Manifest; withTimes {
+			history[i].Time = round.Time
+		}
+	}
+	return writeJSON(w, history)
 }
 
 func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
-	withReport, read := q.bool("report"), federation.Model
+	withReport := q.bool("report")
+	var round *int
 	if q.left.Has("round") {
-		at := q.int("round")
-		read = func(ctx context.Context, n *node.Node, job string) (*weights.Model, federation.Manifest, error) {
-			return federation.ModelAt(ctx, n, job, at)
-		}
+		round = new(q.int("round"))
 	}
 	if err := q.done(); err != nil {
 		return err
 	}
-	model, manifest, err := read(r.Context(), s.node, r.PathValue("job"))
+	model, manifest, err := s.hub.Model(r.Context(), r.PathValue("job"), round)
 	if err != nil {
 		return err
 	}

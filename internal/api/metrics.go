@@ -51,6 +51,15 @@ func (out samples) job(job federation.Status) {
 	out.gauge("job_round", "The job's newest round.", float64(job.Round), label, job.Job)
 	out.gauge("job_trainers", "The job's live trainers.", float64(len(job.Trainers)), label, job.Job)
 	out.gauge("job_offers", "Trainers that have offered an update for the next round.", float64(len(job.Offered)), label, job.Job)
+	excluded := map[string]float64{"refused": 0, "disk": 0}
+	for _, e := range job.Excluded {
+		if _, known := excluded[e.Cause]; known {
+			excluded[e.Cause]++
+		}
+	}
+	for cause, n := range excluded {
+		out.gauge("job_excluded", "Peers that mean to train and cannot: they were refused, or their disk is full or failing.", n, label, job.Job, "cause", cause)
+	}
 	for _, state := range []federation.State{federation.Waiting, federation.Running, federation.Scaling, federation.Finished} {
 		value := 0.0
 		if job.State == state {

@@ -75,7 +75,7 @@ func (s *Server) getMembers(w http.ResponseWriter, _ *http.Request) error {
 }
 
 func (s *Server) getNames(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, names.Shown(s.node.Names()))
+	return writeJSON(w, names.Shown(s.hub.Names()))
 }
 
 func (s *Server) connect(w http.ResponseWriter, r *http.Request) error {

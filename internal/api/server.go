@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/p2pnode/p2pnode/internal/api/dashboard"
+	"github.com/p2pnode/p2pnode/internal/hub"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -40,6 +41,7 @@ type Server struct {
 	sessions sessions
 	receipts receipts
 
+	hub       *hub.Hub
 	dashboard *dashboard.Dashboard
 	viewToken string // opens the dashboard's routes, which change nothing
 	tickets   tickets
@@ -87,11 +89,14 @@ func Serve(n *node.Node, l net.Listener, version string) (*Server, error) {
 	}
 	// A browser sends a fragment to no server, and puts it in no Referer.
 	s.endpoint.Dashboard = s.endpoint.URL + "/#token=" + s.viewToken
-	if s.dashboard, err = dashboard.New(n, version, s.jobs); err != nil {
+	s.hub = hub.Start(n, dir)
+	if s.dashboard, err = dashboard.New(n, s.hub, version, s.jobs); err != nil {
+		s.hub.Close()
 		return nil, err
 	}
 	if err := s.endpoint.write(dir); err != nil {
 		s.dashboard.Close()
+		s.hub.Close()
 		return nil, err
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
@@ -119,6 +124,7 @@ func (s *Server) serve(l net.Listener, h http.Handler, idle time.Duration) {
 // Abandon is Close for a peer that has lost the program which started it. That may
 // have crashed, so its sessions say no goodbye.
 func (s *Server) Abandon() error {
+	s.dashboard.AwaitReaders()
 	s.stop(errOrphaned)
 	err := s.Close()
 	// Closing the node would say goodbye for a session that is still in its job.
@@ -129,6 +135,7 @@ func (s *Server) Abandon() error {
 // Close ends all waits, has the sessions say goodbye, and removes the tokens. Call
 // it before the node's Close.
 func (s *Server) Close() error {
+	s.dashboard.AwaitReaders()
 	err := s.endpoint.remove(s.dir)
 	s.stop(errStopping)
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
@@ -139,6 +146,7 @@ func (s *Server) Close() error {
 		}
 	}
 	s.dashboard.Close()
+	s.hub.Close()
 	return errors.Join(err, s.serving.Wait())
 }
 
@@ -195,6 +203,7 @@ func (s *Server) routes() http.Handler {
 	for pattern, h := range map[string]handler{
 		"GET /dashboard/state":     s.getDashboardState,
 		"GET /dashboard/rounds":    s.getDashboardRounds,
+		"POST /dashboard/seen":     s.postDashboardSeen,
 		"POST /dashboard/download": s.prepareDownload,
 	} {
 		mux.Handle(pattern, withToken(h, s.viewToken))

@@ -208,6 +208,9 @@ func (c *Call) answer() {
 	c.Trainer.call, e.calls = nil, slices.DeleteFunc(e.calls, func(other *Call) bool { return other == c })
 	c.Updates, c.contribution = nil, nil
 	if c.err != nil {
+		if e.trainer == nil {
+			e.tellOfDisk(c.err) // it may have failed to join
+		}
 		c.Done(nil, c.err)
 		return
 	}

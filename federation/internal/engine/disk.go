@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+	"syscall"
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
@@ -69,6 +71,19 @@ func (e *Engine) halt(err error) {
 	e.Log.Error().Msg(err.Error())
 	e.dismiss(err)
 	e.machine.Halt()
+	e.tellOfDisk(err)
+}
+
+// tellOfDisk lets the members know if err is of this peer's disk. They learn no path.
+func (e *Engine) tellOfDisk(err error) {
+	if _, ours := errors.AsType[store.WriteError](err); !ours {
+		return
+	}
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		e.machine.DiskFailed("its disk is full")
+	} else {
+		e.machine.DiskFailed("it cannot write to its disk")
+	}
 }
 
 // maintainStore has the store sync, and delete what the state that is saved right now

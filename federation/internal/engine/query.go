@@ -12,6 +12,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/layout"
@@ -27,6 +28,10 @@ type Snapshot struct {
 	Trains   bool
 	Selected []peer.ID
 	Kept     []int
+	// Spec is that of the saved head or else the trainer's, if there is either.
+	Spec *spec.Spec
+	// Summing says that Waiting is about a sum, and not the next round.
+	Summing bool
 	// ExpectsAll says that every round waits for every trainer.
 	ExpectsAll bool
 	// Moved and Total measure the largest transfer under way.
@@ -39,6 +44,11 @@ func (e *Engine) Snapshot() Snapshot {
 	s := Snapshot{
 		Outlook: e.outlook(), History: e.disk.saved.History, Trains: e.trainer != nil, Selected: e.machine.Selected(),
 		Rounds: e.ledger.rounds, Retries: e.ledger.retries,
+	}
+	if s.History != nil {
+		s.Spec = e.Store.Spec(s.History.Head().Spec)
+	} else if e.trainer != nil {
+		s.Spec = e.trainer.Spec
 	}
 	s.ExpectsAll = s.History != nil && e.expectsAll(s.History.Head())
 	for _, m := range e.Store.Kept() {
@@ -63,7 +73,7 @@ func (e *Engine) Snapshot() Snapshot {
 func (e *Engine) outlook() round.Outlook {
 	o := e.machine.Outlook()
 	if e.disk.saving && e.Host.Now()-e.disk.savingSince > e.Timing.Beat {
-		o.Blocked, o.Waiting = true, "this peer's disk, which has yet to finish a small write"
+		o.Blocked, o.Waiting = true, "the disk of "+e.Self.String()+", which has yet to finish a small write"
 	}
 	return o
 }

@@ -101,6 +101,8 @@ type Machine struct {
 	absent   map[peer.ID]bool // members that no longer announce the job
 	foreign  []string         // IDs of other jobs of this name, which do not fit this one
 	refusals []Refusal
+	// exclusions is replaced, and never changed.
+	exclusions []Exclusion
 	// outsiders has the newest status of each member that the job's sites leave out.
 	outsiders map[peer.ID]*Status
 	rivalry   rivalry
@@ -212,7 +214,7 @@ func (m *Machine) Join(policy Policy, founder Founder, method Method) {
 		m.me.Term, m.left = max(m.me.Term+1, m.me.Epoch), false
 	}
 	m.me.Role, m.me.Policy, m.me.Refused, m.method, m.keptFor = Trainer, policy, "", method, nil
-	m.me.Ended = nil
+	m.me.Ended, m.me.Disk = nil, ""
 	m.noteRefusal(&m.me)
 	m.expelOutsiders()
 	if t := m.catchUp; t != nil && t.KeepFor != nil {

@@ -114,6 +114,8 @@ type Status struct {
 	Final int `cbor:"24,keyasint,omitempty"`
 	// Scored counts the evaluations that this process has recorded.
 	Scored int `cbor:"25,keyasint,omitempty"`
+	// Disk says how this peer's disk keeps it from training.
+	Disk string `cbor:"26,keyasint,omitempty"`
 }
 
 func (s *Status) newer(o *Status) bool {

@@ -33,11 +33,13 @@ type Outlook struct {
 	Secure bool
 	// Ended is set if a secure job has finished at a round that no member holds.
 	Ended *Ended
+	// Exclusions is shared, so nobody changes it.
+	Exclusions []Exclusion
 }
 
 // Outlook describes the job.
 func (m *Machine) Outlook() Outlook {
-	var o Outlook
+	o := Outlook{Exclusions: m.exclusions}
 	o.Newest = m.best().Head
 	o.Freshest = m.holdersOf(o.Newest)
 	o.Busy = m.work != nil && !m.work.over && !m.work.report.Failed
@@ -67,7 +69,7 @@ func (m *Machine) Outlook() Outlook {
 	}
 	o.Last = cmp.Or(m.me.Final, o.Last)
 	o.Needy = append(o.Needy, m.awaitedKeepers()...)
-	o.Known = training || len(o.Holders) > 0 || m.me.Refused != "" || m.me.Ended != nil
+	o.Known = training || len(o.Holders) > 0 || m.me.Refused != "" || m.me.Disk != "" || m.me.Ended != nil
 	o.Finished = o.Finished && !training || m.me.Role == Trainer && m.finished(&m.me)
 	if o.Ended = m.Ended(); o.Ended != nil {
 		o.Secure, o.Finished, o.Last = true, true, o.Ended.Head.Round
@@ -87,6 +89,11 @@ func (m *Machine) Outlook() Outlook {
 		o.Waiting += m.explainSites()
 		for _, r := range m.refusals {
 			o.Waiting += "; " + r.String()
+		}
+		for _, e := range m.exclusions {
+			if e.Disk {
+				o.Waiting += fmt.Sprintf("; %s is out: %s", e.Peer, e.Reason)
+			}
 		}
 	}
 	return o

@@ -9,7 +9,7 @@ import (
 // publish saves and sends this peer's status. The proposer gets each change at
 // once, and everyone else with the next announcement.
 func (m *Machine) publish(beat bool) {
-	if m.me.Term == 0 && m.head == nil && m.published.Seq == 0 && m.me.Ended == nil {
+	if m.me.Term == 0 && m.head == nil && m.published.Seq == 0 && m.me.Ended == nil && m.me.Disk == "" {
 		m.unsaved = false
 		return
 	}

@@ -44,7 +44,7 @@ func oneLine(text string) string {
 // noteRefusal remembers a refusal past the exit of its peer, until that peer tries
 // again or a round is committed.
 func (m *Machine) noteRefusal(s *Status) {
-	if s.Refused == "" && (s.Role != Trainer || m.refusals == nil) {
+	if m.noteExclusion(s); s.Refused == "" && (s.Role != Trainer || m.refusals == nil) {
 		return
 	}
 	r := Refusal{s.Peer, oneLine(s.Refused)}

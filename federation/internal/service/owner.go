@@ -1,7 +1,6 @@
 package service
 
 import (
-	"cmp"
 	"crypto/rand"
 	"sync"
 	"time"
@@ -96,7 +95,9 @@ func (o *Owner) Ask(question func(*engine.Engine)) bool {
 func (o *Owner) Snapshot() (s engine.Snapshot) {
 	if !o.Ask(func(e *engine.Engine) {
 		s = e.Snapshot()
-		s.Waiting = cmp.Or(o.adder.machine.Waiting(), s.Waiting)
+		if waiting := o.adder.machine.Waiting(); waiting != "" {
+			s.Waiting, s.Summing = waiting, true
+		}
 	}) {
 		o.mu.Lock()
 		defer o.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/hub"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -28,18 +29,21 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 // Dashboard follows one node. It is safe for concurrent use.
 type Dashboard struct {
 	node    *node.Node
+	hub     *hub.Hub
 	version string
 	jobs    func() []federation.Status
 	started time.Time
 	journal *journal
 	stop    func()
+	readers readers
 }
 
 // New starts to note who comes and goes, so that a page opened later still
 // shows who has failed. The version is the program's, and jobs lists the jobs.
-func New(n *node.Node, version string, jobs func() []federation.Status) (*Dashboard, error) {
-	d := &Dashboard{node: n, version: version, jobs: jobs, started: time.Now(), journal: newJournal()}
-	if err := n.Register(commands.Func(costsCommand, d.serveCosts)); err != nil {
+func New(n *node.Node, h *hub.Hub, version string, jobs func() []federation.Status) (*Dashboard, error) {
+	d := &Dashboard{node: n, hub: h, version: version, jobs: jobs, started: time.Now(), journal: newJournal()}
+	n.Unregister(hub.CostsCommand) // that of an earlier Dashboard
+	if err := n.Register(commands.Func(hub.CostsCommand, d.serveCosts)); err != nil {
 		return nil, err
 	}
 	d.stop = n.Subscribe(func(e node.Event) { d.journal.note(e, n.Members(), time.Now()) })
@@ -47,11 +51,8 @@ func New(n *node.Node, version string, jobs func() []federation.Status) (*Dashbo
 	return d, nil
 }
 
-// Close stops following the node.
-func (d *Dashboard) Close() {
-	d.stop()
-	d.node.Unregister(costsCommand)
-}
+// Close stops following the node. Its costs are served until that closes, for a hub to keep.
+func (d *Dashboard) Close() { d.stop() }
 
 // ServeFile answers with one of the page's files, such as "index.html", and
 // reports whether there is one of that name. The files hold no data.

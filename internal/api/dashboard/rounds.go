@@ -5,21 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
-	"github.com/p2pnode/p2pnode/node"
-)
-
-const (
-	// costsCommand takes a job's name as its argument and a first round, and
-	// returns a costsReply.
-	costsCommand = "p2pnode/costs"
-	costsVersion = 1
-	costsTimeout = 2 * time.Second
+	"github.com/p2pnode/p2pnode/internal/hub"
 )
 
 // Rounds is a stretch of a job's history.
@@ -38,44 +29,21 @@ type round struct {
 	Metrics      map[string]float64 `json:"metrics,omitempty"`
 	Evaluation   map[string]float64 `json:"evaluation,omitempty"`
 	// Cost is as measured by MeasuredAt.
-	Cost       *cost   `json:"cost,omitempty"`
-	MeasuredAt peer.ID `json:"measured_at,omitempty"`
-}
-
-// cost is what one round took of one peer.
-type cost struct {
-	Round    int     `json:"round"`
-	Sent     int64   `json:"sent"`
-	Received int64   `json:"received"`
-	Attempts int     `json:"attempts"`
-	Transfer float64 `json:"transfer_seconds"`
-	// Seconds runs from the commit before, so training and waiting count. Only
-	// trainers know it.
-	Seconds float64 `json:"seconds,omitempty"`
-}
-
-type costsReply struct {
-	Version int    `json:"version"`
-	Costs   []cost `json:"costs"`
+	Cost       *hub.Cost `json:"cost,omitempty"`
+	MeasuredAt peer.ID   `json:"measured_at,omitempty"`
 }
 
 // Rounds returns a job's rounds, starting at from. A peer that stores nothing
 // fetches the manifests, and shows the bytes and times of one of the trainers.
 func (d *Dashboard) Rounds(ctx context.Context, job string, from int) (Rounds, error) {
-	history, err := federation.History(ctx, d.node, job)
-	if err != nil || len(history) == 0 {
+	history, err := d.hub.History(ctx, job)
+	if err != nil {
 		return Rounds{}, err
 	}
-	newest := history[len(history)-1]
-	witness, costs := d.node.ID(), d.costs(job, from)
-	if len(costs) == 0 || !slices.Contains(newest.Roster, witness) {
-		if trainer, theirs := d.askTrainer(ctx, newest, from); len(theirs) > 0 {
-			witness, costs = trainer, theirs
-		}
-	}
-	costOf := make(map[int]*cost, len(costs))
-	for i, c := range costs {
-		costOf[c.Round] = &costs[i]
+	newest, own := history[len(history)-1], d.costs(job, from)
+	told := (len(own) == 0 || !slices.Contains(newest.Roster, d.node.ID())) && d.hub.AddCosts(ctx, history, from)
+	if !told && newest.Cost == nil {
+		hub.SetCosts(history, own, d.node.ID())
 	}
 
 	out, index := Rounds{JobID: newest.JobID, Peers: []peer.ID{}, Rounds: []round{}}, map[peer.ID]int{}
@@ -83,9 +51,9 @@ func (d *Dashboard) Rounds(ctx context.Context, job string, from int) (Rounds, e
 		if m.Round < max(from, 1) {
 			continue
 		}
-		r := round{Round: m.Round, Hash: m.Hash, Samples: m.Samples, Metrics: m.Metrics, Evaluation: m.Evaluation, Contributors: [][2]int64{}}
-		if r.Cost = costOf[m.Round]; r.Cost != nil {
-			r.MeasuredAt = witness
+		r := round{
+			Round: m.Round, Hash: m.Hash, Samples: m.Samples, Metrics: m.Metrics, Evaluation: m.Evaluation, Contributors: [][2]int64{},
+			Cost: m.Cost, MeasuredAt: m.MeasuredAt,
 		}
 		for _, c := range m.Contributors {
 			if _, ok := index[c.ID]; !ok {
@@ -98,11 +66,13 @@ func (d *Dashboard) Rounds(ctx context.Context, job string, from int) (Rounds, e
 	return out, nil
 }
 
-func (d *Dashboard) costs(job string, from int) []cost {
-	costs, took := []cost{}, d.journal.durations(job)
+func (d *Dashboard) costs(job string, from int) []hub.Cost {
+	costs, took := []hub.Cost{}, d.journal.durations(job)
 	for _, c := range federation.Costs(d.node, job) {
 		if c.Round >= from {
-			costs = append(costs, cost{c.Round, c.Sent, c.Received, c.Attempts, c.Elapsed.Seconds(), took[c.Round].Seconds()})
+			costs = append(costs, hub.Cost{
+				Round: c.Round, Sent: c.Sent, Received: c.Received, Attempts: c.Attempts, Transfer: c.Elapsed.Seconds(), Seconds: took[c.Round].Seconds(),
+			})
 		}
 	}
 	return costs
@@ -112,25 +82,5 @@ func (d *Dashboard) serveCosts(_ context.Context, m commands.Message) ([]byte, e
 	if len(m.Args) != 1 {
 		return nil, errors.New("give one argument, the job's name")
 	}
-	return json.Marshal(costsReply{costsVersion, d.costs(m.Args[0], m.Round)})
-}
-
-// askTrainer asks the first other live trainer that can tell. The page does without
-// costs if that one does not answer.
-func (d *Dashboard) askTrainer(ctx context.Context, newest federation.Manifest, from int) (peer.ID, []cost) {
-	members := d.node.Members()
-	i := slices.IndexFunc(members, func(m node.Member) bool {
-		return m.ID != d.node.ID() && slices.Contains(newest.Roster, m.ID) && slices.Contains(m.Commands, costsCommand)
-	})
-	if i < 0 {
-		return "", nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, costsTimeout)
-	defer cancel()
-	data, err := d.node.Call(ctx, members[i].ID, commands.Message{Command: costsCommand, Args: []string{newest.Job}, Round: from})
-	var reply costsReply
-	if err != nil || json.Unmarshal(data, &reply) != nil || reply.Version != costsVersion {
-		return "", nil
-	}
-	return members[i].ID, reply.Costs
+	return json.Marshal(hub.Costs{Version: hub.CostsVersion, Costs: d.costs(m.Args[0], m.Round)})
 }

@@ -25,6 +25,8 @@ type State struct {
 	Departed []change            `json:"departed"`
 	Changes  []change            `json:"changes"` // oldest first
 	Jobs     []federation.Status `json:"jobs"`
+	// Closing says that the peer is about to stop, once the page has said Seen.
+	Closing bool `json:"closing,omitempty"`
 }
 
 type member struct {
@@ -43,13 +45,15 @@ type change struct {
 	Age    float64        `json:"age"`
 }
 
-// State never waits for the network.
-func (d *Dashboard) State() State {
+// State waits for the network only as the list of jobs does.
+func (d *Dashboard) State(page string) State {
+	closing := d.readers.note(page, time.Now())
+	jobs := d.jobs()
 	now, stats, members := time.Now(), d.node.Stats(), d.node.Members()
 	s := State{
 		Self: d.node.ID(), Version: d.version, Uptime: now.Sub(d.started).Seconds(),
 		Sent: stats.BytesSent, Received: stats.BytesReceived,
-		Members: make([]member, len(members)), Links: [][2]int{}, Jobs: d.jobs(), Names: d.node.Names(),
+		Members: make([]member, len(members)), Links: [][2]int{}, Jobs: jobs, Names: d.hub.Names(), Closing: closing,
 	}
 	index := make(map[peer.ID]int, len(members))
 	for i, m := range members {

@@ -40,7 +40,7 @@ class Chart {
         { ...axis, size: 24, grid: { show: false }, incrs: roundSteps },
         { ...axis, size: 54, space: 32, values: (_, ticks) => ticks.map((v) => trimmed(this.series.format(v))) },
       ],
-      series: [{}, { stroke: line, width: 2, spanGaps: true, fill: () => color(series.color, 0.08), points: { fill: line, size: 5, space: 14 } }],
+      series: [{}, { stroke: line, width: 2, spanGaps: true, fill: () => color(series.color, 0.08), points: { fill: line, size: 5, space: 14, filter: lonePoint } }],
       hooks: { setCursor: [() => this.read()] },
     };
     this.plot = new uPlot(options, [[], []], this.area);
@@ -87,4 +87,10 @@ export function showCharts(rounds, { metrics, time, sent }) {
     if (box.children[i] !== chart.card) box.insertBefore(chart.card, box.children[i] ?? null);
     chart.show(numbers, series);
   });
+}
+
+// A single value makes no line, so it is marked however crowded the axis is.
+function lonePoint(plot, series) {
+  const at = plot.data[series].flatMap((value, i) => (value === null ? [] : [i]));
+  return at.length === 1 ? at : null;
 }

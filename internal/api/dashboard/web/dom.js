@@ -47,11 +47,12 @@ function update(node, model) {
   return node;
 }
 
-// onPick calls pick with the key of the item under parent that is clicked.
+// onPick calls pick with the key of the item under parent that is clicked, and
+// whether that was by a pointer.
 export function onPick(parent, pick) {
   parent.addEventListener("click", (event) => {
     const item = event.target.closest("[data-key]");
-    if (item) pick(item.dataset.key);
+    if (item) pick(item.dataset.key, event.detail > 0);
   });
 }
 
@@ -60,11 +61,10 @@ export function onPick(parent, pick) {
 export const rowButton = (pressed, isStop, ...children) =>
   html("button", { type: "button", class: "row", "aria-pressed": pressed, tabindex: isStop ? 0 : -1 }, ...children);
 
+export const focusedKey = (body) => (body.contains(document.activeElement) ? document.activeElement.closest("[data-key]").dataset.key : null);
+
 // tabStop returns the key of the row that Tab should stop at.
-export function tabStop(body, keys, picked) {
-  const focused = body.contains(document.activeElement) && document.activeElement.closest("[data-key]").dataset.key;
-  return [focused, picked].find((key) => keys.includes(key)) ?? keys[0];
-}
+export const tabStop = (body, keys, picked) => [focusedKey(body), picked].find((key) => keys.includes(key)) ?? keys[0];
 
 export function withArrows(body) {
   body.addEventListener("keydown", (event) => {

@@ -13,6 +13,7 @@ export class History {
   #seen;
   #asks = 0;
   #notBefore = 0;
+  #fetching;
 
   constructor(name) {
     this.name = name;
@@ -21,7 +22,7 @@ export class History {
   // follow fetches what the job's status shows to be new, and returns whether
   // anything may have changed.
   async follow(job) {
-    const version = `${job.round} ${job.hash} ${job.evaluations}`;
+    const version = `${job.round} ${job.hash} ${job.evaluations} ${job.state === "finished"}`;
     if (version !== this.#seen) [this.#seen, this.#asks] = [version, 2];
     if (job.round === 0) this.rounds = [];
     if (job.round === 0 || this.#asks === 0 || performance.now() < this.#notBefore) return false;
@@ -30,7 +31,7 @@ export class History {
     this.#notBefore = Infinity;
     this.#asks--;
     try {
-      await this.#fetch();
+      await (this.#fetching = this.#fetch());
       this.error = "";
     } catch (error) {
       this.#asks++;
@@ -41,6 +42,13 @@ export class History {
     const took = performance.now() - began;
     this.#notBefore = began + Math.min(Math.max(6 * took, 1000), took + 30_000);
     return true;
+  }
+
+  // complete is follow with no pause, for a peer that will not answer again.
+  async complete(job) {
+    await this.#fetching?.catch(() => {});
+    [this.#seen, this.#notBefore] = [null, 0];
+    await this.follow(job);
   }
 
   async #fetch() {

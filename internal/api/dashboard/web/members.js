@@ -1,7 +1,7 @@
 // Works out what each peer is doing, and shows the peers as a table.
 
 import { byId, fill, html, rowButton, svg, tabStop } from "./dom.js";
-import { age, counted, label, none, peerName } from "./format.js";
+import { age, counted, label, none, peerName, withPeerNames } from "./format.js";
 
 // The states, in the order of the legend.
 export const states = {
@@ -10,12 +10,14 @@ export const states = {
   idle: "a trainer that waits for the job's start, or is not selected for this round",
   done: "stores the finished model",
   up: "a member that does not train this job",
+  refused: "does not fit the job",
+  out: "cannot write to its disk",
   left: "said goodbye",
   failed: "vanished without a goodbye",
   absent: "on the job's roster, but not seen by this peer",
 };
 
-export const isGone = (member) => ["failed", "left", "absent"].includes(member.state);
+export const isGone = (member) => !member.live;
 
 // membersOf lists the live peers, those that have gone, and those that only the
 // job's roster names.
@@ -29,9 +31,10 @@ export function membersOf(state, job) {
     if (offered.has(id)) return "offered";
     return !job.holders?.length || (selected.size > 0 && !selected.has(id)) ? "idle" : "training";
   };
-  const members = new Map(state.members.map((m) => [m.id, { ...m, state: doing(m.id) }]));
+  const members = new Map(state.members.map((m) => [m.id, { ...m, live: true, state: doing(m.id) }]));
   for (const gone of state.departed) members.set(gone.id, { ...gone, state: gone.kind.replace("member_", "") });
   if (job?.state !== "finished") for (const id of roster) if (!members.has(id)) members.set(id, { id, state: "absent" });
+  for (const { id, cause, reason } of job?.excluded ?? []) members.set(id, { ...members.get(id), id, state: cause === "refused" ? "refused" : "out", excluded: reason });
 
   for (const m of members.values()) {
     m.self = m.id === state.self;
@@ -44,13 +47,13 @@ export function membersOf(state, job) {
     b.neighbors.push(a.id);
   }
   // Trouble comes first, then trainers. States that change each round do not move a row.
-  const rank = (m) => [m.state === "failed", m.state === "absent", m.self, m.trains, m.state !== "left", true].indexOf(true);
+  const rank = (m) => [m.state === "failed" || Boolean(m.excluded), m.state === "absent", m.self, m.trains, m.state !== "left", true].indexOf(true);
   return [...members.values()].sort((a, b) => rank(a) - rank(b) || label(a.id).localeCompare(label(b.id)));
 }
 
 // mark draws a state around the origin. States differ in shape as well as in color.
 export function mark(state, radius) {
-  const signs = { failed: "M-4-4 4 4M4-4-4 4", offered: "M-4 0-1 3 4-3", done: "M-4 0-1 3 4-3", left: "M-4 0H4", absent: "M0-5V1M0 4V5" };
+  const signs = { failed: "M-4-4 4 4M4-4-4 4", offered: "M-4 0-1 3 4-3", done: "M-4 0-1 3 4-3", left: "M-4 0H4", absent: "M0-5V1M0 4V5", refused: "M-4 4 4-4", out: "M0-5V1M0 4V5" };
   const sign = signs[state] && svg("path", { d: signs[state] });
   return svg("g", { class: `mark ${state}`, transform: `scale(${radius / 10})` }, svg("circle", { r: 9 }), sign);
 }
@@ -98,26 +101,30 @@ export function showMembers(members, rounds, picked) {
 
   const member = members.find((m) => m.id === picked);
   byId("member-detail").hidden = !member;
-  if (member) fill(byId("member-detail"), html("code", { class: "whole" }, member.id), html("span", {}, describe(member)));
+  if (member) fill(byId("member-detail"), html("code", { class: "whole" }, member.id), html("span", {}, ...withPeerNames(describe(member))));
 }
 
 function describe(m) {
+  if (m.excluded) return `${m.state}: ${m.excluded}`;
   const facts = isGone(m)
     ? [m.age === undefined ? states[m.state] : `${m.state} ${age(m.age)} ago`, m.reason]
     : [states[m.state], counted(m.neighbors.length, "link"), m.transport && `a neighbor over ${m.transport}`, m.addr];
   return [m.role, ...facts].filter(Boolean).join(" · ");
 }
 
-export function showChanges(changes) {
+export function showChanges(changes, members) {
   byId("log").hidden = changes.length === 0;
   const line = (change) => {
     const what = change.kind.replace("member_", "");
+    const isLast = change === changes.findLast((other) => other.id === change.id);
+    const { state, excluded } = (what !== "joined" && isLast && members.find((m) => m.id === change.id)) || {};
+    const reason = excluded ?? (what === "failed" && change.reason);
     return html(
       "li",
       {},
       html("span", { class: "muted when" }, `${age(change.age)} ago`),
-      badge(what === "joined" ? "up" : what),
-      html("span", {}, peerName(change.id), ` ${what}`, what === "failed" && change.reason && html("bdi", { class: "muted" }, `: ${change.reason}`)),
+      badge(excluded ? state : what === "joined" ? "up" : what),
+      html("span", {}, peerName(change.id), excluded && state === "refused" ? " was refused" : ` ${what}`, reason && html("bdi", { class: "muted" }, ": ", withPeerNames(reason))),
     );
   };
   fill(byId("changes"), changes.map(line).reverse());

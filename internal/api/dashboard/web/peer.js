@@ -11,6 +11,11 @@ export function takeToken() {
   if (given) remember("token", given);
 }
 
+// The job whose tab was picked stands in the fragment, so that a reload keeps it.
+export const pickedJob = () => new URLSearchParams(location.hash.slice(1)).get("job");
+
+export const pickJob = (job) => history.replaceState(null, "", `/#${new URLSearchParams({ job })}`);
+
 // A browser may be set to refuse storage. The page then works until a reload.
 export function remember(key, value) {
   try {

@@ -1,6 +1,6 @@
 // Lists the rounds, newest first, and who contributed to one of them.
 
-import { byId, fill, html, rowButton, tabStop } from "./dom.js";
+import { byId, fill, focusedKey, html, rowButton, tabStop } from "./dom.js";
 import { bytes, counted, duration, none, peerName, whole } from "./format.js";
 
 export function showRounds(rounds, { metrics, time, sent }, { self, picked, limit }) {
@@ -15,8 +15,11 @@ export function showRounds(rounds, { metrics, time, sent }, { self, picked, limi
     columns.map((series) => html("th", { class: kind(series) }, series.title)),
   );
 
-  const shown = [...rounds.keys()].slice(-limit).reverse();
+  // New rounds do not push the row that has the focus out of the table.
   const body = byId("rounds");
+  const focused = focusedKey(body);
+  const oldest = Math.min(Math.max(rounds.length - limit, 0), focused === null ? Infinity : Math.max(focused - rounds[0].round, 0));
+  const shown = [...rounds.keys()].slice(oldest).reverse();
   const stop = tabStop(body, shown.map((i) => String(rounds[i].round)), picked);
   const row = (i) => {
     const { round, contributors, cost } = rounds[i];
@@ -30,7 +33,8 @@ export function showRounds(rounds, { metrics, time, sent }, { self, picked, limi
     );
   };
   fill(body, shown.map(row));
-  byId("older").hidden = rounds.length <= limit;
+  if (focused !== null && focusedKey(body) === null) body.lastChild.querySelector("button").focus({ preventScroll: true });
+  byId("older").hidden = oldest === 0;
 
   const witness = rounds.findLast((r) => r.measured_at)?.measured_at;
   fill(byId("measured"), witness && ["bytes and times at ", witness === self ? "this peer" : peerName(witness)]);
