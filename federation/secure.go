@@ -8,6 +8,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/quorum"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
+	"github.com/p2pnode/p2pnode/internal/settings"
 	"github.com/p2pnode/p2pnode/strategy"
 )
 
@@ -19,7 +20,7 @@ func (c Config) checkSecure() error {
 	case !c.Secure:
 	case combines:
 		return fmt.Errorf("`secure` and strategy %q do not go together; it must see each update by itself, so use one that takes the mean", c.Strategy.Name())
-	case peers < round.MinHidden:
+	case peers < round.MinHidden && !c.sumsOfTwo():
 		return fmt.Errorf("`secure` needs three trainers and the job has %d; of two, each could work out the other's update from the result", peers)
 	case peers > round.MaxHidden:
 		return fmt.Errorf("`peers` is %d; a secure job has at most %d trainers", peers, round.MaxHidden)
@@ -28,6 +29,10 @@ func (c Config) checkSecure() error {
 	}
 	return nil
 }
+
+// sumsOfTwo reports whether the sites accept that each can read the other's numbers from a
+// sum of every site. It stays hidden from all other peers.
+func (c Config) sumsOfTwo() bool { return c.Settings[settings.SumsOfTwo] != "" }
 
 // warnOfLeaks says where a secure job hides less than its user may think.
 func (c Config) warnOfLeaks(sp *spec.Spec, log *zerolog.Logger) {

@@ -126,7 +126,7 @@ func (j *Job) newSum(values map[string]weights.Tensor, opts []SumOption) (*sums.
 	switch {
 	case o.everySite && !slices.Contains(sites, j.self):
 		return nil, fmt.Errorf("%w: this site joined after round %d, so a sum of every site would leave it out; set `peers` to the number of sites, or list them", ErrMissed, c.Round)
-	case c.Secure && len(sites) < sums.MinSecure:
+	case c.Secure && len(sites) < sums.MinSecure && (!o.everySite || !j.cfg.sumsOfTwo()):
 		return nil, fmt.Errorf("%w: a secure sum needs %d sites, and the roster has %d: with two, each could read the other's numbers from the total", ErrInvalid, sums.MinSecure, len(sites))
 	}
 	return c, nil

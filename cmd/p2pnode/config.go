@@ -29,6 +29,7 @@ func addConfigFlag(fs *pflag.FlagSet) {
 // notInherited lists the keys that mean one thing to a peer and another to a
 // verb. The verb takes them only from its own section.
 var notInherited = map[string][]string{
+	"analyze": {"output"},
 	"call":    {"role", "timeout"},
 	"predict": {"output"},
 	"model":   {"output"},

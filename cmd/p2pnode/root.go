@@ -72,6 +72,7 @@ variable beats the file.`,
 		flagGroup{"Gateway flags", gateway.add}, flagGroup{"Global flags", addConfigFlag})
 	root.PersistentFlags().AddFlag(root.Flags().Lookup(configFlag))
 
+	addGroup(root, "Run a study:", newAnalyzeCommand())
 	addGroup(root, "Talk to a running peer:",
 		newStatusCommand(), newPeersCommand(), newConnectCommand(), newDisconnectCommand(),
 		newSendCommand(), newCallCommand(), newWatchCommand(),

@@ -48,11 +48,7 @@ type fitFunc func(ctx context.Context, rows []int) (predict func(row int) float6
 
 // prepare reads an analysis, and refuses one that the study does not allow.
 func (s *Site) prepare(a study.Analysis) (*task, error) {
-	read := methods[a.Method]
-	if read == nil {
-		return nil, fmt.Errorf("this version cannot run %s", a.Method)
-	}
-	t, err := read(s, a)
+	t, err := methods[a.Method](s, a)
 	if err != nil {
 		return nil, err
 	}
@@ -78,9 +74,9 @@ func (s *Site) analyze(ctx context.Context, a study.Analysis) (*Result, error) {
 		}
 	}
 	if stop, ok := errors.AsType[interruption](err); ok {
-		return nil, stop.error
+		return nil, stop
 	} else if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
+		return nil, interruption{context.Cause(ctx)}
 	} else if err != nil {
 		r = &Result{Method: a.Method, Error: err.Error()}
 	}

@@ -25,9 +25,12 @@ type Site struct {
 	rows   int
 	// values has each column's numbers or the indexes of its levels, with NaN for missing.
 	values map[string][]float64
+	digest []byte // of the values and of ownName
 
-	names []string // of all sites, in the same order everywhere
-	index int      // of this one
+	name    string   // of the study's job
+	ownName string   // of this site, if it has one
+	names   []string // of all sites, in the same order everywhere
+	index   int      // of this one
 
 	pooled pool.Sum
 	trips  int
@@ -72,6 +75,9 @@ func (s *Site) find(name string) (formula.Variable, error) {
 		return formula.Variable{Column: c.Name, Levels: c.LevelNames()}, nil
 	} else if spell.Key(name) == siteColumn {
 		return formula.Variable{Column: siteColumn, Levels: s.names}, nil
+	} else if s.study.Columns == nil { // each that an analysis names is then one of numbers
+		s.book = append(s.book, codebook.Column{Name: name})
+		return formula.Variable{Column: name}, nil
 	}
 	var names []string
 	for _, c := range s.book {

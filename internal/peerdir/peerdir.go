@@ -4,7 +4,9 @@
 package peerdir
 
 import (
+	"crypto/hkdf"
 	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -121,6 +123,19 @@ func ID(path string) (peer.ID, error) {
 		return "", err
 	}
 	return peer.IDFromPrivateKey(d.Key)
+}
+
+// Secret returns a key for some purpose, which lasts as long as the identity of the folder's peer.
+func Secret(path, purpose string) ([]byte, error) {
+	d := &Dir{Path: path}
+	if err := d.readIdentity(); err != nil {
+		return nil, err
+	}
+	private, err := d.Key.Raw()
+	if err != nil {
+		return nil, err
+	}
+	return hkdf.Key(sha256.New, private, nil, "p2pnode/"+purpose, sha256.Size)
 }
 
 // MakeID is ID, but gives a new folder its identity.

@@ -83,3 +83,7 @@ var Job = Table{
 		},
 	},
 }
+
+// SumsOfTwo, as a key of a job's Settings, lets a secure job have two sites. They can then
+// make only sums of every site. It is for analyses whose study says site-level: true.
+const SumsOfTwo = "p2pnode/sums-of-two"

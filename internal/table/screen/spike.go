@@ -1,6 +1,7 @@
 package screen
 
 import (
+	"iter"
 	"math"
 	"regexp"
 
@@ -18,10 +19,21 @@ type Spike struct {
 }
 
 // Spikes looks for one at each end of a column. number gives NaN for a cell with no value.
-func Spikes(c *table.Column, number func(cell string) float64) (spikes []Spike) {
+func Spikes(c *table.Column, number func(cell string) float64) []Spike {
+	return SpikesOf(func(yield func(float64, int) bool) {
+		for g := range c.Groups() {
+			if !yield(number(g.Cell), g.Count) {
+				return
+			}
+		}
+	})
+}
+
+// SpikesOf is Spikes for numbers, each with a count of rows.
+func SpikesOf(numbers iter.Seq2[float64, int]) (spikes []Spike) {
 	ends := [2]Spike{{Value: math.Inf(1)}, {Value: math.Inf(-1)}}
-	for g := range c.Groups() {
-		if v := number(g.Cell); !math.IsNaN(v) {
+	for v := range numbers {
+		if !math.IsNaN(v) {
 			ends[0].Value, ends[1].Value = min(ends[0].Value, v), max(ends[1].Value, v)
 		}
 	}
@@ -34,13 +46,13 @@ func Spikes(c *table.Column, number func(cell string) float64) (spikes []Spike) 
 	}
 	var n, mean, squares float64 // of the rest
 	gaps := [2]float64{math.Inf(1), math.Inf(1)}
-	for g := range c.Groups() {
-		switch v, rows := number(g.Cell), float64(g.Count); {
+	for v, count := range numbers {
+		switch rows := float64(count); {
 		case math.IsNaN(v):
 		case coded[0] && v == ends[0].Value:
-			ends[0].Rows += g.Count
+			ends[0].Rows += count
 		case coded[1] && v == ends[1].Value:
-			ends[1].Rows += g.Count
+			ends[1].Rows += count
 		default:
 			d := v - mean
 			n += rows
