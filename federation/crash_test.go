@@ -60,7 +60,7 @@ type childConfig struct {
 	// StopAt, if set, is another point of that round.
 	StopAt string
 	// Secure is the job's setting. Tap, if set, is a folder that gets a copy of each stream
-	// that the child opens, and keeps it from making more links.
+	// that the child opens and of what it sends in sums, and keeps it from making more links.
 	Secure bool
 	Tap    string
 }
@@ -69,6 +69,7 @@ type childLine struct {
 	Addr    string
 	Stopped bool
 	Result  Result
+	Total   int64
 }
 
 // childMain is a trainer in a process of its own, which a test can kill.
@@ -81,8 +82,12 @@ func childMain() {
 		}
 	}
 	check(json.Unmarshal([]byte(os.Getenv(childVariable)), &cfg))
+	orders := make(chan sumOrder)
 	go func() {
-		_, _ = os.Stdin.Read(make([]byte, 1)) // ends with the test
+		var order sumOrder
+		for in := json.NewDecoder(os.Stdin); in.Decode(&order) == nil; { // ends with the test
+			orders <- order
+		}
 		os.Exit(0)
 	}()
 	ctx, out := context.Background(), json.NewEncoder(os.Stdout)
@@ -108,6 +113,7 @@ func childMain() {
 	}
 	if cfg.Tap != "" {
 		copyStreams(&env, cfg.Tap)
+		copySums(&env, cfg.Tap)
 	}
 	_, err = service.Attach(n, env)
 	check(err)
@@ -122,12 +128,17 @@ func childMain() {
 		check(err)
 		check(out.Encode(childLine{Result: r}))
 	}
-	select {}
+	for order := range orders {
+		total, err := order.run(ctx, p.job)
+		check(err)
+		check(out.Encode(childLine{Total: countOf(total)}))
+	}
 }
 
 type child struct {
 	t    *testing.T
 	cmd  *exec.Cmd
+	in   *json.Encoder
 	out  *json.Decoder
 	addr string
 }
@@ -137,13 +148,13 @@ func startChild(t *testing.T, cfg childConfig) *child {
 	text, _ := json.Marshal(cfg)
 	c := &child{t: t, cmd: exec.CommandContext(nettest.Context(t), os.Args[0])}
 	c.cmd.Env, c.cmd.Stderr = append(os.Environ(), childVariable+"="+string(text)), os.Stderr
-	_, _ = c.cmd.StdinPipe()
+	stdin, _ := c.cmd.StdinPipe()
 	stdout, _ := c.cmd.StdoutPipe()
 	if err := c.cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.kill)
-	c.out = json.NewDecoder(bufio.NewReader(stdout))
+	c.in, c.out = json.NewEncoder(stdin), json.NewDecoder(bufio.NewReader(stdout))
 	c.addr = c.until(func(l childLine) bool { return l.Addr != "" }).Addr
 	return c
 }

@@ -5,15 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/p2pnode/p2pnode/federation/internal/sums"
-	"github.com/p2pnode/p2pnode/internal/mean"
 	"github.com/p2pnode/p2pnode/internal/testing/nettest"
 	"github.com/p2pnode/p2pnode/node"
-	"github.com/p2pnode/p2pnode/weights"
 )
 
 func TestSecureSumsAreExactAndCanBeRepeated(t *testing.T) {
@@ -22,93 +20,36 @@ func TestSecureSumsAreExactAndCanBeRepeated(t *testing.T) {
 	checkRepeatsAfterARestart(t, Config{Secure: true})
 }
 
-// sumTap keeps the parts and the totals that sites send.
-type sumTap struct {
-	mu            sync.Mutex
-	parts, totals [][]byte
+// tapSums tells keep of each "part" and "total" that a site sends.
+func tapSums(env *environment, keep func(kind string, data []byte)) {
+	var parts sync.Map // a message that is sent again has the same part
+	env.Tap = func(out sums.Envelope) {
+		if r := out.Message.Report; r != nil && r.Part != nil {
+			if _, again := parts.LoadOrStore(&r.Part.Data[0], nil); !again {
+				keep("part", r.Part.Data)
+			}
+		} else if d := out.Message.Delivery; d != nil {
+			keep("total", d.Result)
+		}
+	}
 }
+
+// sumTap counts the parts that sites send.
+type sumTap struct{ parts atomic.Int32 }
 
 func (w *sumTap) install(_ int, _ *node.Config, env *environment) {
-	env.Tap = func(out sums.Envelope) {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		// A message that is sent again has the same part.
-		if r := out.Message.Report; r != nil && r.Part != nil && !slices.ContainsFunc(w.parts, func(p []byte) bool { return &p[0] == &r.Part.Data[0] }) {
-			w.parts = append(w.parts, r.Part.Data)
-		} else if d := out.Message.Delivery; d != nil {
-			w.totals = append(w.totals, d.Result)
+	tapSums(env, func(kind string, _ []byte) {
+		if kind == "part" {
+			w.parts.Add(1)
 		}
-	}
-}
-
-// take waits for some parts, and returns all that has been sent since it last did.
-func (w *sumTap) take(t *testing.T, want int) (parts, totals [][]byte) {
-	t.Helper()
-	nettest.Eventually(t, "the parts are sent", func() bool {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if len(w.parts) < want {
-			return false
-		}
-		parts, totals, w.parts, w.totals = w.parts, w.totals, nil, nil
-		return true
 	})
-	return parts, totals
 }
 
-func TestThePartsOfASumAndTheirTotalAreNoiseToTheHub(t *testing.T) {
-	t.Parallel()
-	constant := func(int) numbers { return numbers{"n": weights.Of(slices.Repeat([]int64{7}, 8<<10))} }
-	for _, secure := range []bool{true, false} {
-		t.Run(fmt.Sprint("secure ", secure), func(t *testing.T) {
-			t.Parallel()
-			var tap sumTap
-			s := newSpokes(t, 3, Config{Secure: secure}, tap.install)
-			var seen [][]byte
-			check := func(what string, carried ...[]byte) {
-				t.Helper()
-				for _, data := range carried {
-					if err := checkNoise(data); (err == nil) != secure {
-						t.Fatalf("%s: %v", what, err)
-					}
-					if secure && slices.ContainsFunc(seen, func(earlier []byte) bool { return checkNoise(difference(data, earlier)) != nil }) {
-						t.Fatalf("%s shares a mask with something earlier", what)
-					}
-					seen = append(seen, data)
-				}
-			}
-			for _, opts := range bothKindsOfSum {
-				sumAll(t, s.sites, constant, opts...)
-				// Where leaders change, the hub may carry the leader's part too.
-				parts, totals := tap.take(t, 3)
-				added := make([]byte, len(parts[0]))
-				for _, part := range parts {
-					mean.Wrap(added, part, 8, false)
-				}
-				if len(parts) != 3 || len(totals) < 2 {
-					t.Fatalf("tapped %d parts and %d totals", len(parts), len(totals))
-				}
-				check("a part", parts...)
-				check("the sum of the parts", added)
-				check("a total", totals...)
-			}
-
-			// A site gives its part, restarts and repeats all its sums.
-			cut := background(func() (Total, error) { return s.sites[2].job.Sum(t.Context(), constant(0), EverySite()) })
-			parts, _ := tap.take(t, 1)
-			check("the part before the restart", parts...)
-			s.restart(func() { _, _ = cut() }, 2)
-			for _, opts := range bothKindsOfSum {
-				if total, err := s.sites[2].job.Sum(nettest.Context(t), constant(0), opts...); err != nil || countOf(total) != 21 {
-					t.Fatal(total.Contributors, err)
-				}
-			}
-			sumAll(t, s.sites, constant, EverySite())
-			parts, totals := tap.take(t, 3)
-			check("a part after the restart", parts...)
-			check("a total after the restart", totals...)
-		})
-	}
+// take waits for some parts since it last did.
+func (w *sumTap) take(t *testing.T, want int32) {
+	t.Helper()
+	nettest.Eventually(t, "the parts are sent", func() bool { return w.parts.Load() >= want })
+	w.parts.Store(0)
 }
 
 func TestCorrectedNumbersTakeANewCallFromEverySite(t *testing.T) {
