@@ -108,8 +108,8 @@ def join(
         site_state: A dict of this site's optimizer, scheduler, accountant and the like, which is
             saved with each round and restored on resuming. It never leaves the site.
         ranks: True if the ranks of ``torch.distributed`` are one trainer, and all make the same
-            calls. False if this process is one by itself. By default they are one if all of them
-            call ``join`` within 30 s.
+            calls. False if this process is one by itself. By default they are one if the model is
+            under DDP or FSDP, and all of them call ``join`` within 30 s.
         after_scale: Called with the job when a new model shows that the trainers have changed.
         progress: Whether to say on standard error what a long wait is for.
         dir: The peer's folder. A peer that runs there is used; otherwise one is started.
@@ -125,7 +125,7 @@ def join(
         model = load_checkpoint(Path(init), model, local)
     sharing = Sharing(model, local, frozen, share_frozen)
     layout = _layout(model, sharing, buffers)
-    site = Ranks() if ranks is False else _site(name, ranks)
+    site = Ranks() if ranks is False else _site(name, given, ranks)
     forms = {key: slot.form for key, slot in sharing.start(sharing.weights(model)).items()}
     if any(other != (name, layout, forms) for other in site.gather("join", (name, layout, forms))):
         raise MismatchError(
@@ -265,19 +265,26 @@ def _with_remedy(refusal: MismatchError) -> MismatchError:
     return refusal
 
 
-def _site(name: str, together: bool | None) -> Ranks:
+def _site(name: str, model: Model, together: bool | None) -> Ranks:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         if distributed.get_world_size() > 1:
-            from ._torch_ranks import TorchRanks, all_ranks_join
+            from ._torch_ranks import TorchRanks, all_ranks_join, data_parallel
 
-            if together or all_ranks_join(name):
+            if not together and not data_parallel(model):
+                concern = (
+                    "this model is under neither DDP nor FSDP, so each rank that joins is a trainer "
+                    "by itself: ranks=False says so. To make them one site, wrap the model before "
+                    "join, or pass ranks=True"
+                )
+            elif together or all_ranks_join(name):
                 return TorchRanks()
-            warnings.warn(
-                "not every rank has called join, so this one is a trainer by itself, and must "
-                "pass the weights on to the others: ranks=False says so, and saves the wait",
-                stacklevel=3,
-            )
+            else:
+                concern = (
+                    "not every rank has called join, so this one is a trainer by itself, and must "
+                    "pass the weights on to the others: ranks=False says so, and saves the wait"
+                )
+            warnings.warn(concern, stacklevel=3)
     elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
         warnings.warn(
             "each of torchrun's ranks joins as a site of its own: call init_process_group before "

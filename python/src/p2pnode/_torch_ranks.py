@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -13,9 +14,10 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from ._adapters import weights_of
 from ._errors import Error
 from ._ranks import Ranks
-from ._tensors import Bytes, Form, Slot
+from ._tensors import Bytes, Form, Model, Slot
 from ._trees import ArraySlot
 
 T = TypeVar("T")
@@ -23,6 +25,18 @@ T = TypeVar("T")
 ROLL_CALL = 30.0  # seconds
 
 _joins: Counter[str] = Counter()
+
+
+def data_parallel(model: Model) -> bool:
+    """Whether PyTorch keeps the model alike at all ranks, which may else each be a trainer.
+
+    Any wrapper in the process counts: scripts often pass the module inside, which has no way to it.
+    """
+    wrappers = {"DistributedDataParallel", "FullyShardedDataParallel"}
+    kinds = {kind for it in set(map(type, gc.get_objects())) for kind in type.mro(it)}
+    if any(kind.__name__ in wrappers for kind in kinds):
+        return True
+    return any(slot.sharded for slot in weights_of(model).slots.values())
 
 
 def all_ranks_join(name: str) -> bool:

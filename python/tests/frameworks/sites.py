@@ -26,7 +26,19 @@ def die_if(condition):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-def hugging_face(name, rows, die_at, folder, resume=False, **keywords):
+def as_rank(name, rows, die_at, folder, inner, rank, **keywords):
+    """One of a site's two ranks, with the variables that torchrun would set."""
+    import torch.distributed as dist
+
+    place = {"RANK": rank, "LOCAL_RANK": rank, "GROUP_RANK": 0, "TORCHELASTIC_RUN_ID": name}
+    place |= {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "GLOO_SOCKET_IFNAME": "lo"}
+    place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 0}
+    os.environ.update({key: str(value) for key, value in place.items()})
+    dist.init_process_group("gloo", f"file://{folder}.store", rank=rank, world_size=2)
+    return inner(name, rows, die_at, folder, **keywords)
+
+
+def hugging_face(name, rows, die_at, folder, resume=False, options=(), **keywords):
     import peft
     import torch
     import transformers
@@ -55,10 +67,11 @@ def hugging_face(name, rows, die_at, folder, resume=False, **keywords):
         use_cpu=True,
         report_to=[],
         disable_tqdm=True,
+        **dict(options),
     )
     callbacks = [Watch(), p2pnode.transformers.Federate(name, init=True, **keywords)]
     data = [{"input_ids": text, "labels": text}] * rows
-    trainer = transformers.Trainer(model, arguments, train_dataset=data, callbacks=callbacks)
+    trainer = transformers.Trainer(model, arguments, None, data, data, callbacks=callbacks)
     trainer.train(resume_from_checkpoint=resume)
     return trained(model), seen
 
@@ -90,6 +103,7 @@ def lightning(name, rows, die_at, folder, **keywords):
     data = torch.utils.data.DataLoader(torch.tensor([[1, 10 / rows]] * rows), BATCH)
     lightning.Trainer(
         max_epochs=EPOCHS,
+        devices=int(os.environ.get("WORLD_SIZE", 1)),
         callbacks=[p2pnode.lightning.Federate(name, init=True, **keywords)],
         default_root_dir=folder,
         logger=False,

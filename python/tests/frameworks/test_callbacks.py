@@ -83,3 +83,31 @@ def test_a_secure_job_ends_with_its_shortest_site(train):
     ends, _, samples = train(sites.lightning, "secure", count=3, every=3, secure=True)
     assert len(samples) == 3
     assert ends[0] == ends[1] == ends[2]
+
+
+@pytest.mark.parametrize("script", [sites.hugging_face, sites.lightning])
+def test_two_ranks_under_a_callback_are_one_site(peers, name, tmp_path, script):
+    ranks = [(sites.as_rank, 0, 16, {"inner": script, "rank": rank}) for rank in (0, 1)]
+    processes = []
+    for i, (main, site, rows, more) in enumerate([*ranks, (script, 1, 6, {})]):
+        arguments = (main, tmp_path / f"{i}.json", name, rows, None, tmp_path / f"site-{site}")
+        options = {"dir": peers[site].dir, "peers": 2, **more}
+        processes.append(forks.Process(target=run, args=arguments, kwargs=options))
+        processes[-1].start()
+    try:
+        for process in processes:
+            process.join(PATIENCE)
+            assert process.exitcode == 0
+    finally:
+        for process in processes:
+            process.kill()
+    ends = [json.loads((tmp_path / f"{i}.json").read_text())[0] for i in range(3)]
+    assert ends[0] == ends[1] == ends[2]
+    history = peers[0].ask("history", "--job", name)[1:]
+    assert [(it["samples"], len(it["contributors"])) for it in history] == [(22, 2)] * sites.EPOCHS
+
+
+def test_a_best_model_of_each_sites_own_is_refused(name, tmp_path):
+    options = {"load_best_model_at_end": True, "eval_strategy": "epoch"}
+    with forks.Pool(1) as pool, pytest.raises(ValueError, match="another round's model"):
+        pool.apply(sites.hugging_face, (name, 6, None, tmp_path), {"options": options})

@@ -45,29 +45,38 @@ def test_ddp_fsdp_and_a_single_process_share_a_job(peers, name, python, tmp_path
     assert all(log[2] == "refused" for log in logs.values())
 
 
-ONLY_THE_FIRST = """
+OF_THE_FIRST_RELEASE = """
 import sys, torch, torch.distributed as dist, p2pnode, p2pnode._torch_ranks as ranks
 
 ranks.ROLL_CALL = 1
 dist.init_process_group("gloo")
-model = {"w": torch.zeros(1)}
-if dist.get_rank() == 0:
-    with p2pnode.join(sys.argv[1], model, peers=1, dir=sys.argv[2]) as job:
-        model["w"] += 3
+name, rank = sys.argv[1], dist.get_rank()
+model = torch.nn.Linear(1, 1, bias=False)
+
+with p2pnode.join(name + "-apart", model, peers=2, dir=sys.argv[2 + rank]) as job:
+    model.weight.data[:] = 10 * rank
+    job.average(model, samples=1)
+assert model.weight == 5
+
+wrapped = torch.nn.parallel.DistributedDataParallel(model)
+if rank == 0:
+    with p2pnode.join(name, model, peers=1, dir=sys.argv[2]) as job:
+        model.weight.data += 3
         job.average(model, samples=1)
-dist.broadcast(model["w"], 0)
-assert model["w"] == 3
+dist.broadcast(model.weight.data, 0)
+assert model.weight == 8
 dist.destroy_process_group()
 """
 
 
-def test_a_script_may_join_on_one_rank_alone(peers, name, python, tmp_path):
+def test_ranks_may_each_be_a_trainer_and_one_may_join_alone(peers, name, python, tmp_path):
     script = tmp_path / "first.py"
-    script.write_text(ONLY_THE_FIRST)
-    site = python(*torchrun(tmp_path / "run"), script, name, peers[0].dir)
+    script.write_text(OF_THE_FIRST_RELEASE)
+    site = python(*torchrun(tmp_path / "run"), script, name, peers[0].dir, peers[1].dir)
     try:
         _, errors = site.communicate(timeout=PATIENCE)
     finally:
         site.terminate()
     assert site.returncode == 0, errors
+    assert "each rank that joins is a trainer by itself" in errors
     assert "not every rank has called join" in errors
