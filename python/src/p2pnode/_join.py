@@ -273,9 +273,9 @@ def _site(name: str, model: Model, together: bool | None) -> Ranks:
 
             if not together and not data_parallel(model):
                 concern = (
-                    "this model is under neither DDP nor FSDP, so each rank that joins is a trainer "
-                    "by itself: ranks=False says so. To make them one site, wrap the model before "
-                    "join, or pass ranks=True"
+                    "this model is under neither DDP nor FSDP, so each rank that joins is a "
+                    "trainer by itself: ranks=False says so. To make them one site, wrap the model "
+                    "before join, or pass ranks=True"
                 )
             elif together or all_ranks_join(name):
                 return TorchRanks()
