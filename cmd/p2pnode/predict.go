@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -60,13 +62,7 @@ func (f *predictFlags) run(ctx context.Context, stdout io.Writer, modelPath, dat
 	case sameFile(f.output, modelPath), sameFile(f.output, dataPath):
 		return usagef("-o names a file that is being read; name another")
 	}
-	var p *predictions
-	fitted, err := analysis.OpenModel(modelPath)
-	if fitted != nil {
-		p, err = f.byAnalysis(ctx, fitted, dataPath)
-	} else if err == nil {
-		p, err = f.byLearner(modelPath, dataPath)
-	}
+	p, err := f.predict(ctx, modelPath, dataPath)
 	if err != nil {
 		return err
 	}
@@ -107,15 +103,30 @@ type answers interface {
 	Probability(row, class int) string
 }
 
-func (f *predictFlags) byLearner(modelPath, dataPath string) (*predictions, error) {
-	file, err := weights.ReadFile(modelPath)
-	if err != nil {
+func (f *predictFlags) predict(ctx context.Context, modelPath, dataPath string) (*predictions, error) {
+	var fitted *analysis.Model
+	var learned *learner.Model
+	var fault error
+	if strings.EqualFold(filepath.Ext(modelPath), ".json") {
+		data, err := os.ReadFile(modelPath)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the model: %w", err)
+		}
+		fitted, fault = analysis.OpenTrees(data)
+	} else if file, err := weights.ReadFile(modelPath); err != nil {
 		return nil, err
+	} else if fitted, fault = analysis.OpenGLM(file); fitted == nil && fault == nil {
+		learned, fault = learner.Open(file)
 	}
-	model, err := learner.Open(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", modelPath, err)
+	if fault != nil {
+		return nil, fmt.Errorf("%s: %w", modelPath, fault)
+	} else if fitted != nil {
+		return f.byAnalysis(ctx, fitted, dataPath)
 	}
+	return f.byLearner(learned, dataPath)
+}
+
+func (f *predictFlags) byLearner(model *learner.Model, dataPath string) (_ *predictions, err error) {
 	if test, ok := table.TestFile(dataPath); ok {
 		dataPath = test
 	}

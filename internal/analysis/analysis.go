@@ -41,11 +41,6 @@ type task struct {
 	run func(ctx context.Context, f *frame, r *Result) error
 }
 
-// A fitFunc fits a model to some of this site's rows, which may be none, together with
-// those that the other sites give to the same call. predict returns the expected outcome,
-// for an event its probability, of any row of the model's frame.
-type fitFunc func(ctx context.Context, rows []int) (predict func(row int) float64, err error)
-
 // prepare reads an analysis, and refuses one that the study does not allow.
 func (s *Site) prepare(a study.Analysis) (*task, error) {
 	t, err := methods[a.Method](s, a)

@@ -127,14 +127,14 @@ func (s *Site) growTrees(ctx context.Context, a study.Analysis, outcome formula.
 			h.predicted[class][row] = p
 		}
 	}
-	return s.validate(ctx, h, r)
+	return s.scoreHoldout(ctx, h, r)
 }
 
 // classesOf returns an outcome's classes, or nil for a quantity. Numbers that are all 0 or 1
 // are two classes.
 func (s *Site) classesOf(ctx context.Context, outcome formula.Variable, values []float64, r *Result) ([]string, error) {
-	classes := outcome.Levels
-	if classes == nil {
+	classes := eventClasses(outcome)
+	if outcome.Levels == nil {
 		others := []int64{0}
 		if outcome.Log || slices.ContainsFunc(values, func(v float64) bool { return v != 0 && v != 1 }) {
 			others[0] = 1
@@ -142,7 +142,6 @@ func (s *Site) classesOf(ctx context.Context, outcome formula.Variable, values [
 		if err := s.sum(ctx, others, nil); err != nil || others[0] > 0 {
 			return nil, err
 		}
-		classes = []string{"0", "1"}
 	}
 	counts := make([]int64, len(classes))
 	for _, v := range values {
@@ -156,7 +155,9 @@ func (s *Site) classesOf(ctx context.Context, outcome formula.Variable, values [
 			return nil, fmt.Errorf("fewer than %d rows have %s; join that level with another, or remove it", s.policy.minCount, spell.Quote(outcome.Column+"="+class))
 		}
 	}
-	if len(classes) == 2 {
+	if len(classes) < 2 {
+		return nil, fmt.Errorf("%s has one level; give it two or more", spell.Quote(outcome.Column))
+	} else if len(classes) == 2 {
 		r.Events, r.Event = new(Count(counts[1])), eventName(outcome)
 	}
 	return classes, nil
@@ -187,8 +188,8 @@ func (s *Site) checkGaps(ctx context.Context, d *boost.Data) error {
 	return nil
 }
 
-// openTrees reads the file that growTrees wrote.
-func openTrees(data []byte) (*Model, error) {
+// OpenTrees returns the model in the file that boost wrote.
+func OpenTrees(data []byte) (*Model, error) {
 	trees, err := boost.Unmarshal(data)
 	if err != nil {
 		return nil, err
@@ -198,7 +199,7 @@ func openTrees(data []byte) (*Model, error) {
 		return v.String() == f.Name && slices.Equal(v.Levels, f.Levels)
 	}
 	if json.Unmarshal(trees.Notes, &m.modelColumns) != nil || len(m.Classes) != trees.Classes || !slices.EqualFunc(m.Variables, trees.Features, matches) {
-		return nil, errors.New("its trees do not match its columns; the file is damaged, so copy it again")
+		return nil, errDamaged
 	}
 	return m, nil
 }

@@ -102,15 +102,24 @@ func glm(s *Site, a study.Analysis) (*task, error) {
 	default:
 		m.family = "gaussian"
 	}
-	if a.Folds > 0 || a.LeaveSiteOut {
-		return nil, errors.New("this version cannot validate a glm")
+	if m.family == "binomial" && a.Folds == 0 && !a.LeaveSiteOut {
+		t.reveals = append(t.reveals, revealsRanks)
 	}
 	t.run = func(ctx context.Context, fr *frame, r *Result) error {
 		m.columns = fr.columns
-		_, _, err := m.run(ctx, fr, r)
-		return err
+		d, coefficients, err := m.run(ctx, fr, r)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(d.rare, true) {
+			file, err := m.file(d, coefficients)
+			if r.Files = map[string][]byte{".safetensors": file}; err != nil {
+				return err
+			}
+		}
+		return m.validate(ctx, a, fr, d, coefficients, r)
 	}
-	return t, nil
+	return t, s.planValidation(a, t)
 }
 
 // run fits the model to all rows, and reports it.
@@ -270,13 +279,13 @@ func (m *linearModel) nullDeviance(ctx context.Context, fr *frame, outcomes floa
 	return 2 * point.Loss, err
 }
 
-// predictor returns the expected outcome of each row.
-func (m *linearModel) predictor(d *design, rows []int, coefficients []float64) func(row int) float64 {
-	mean, means := families[m.family].mean, slices.Repeat([]float64{math.NaN()}, m.rows)
+// predict returns the expected outcome of each of some rows.
+func (m *linearModel) predict(d *design, rows []int, coefficients []float64) []float64 {
+	mean, means := families[m.family].mean, make([]float64, 0, len(rows))
 	for block, x := range d.blocks(rows) {
-		for i, eta := range d.linear(block, x, coefficients) {
-			means[block[i]] = mean(eta)
+		for _, eta := range d.linear(block, x, coefficients) {
+			means = append(means, mean(eta))
 		}
 	}
-	return func(row int) float64 { return means[row] }
+	return means
 }

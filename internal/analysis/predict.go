@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 
-	"github.com/p2pnode/p2pnode/internal/analysis/boost"
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/p2pnode/p2pnode/internal/analysis/formula"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table"
@@ -42,28 +41,7 @@ type Model struct {
 	predict func(columns [][]float64, row int) []float64
 }
 
-// OpenModel reads a model's file. It returns nil and no error for a file that is not an analysis's.
-func OpenModel(path string) (*Model, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, nil //nolint:nilerr // whoever reads other models says why
-	}
-	defer f.Close()
-	// A safetensors file starts with a length, which has zeros.
-	start := make([]byte, 8)
-	if _, err := f.ReadAt(start, 0); err != nil || start[0] != '{' || slices.Contains(start, 0) {
-		return nil, nil //nolint:nilerr // likewise
-	}
-	data, err := io.ReadAll(io.LimitReader(f, boost.MaxFileBytes))
-	if err != nil {
-		return nil, err
-	}
-	m, err := openTrees(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return m, nil
-}
+var errDamaged = errors.New("the model does not match its columns; its file is damaged, so copy it again")
 
 // Predictions are a model's answers for a table.
 type Predictions struct {
@@ -88,6 +66,8 @@ func (m *Model) Predict(ctx context.Context, t *table.Table, site string) (*Pred
 		if p.rows[row] = answer; answer == nil {
 			p.Skipped++
 			continue
+		} else if !Number(floats.Sum(answer)).Shown() {
+			return nil, fmt.Errorf("%s: row %d: the model predicts no finite number; check the row's values and their units", t.Name, t.RowNumber(row))
 		} else if outcome == nil || math.IsNaN(outcome[row]) {
 			continue
 		}
@@ -137,7 +117,7 @@ func (m *Model) read(t *table.Table, site string) (columns [][]float64, outcome 
 		case c == nil && v.Column == siteColumn:
 			return nil, nil, fmt.Errorf("the model has the site as a term; say with `name` whose rows these are, of %s", spell.List(v.Levels, 30))
 		case c == nil || c.Name != v.Column || !slices.Equal(c.LevelNames(), v.Levels):
-			return nil, nil, errors.New("the model does not match its columns; its file is damaged, so copy it again")
+			return nil, nil, errDamaged
 		}
 		if row := slices.Index(column, math.Inf(-1)); row >= 0 {
 			return nil, nil, fmt.Errorf("%s: row %d: %s must be above 0 to have a log; correct or empty the cell", t.Name, t.RowNumber(row), spell.Quote(v.Column))

@@ -15,7 +15,6 @@ const (
 	rankedCells       = 8192
 	rocSteps          = 100
 	calibrationGroups = 10
-	normal95          = 1.959963984540054
 )
 
 // A Score says how well some rows were predicted. An event has Ranking, a quantity has
@@ -173,7 +172,7 @@ func (s scorer) event(ctx context.Context, outcome, predicted []float64) (Score,
 		return score, err
 	}
 	area, spread := deLong(cells)
-	score.AUC, score.AUCLow, score.AUCHigh = Number(area), Number(max(area-normal95*spread, 0)), Number(min(area+normal95*spread, 1))
+	score.AUC, score.AUCLow, score.AUCHigh = Number(area), Number(max(area-z95*spread, 0)), Number(min(area+z95*spread, 1))
 	steps := s.join(cells, rocSteps)
 	score.ROC = []ROCPoint{{}}
 	var above, hits int64
@@ -256,10 +255,10 @@ func (s scorer) calibrate(ctx context.Context, groups []pool.Cell, series pool.S
 		mean := sums[3*i+1] / n
 		var middle, half float64
 		if series.Marked != nil {
-			pull := normal95 * normal95 / n
-			middle, half = (mean+pull/2)/(1+pull), normal95*math.Sqrt(mean*(1-mean)/n+pull/(4*n))/(1+pull)
+			pull := z95 * z95 / n
+			middle, half = (mean+pull/2)/(1+pull), z95*math.Sqrt(mean*(1-mean)/n+pull/(4*n))/(1+pull)
 		} else {
-			half = normal95 * math.Sqrt(max(sums[3*i+2]/n-mean*mean, 0)/(n-1))
+			half = z95 * math.Sqrt(max(sums[3*i+2]/n-mean*mean, 0)/(n-1))
 			mean += float64(g.High())
 			middle = mean
 		}

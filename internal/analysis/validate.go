@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/p2pnode/p2pnode/internal/analysis/formula"
 	"github.com/p2pnode/p2pnode/internal/analysis/pool"
 	"github.com/p2pnode/p2pnode/internal/study"
 )
@@ -72,49 +73,59 @@ func (s *Site) holdout(a study.Analysis, classes []string, outcome []float64) *h
 	return h
 }
 
-// validateFit rates a model of an event or a quantity, given its prediction for each row of
-// the frame, and fits it again for each part of a validation. If one of those fits fails,
-// the model stands, with a note.
-func (s *Site) validateFit(ctx context.Context, a study.Analysis, f *frame, outcomes []float64, event bool, whole func(row int) float64, fit fitFunc, r *Result) error {
-	outcome := take(outcomes, f.rows)
+// validate rates a fitted model, and fits it again for each part of a validation. If one of
+// those fits fails, the model stands, with a note.
+func (m *linearModel) validate(ctx context.Context, a study.Analysis, f *frame, d *design, coefficients []float64, r *Result) error {
+	outcome := take(m.columns[d.Outcome], f.rows)
 	var classes []string
-	if event {
-		classes = []string{"0", "1"}
-		predicted := make([]float64, len(f.rows))
-		for i, row := range f.rows {
-			predicted[i] = whole(row)
-		}
-		auc, err := scorer{s.sum, s.policy}.auc(ctx, outcome, predicted, f.total)
+	if m.family == "binomial" {
+		classes = eventClasses(d.Variables[d.Outcome])
+		auc, err := scorer{m.sum, m.policy}.auc(ctx, outcome, m.predict(d, f.rows, coefficients), f.total)
 		if r.AUC = &auc; err != nil {
 			return err
 		}
 	}
-	h := s.holdout(a, classes, outcome)
+	h := m.holdout(a, classes, outcome)
 	if h == nil {
 		return nil
 	}
 	for part, name := range h.names {
-		s.progress(fmt.Sprintf("validation %d of %d", part+1, len(h.names)))
-		var rows []int
+		m.progress(fmt.Sprintf("validation %d of %d", part+1, len(h.names)))
+		var kept, held []int
 		for i, row := range f.rows {
-			if h.part[i] != part {
-				rows = append(rows, row)
+			if h.part[i] == part {
+				held = append(held, row)
+			} else {
+				kept = append(kept, row)
 			}
 		}
-		predict, err := fit(ctx, rows)
+		d, coefficients, _, err := m.fit(ctx, kept, func(string) {})
 		if _, stopped := errors.AsType[interruption](err); stopped {
 			return err
 		} else if err != nil {
 			r.Notes = append(r.Notes, fmt.Sprintf("The model could not be validated. Without %s, %v.", name, err))
 			return nil
 		}
-		for i, row := range f.rows {
+		predicted := m.predict(d, held, coefficients)
+		for i := range f.rows {
 			if h.part[i] == part {
-				h.predicted[len(h.predicted)-1][i] = predict(row)
+				h.predicted[len(h.predicted)-1][i], predicted = predicted[0], predicted[1:]
 			}
 		}
 	}
-	return s.validate(ctx, h, r)
+	err := m.scoreHoldout(ctx, h, r)
+	if errors.Is(err, errNotFinite) {
+		r.Validation, r.Notes, err = nil, append(r.Notes, "The model could not be validated, since it predicts no finite number for some held-out rows."), nil
+	}
+	return err
+}
+
+// eventClasses names no event and an event.
+func eventClasses(outcome formula.Variable) []string {
+	if outcome.Levels == nil {
+		return []string{"0", "1"}
+	}
+	return outcome.Levels
 }
 
 func take(column []float64, rows []int) []float64 {
@@ -128,8 +139,8 @@ func take(column []float64, rows []int) []float64 {
 	return taken
 }
 
-// validate scores a holdout whose rows have all been predicted.
-func (s *Site) validate(ctx context.Context, h *holdout, r *Result) (err error) {
+// scoreHoldout scores a holdout whose rows have all been predicted.
+func (s *Site) scoreHoldout(ctx context.Context, h *holdout, r *Result) (err error) {
 	s.progress("scores")
 	v := &Validation{Folds: h.folds}
 	if v.Score, err = (scorer{s.sum, s.policy}).score(ctx, h.classes, h.outcome, h.predicted); err == nil && h.folds == 0 {

@@ -125,7 +125,7 @@ func TestPredictReadsATableAsTheStudyDid(t *testing.T) {
 		}
 		return filepath.Join(dir, name)
 	}
-	m := must(OpenModel(write("trees.json", analyzed(t, study, binary, "x10,lab,y\n30,1,1\n", binary).Files[".json"])))
+	m := must(OpenTrees(analyzed(t, study, binary, "x10,lab,y\n30,1,1\n", binary).Files[".json"]))
 	predict := func(file, site string) (*Predictions, error) {
 		return m.Predict(context.Background(), must(table.Open(write("new.csv", []byte(file)), table.Options{})), site)
 	}
@@ -136,7 +136,7 @@ func TestPredictReadsATableAsTheStudyDid(t *testing.T) {
 	if _, err := predict("x,y\n1,1\n", "site1"); err == nil || !strings.Contains(err.Error(), `lacks "lab"`) {
 		t.Errorf("a table without a column gives %v", err)
 	}
-	if _, err := OpenModel(write("results.json", []byte(`{"analyses": {}}`))); err == nil || !strings.Contains(err.Error(), "no trees") {
+	if _, err := OpenTrees([]byte(`{"analyses": {}}`)); err == nil || !strings.Contains(err.Error(), "no trees") {
 		t.Errorf("another JSON file gives %v", err)
 	}
 }

@@ -13,12 +13,6 @@ import (
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
-// MaxFileBytes bounds a file that is read.
-const MaxFileBytes = 1 << 30
-
-// ErrForeign means that a file is not one that Marshal wrote.
-var ErrForeign = errors.New("it holds no trees that p2pnode has grown")
-
 // The file is XGBoost's, as of its release 3.1. What that has no place for is one attribute.
 type (
 	file struct {
@@ -207,7 +201,7 @@ func Unmarshal(data []byte) (*Model, error) {
 	}
 	l := f.Learner
 	if json.Unmarshal([]byte(l.Attributes.Own), &own) != nil {
-		return nil, ErrForeign
+		return nil, errors.New("it holds no trees that p2pnode has grown")
 	}
 	if own.Version != 1 {
 		return nil, fmt.Errorf("its trees are stored in version %d, which this release cannot read; upgrade p2pnode", own.Version)

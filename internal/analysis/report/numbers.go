@@ -91,8 +91,11 @@ func pValue(p number) string {
 }
 
 func tested(t *analysis.Test) string {
-	p := "p = " + pValue(t.P)
-	return fmt.Sprintf("%s: %s on %s df, %s.", capital(t.Name), fixed(t.Statistic, 2), short(t.DF), strings.Replace(p, "= <", "< ", 1))
+	p, df := "p = "+pValue(t.P), short(t.DF)
+	if t.DF2 > 0 {
+		df += " and " + short(t.DF2)
+	}
+	return fmt.Sprintf("%s: %s on %s df, %s.", capital(t.Name), fixed(t.Statistic, 2), df, strings.Replace(p, "= <", "< ", 1))
 }
 
 // capital takes the program's own words, which start in ASCII.

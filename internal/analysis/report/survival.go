@@ -66,7 +66,7 @@ func survivalChart(r *analysis.Result) *chart {
 		if k.Group != "" {
 			drawn.Label = r.By + "=" + k.Group
 		}
-		if !k.Events.Shown() { // a flat line would say that there were none
+		if len(k.Steps) == 0 && k.Events != 0 { // a flat line would say that there were none
 			drawn = curve{Label: drawn.Label + " (too few events to show)"}
 		}
 		c.add(drawn)
