@@ -39,6 +39,7 @@ type event struct {
 	result  []byte // a line of standard output
 	round   *learner.Round
 	warning string
+	step    string // of a study
 	exited  bool
 }
 
@@ -104,7 +105,7 @@ func eachLine(r io.Reader, use func([]byte)) {
 }
 
 func (n *network) readLog(p *process, line []byte) {
-	var entry struct{ Level, Message, Job string }
+	var entry struct{ Level, Message, Job, Analysis string }
 	if json.Unmarshal(line, &entry) != nil {
 		if text := string(line); strings.HasPrefix(text, "panic:") || strings.HasPrefix(text, "fatal error:") {
 			p.lastError = strings.TrimSpace(text)
@@ -117,7 +118,9 @@ func (n *network) readLog(p *process, line []byte) {
 		p.addr <- match[1]
 	case entry.Message == learner.RoundMessage && json.Unmarshal(line, &round) == nil:
 		n.send(event{from: p, round: &round})
-	case entry.Level == "warn" && entry.Job != "":
+	case entry.Level == "info" && strings.HasPrefix(entry.Message, "analysis "):
+		n.send(event{from: p, step: entry.Message})
+	case entry.Level == "warn" && entry.Job != "" && entry.Analysis == "": // the results say why one has failed
 		n.send(event{from: p, warning: entry.Message})
 	case entry.Level == "error":
 		p.lastError = entry.Message

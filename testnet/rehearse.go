@@ -2,7 +2,6 @@ package testnet
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,7 +19,7 @@ import (
 
 // A Rehearsal runs a study's analyses with a process for each site.
 type Rehearsal struct {
-	Network // whose Peers and Job follow from the rest
+	Network // whose Peers are the sites
 	Study   *study.Study
 	Sites   []Site
 	Output  string // the folder for the report
@@ -78,10 +77,10 @@ func SitesOf(st *study.Study, args []string) ([]Site, error) {
 	return sites, nil
 }
 
-// Rehearse returns what the sites printed, once all have written the same results. warn
-// takes a site's warnings.
-func Rehearse(ctx context.Context, cfg Rehearsal, warn func(site, text string)) (results []byte, err error) {
-	cfg.Peers, cfg.Job = len(cfg.Sites), cmp.Or(cfg.Study.Name, "rehearsal")
+// Rehearse returns what the sites printed, once all have written the same results. say takes
+// its progress, and the sites' warnings.
+func Rehearse(ctx context.Context, cfg Rehearsal, say func(text string)) (results []byte, err error) {
+	cfg.Peers = len(cfg.Sites)
 	net, err := newNetwork(cfg.Network)
 	if err != nil {
 		return nil, err
@@ -91,12 +90,12 @@ func Rehearse(ctx context.Context, cfg Rehearsal, warn func(site, text string)) 
 	// The peers cannot have the IDs of the real sites.
 	text, path := cfg.Study.Text, filepath.Join(net.dir, "study.yaml")
 	for i, site := range cfg.Sites {
-		if real, listed := cfg.Study.Sites[site.Name]; listed {
+		if actual, listed := cfg.Study.Sites[site.Name]; listed {
 			id, err := peerdir.MakeID(net.peerDir(i))
 			if err != nil {
 				return nil, err
 			}
-			text = strings.ReplaceAll(text, real.String(), id.String())
+			text = strings.ReplaceAll(text, actual.String(), id.String())
 		}
 	}
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
@@ -109,10 +108,12 @@ func Rehearse(ctx context.Context, cfg Rehearsal, warn func(site, text string)) 
 		}
 		return []string{"analyze", path, "--data=" + cfg.Sites[i].File, "--name=" + cfg.Sites[i].Name, "--output=" + output}
 	})
-	if err != nil {
+	if err != nil && len(net.peers) > 0 {
+		return nil, fmt.Errorf("at %s, %w", cfg.Sites[len(net.peers)-1].Name, err)
+	} else if err != nil {
 		return nil, err
 	}
-	printed := make([][]byte, cfg.Peers)
+	printed, warned := make([][]byte, cfg.Peers), map[string]bool{}
 	for running := cfg.Peers; running > 0; {
 		select {
 		case <-ctx.Done():
@@ -121,10 +122,13 @@ func Rehearse(ctx context.Context, cfg Rehearsal, warn func(site, text string)) 
 			switch i := e.from.index; {
 			case e.result != nil:
 				printed[i] = append(printed[i], e.result...)
-			case e.warning != "":
-				warn(cfg.Sites[i].Name, e.warning)
+			case e.warning != "" && !warned[e.warning]:
+				warned[e.warning] = true
+				say(cfg.Sites[i].Name + ": " + e.warning)
+			case e.step != "" && i == 0:
+				say("Running " + e.step + ".")
 			case e.exited && printed[i] == nil:
-				return nil, e.from.failure()
+				return nil, fmt.Errorf("at %s, %w", cfg.Sites[i].Name, e.from.failure())
 			case e.exited:
 				running--
 			}

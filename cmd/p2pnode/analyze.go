@@ -111,7 +111,7 @@ func (f *analyzeFlags) run(ctx context.Context, stdout io.Writer, studyFile stri
 			n.Logger().Info().Msg("skipped " + skipped)
 		}
 		for _, warning := range preview.Warnings {
-			n.Logger().Warn().Msg(warning)
+			n.Logger().Warn().Str("job", analysis.JobName(name)).Msg(warning)
 		}
 		if isTerminal(os.Stderr) && f.peer.log.format == "text" {
 			defer showProgress(ctx, func(context.Context) progress { return studyProgress(n, analysis.JobName(name)) })()
@@ -128,6 +128,10 @@ func (f *analyzeFlags) run(ctx context.Context, stdout io.Writer, studyFile stri
 	if err != nil {
 		return err
 	}
+	return failures(results)
+}
+
+func failures(results *analysis.Results) error {
 	if failed := slices.DeleteFunc(slices.Clone(results.Order), func(name string) bool { return results.Analyses[name].Error == "" }); len(failed) > 0 {
 		for i, name := range failed {
 			failed[i] = fmt.Sprintf("%q failed: %s", name, results.Analyses[name].Error)
@@ -178,6 +182,21 @@ func (f *analyzeFlags) write(stdout io.Writer, results *analysis.Results, studyF
 		return printJSONLine(stdout, results)
 	}
 	out := newColumns(stdout)
+	printResults(out, results)
+	out.row(fmt.Sprintf("Wrote %s. Open %s in a browser.", counted(len(written), "file"), filepath.Join(f.output, "report.html")))
+	// Whatever an earlier run has left there could pass for this one's.
+	if entries, _ := os.ReadDir(f.output); len(entries) > len(written) {
+		entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
+			return files[e.Name()] != nil || !slices.ContainsFunc(results.Order, func(name string) bool { return strings.HasPrefix(e.Name(), name) })
+		})
+		for _, e := range entries {
+			out.row(fmt.Sprintf("%s is not from this run.", filepath.Join(f.output, e.Name())))
+		}
+	}
+	return out.flush()
+}
+
+func printResults(out columns, results *analysis.Results) {
 	out.row(fmt.Sprintf("The study has ended, with %s: %s.", counted(len(results.Sites), "site"), strings.Join(results.Sites, ", ")))
 	out.row()
 	out.row("ANALYSIS", "METHOD", "ROWS", "DROPPED")
@@ -196,17 +215,6 @@ func (f *analyzeFlags) write(stdout io.Writer, results *analysis.Results, studyF
 			out.row(name + ": " + note)
 		}
 	}
-	out.row(fmt.Sprintf("Wrote %s. Open %s in a browser.", counted(len(written), "file"), filepath.Join(f.output, "report.html")))
-	// Whatever an earlier run has left there could pass for this one's.
-	if entries, _ := os.ReadDir(f.output); len(entries) > len(written) {
-		entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
-			return files[e.Name()] != nil || !slices.ContainsFunc(results.Order, func(name string) bool { return strings.HasPrefix(e.Name(), name) })
-		})
-		for _, e := range entries {
-			out.row(fmt.Sprintf("%s is not from this run.", filepath.Join(f.output, e.Name())))
-		}
-	}
-	return out.flush()
 }
 
 func printPreview(w io.Writer, p *analysis.Preview, asJSON bool) error {

@@ -23,6 +23,7 @@ type testnetFlags struct {
 	job               jobFlags
 	learner           learnerFlags
 	chaos             chaosFlags
+	rehearsal         rehearsalFlags
 	passed            *pflag.FlagSet // the flags that peers take too
 }
 
@@ -35,15 +36,23 @@ func newTestnetCommand() *cobra.Command {
 and have them train one model. It is then tested on rows that no peer had,
 against the models that the peers get alone.
 
+With --study and a --site for each file, they rehearse a study's analyses instead.
+
 With --chaos, peers are killed, frozen and restarted instead, and every model
 that they commit is checked.`,
 		Example: `  p2pnode testnet
+  p2pnode testnet --study heart.yaml --site a.csv --site b.csv --site c.csv -o report
   p2pnode testnet --peers 8 --topology ring --data table.csv --label outcome --split labels:2
   p2pnode testnet --peers 8 --slow 2 --buffer 4 --rounds 60 --target 0.93
   p2pnode testnet --peers 10 --poisoned 2 --strategy median
   p2pnode testnet --chaos --peers 8 --duration 10m`,
 		Args: needs(),
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if f.rehearsal.sites != nil || f.rehearsal.output != "" {
+				return f.rehearse(cmd)
+			}
+			return f.run(cmd)
+		},
 	}
 	fs := cmd.Flags()
 	fs.SortFlags, f.passed.SortFlags = false, false
@@ -58,6 +67,7 @@ that they commit is checked.`,
 	redefine(f.passed, "peers", "5", "start `N` peers")
 	redefine(f.passed, "job", "testnet", "the job's `NAME`")
 	fs.AddFlagSet(f.passed)
+	f.rehearsal.add(fs)
 	f.chaos.add(fs)
 	cmd.AddCommand(newChaosPeerCommand(), newTrialPeerCommand())
 	return cmd

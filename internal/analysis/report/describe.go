@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -40,10 +41,11 @@ func (s *section) describe(r *analysis.Result) {
 			}
 		}
 		if all.Distribution != nil {
-			spell := decimals(decimalsFor(all.SD))
+			spell, digits := decimals(decimalsFor(all.SD/3)), decimalsFor(cmp.Or(min(all.SD, all.Q3-all.Q1), all.SD)/3)
+			quartile := func(v number) string { return trimmed(fixed(v, digits)) }
 			detail("mean (SD)", func(c *analysis.Summary) string { return beside(c.Mean.Shown(), "%s (%s)", spell(c.Mean), spell(c.SD)) })
 			detail("median [Q1, Q3]", func(c *analysis.Summary) string {
-				return beside(c.Median.Shown(), "%s [%s, %s]", short(c.Median), short(c.Q1), short(c.Q3))
+				return beside(c.Median.Shown(), "%s [%s, %s]", quartile(c.Median), quartile(c.Q1), quartile(c.Q3))
 			})
 		}
 		for _, level := range all.Levels {

@@ -57,9 +57,11 @@ func decimalsFor(spread number) int {
 	return 1 - int(math.Floor(math.Log10(float64(spread))))
 }
 
-// short spells v with up to six digits, and no zeros that say nothing.
-func short(v number) string {
-	text := fixed(v, decimalsFor(number(math.Abs(float64(v))))+4)
+// short spells v with up to six digits.
+func short(v number) string { return trimmed(fixed(v, decimalsFor(number(math.Abs(float64(v))))+4)) }
+
+// trimmed drops the zeros that end a number's decimals.
+func trimmed(text string) string {
 	if strings.Contains(text, ".") && !strings.Contains(text, "e") {
 		text = strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
 	}

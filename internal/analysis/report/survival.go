@@ -1,6 +1,8 @@
 package report
 
 import (
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/p2pnode/p2pnode/internal/analysis"
@@ -13,20 +15,28 @@ func (s *section) survival(r *analysis.Result) {
 	if r.LogRank != nil {
 		medians.Foot = tested(r.LogRank) + " " + medians.Foot
 	}
-	stated := &grid{Caption: "Survival at stated times.", Head: []string{r.Time, "At risk", "Survival (95% CI)"}}
 	for _, c := range r.Curves {
 		medians.add(groupName(c.Group), count(c.Rows), count(c.Events), ranged(c.Median, c.MedianLow, c.MedianHigh, short))
-		if len(r.Curves) > 1 {
-			stated.add(groupName(c.Group))
-		}
-		for _, at := range c.At {
-			if at.Time > 0 {
-				stated.add(short(at.Time), count(at.AtRisk), ranged(at.Survival, at.ConfLow, at.ConfHigh, percent)).Indented = len(r.Curves) > 1
-			}
-		}
 	}
 	s.show(medians)
-	s.show(stated)
+	for curves := range slices.Chunk(r.Curves, 4) { // as many as fit a page
+		stated := &grid{Caption: "Survival at stated times, in percent (95% CI).", Head: []string{r.Time}}
+		for _, c := range curves {
+			stated.Head = append(stated.Head, groupName(c.Group))
+		}
+		for i, at := range curves[0].At {
+			survival, atRisk := []string{short(at.Time)}, []string{"at risk"}
+			for _, c := range curves {
+				p := c.At[i]
+				survival, atRisk = append(survival, ranged(100*p.Survival, 100*p.ConfLow, 100*p.ConfHigh, decimals(1))), append(atRisk, count(p.AtRisk))
+			}
+			if at.Time > 0 {
+				stated.add(survival...)
+				stated.add(atRisk...).Indented = true
+			}
+		}
+		s.show(stated)
+	}
 }
 
 func survivalChart(r *analysis.Result) *chart {
@@ -41,9 +51,9 @@ func survivalChart(r *analysis.Result) *chart {
 	for _, at := range stated {
 		last = max(last, at.Time)
 	}
-	c := newChart(720, 340, axisOver(0, max(float64(last), 1e-300)), unitAxis)
+	c := newChart(720, 340, axisOver(0, cmp.Or(float64(last), 1)), unitAxis)
 	c.XLabel, c.YLabel = r.Time, "Survival"
-	c.Caption = "Survival, with 95% confidence bands. A step may merge several events."
+	c.Caption = "Survival, with 95% confidence bands. A step merges a few events, at the time of the last."
 	for _, k := range curves {
 		start := c.at(0, 1)
 		line, low, high := []point{start}, []point{start}, []point{start}
@@ -77,7 +87,13 @@ func survivalChart(r *analysis.Result) *chart {
 			return c // the numbers at risk would overlap, and the table has them
 		}
 	}
-	c.Height += 14
+	if c.Height += 14; len(stated) > 3 {
+		c.XTicks = nil
+	}
+	for _, at := range stated {
+		c.XTicks = slices.DeleteFunc(c.XTicks, func(t tick) bool { return math.Abs(t.At-c.placeX(float64(at.Time))) < 45 })
+		c.XTicks = append(c.XTicks, tick{c.placeX(float64(at.Time)), short(at.Time)})
+	}
 	for i, k := range curves {
 		row := strip{Y: c.Height, Style: i % styles}
 		for _, at := range k.At {
