@@ -3,6 +3,7 @@ package table
 import (
 	"errors"
 	"math"
+	"math/bits"
 	"strconv"
 	"strings"
 	"unicode"
@@ -93,36 +94,52 @@ func parseDressed(cell string) number {
 	return n
 }
 
-// parsePlain is a short cut for most cells: up to 15 digits, with perhaps a minus
-// and a point. Both the digits and the power of ten are then exact, so their quotient
-// is correctly rounded. It returns no number for any other cell.
+// parsePlain is a short cut for most cells: digits that fit in 64 bits, with perhaps a
+// minus and a point. It returns no number for any other cell.
 func parsePlain(cell string) number {
 	digits, negative := strings.CutPrefix(cell, "-")
-	if digits == "" || len(digits) > 15 {
-		return number{}
-	}
-	at, all := -1, int64(0)
+	at, all := -1, uint64(0)
 	for i := range len(digits) {
-		if isDigit(digits[i]) {
-			all = 10*all + int64(digits[i]-'0')
+		if digit := digits[i] - '0'; digit < 10 && all < 1e18 {
+			all = 10*all + uint64(digit)
 		} else if digits[i] != '.' || at >= 0 || i == 0 {
 			return number{}
 		} else {
 			at = i
 		}
 	}
-	if negative {
-		all = -all
+	decimals, whole, sign := len(digits)-at-1, float64(all), 1.0
+	if negative && all != 0 {
+		sign = -1
 	}
-	if at < 0 {
-		return number{float64(all), float64(all), either}
+	switch {
+	case digits == "" || at >= 0 && decimals >= len(powersOfFive):
+		return number{}
+	case at < 0:
+		return number{sign * whole, sign * whole, either}
+	case decimals == 3 && at <= 3 && digits[0] != '0': // the point may set off thousands
+		return number{sign * whole / 1000, sign * whole, either}
 	}
-	decimals := len(digits) - at - 1
-	n := number{point: float64(all) / math.Pow10(decimals), marks: point}
-	if decimals == 3 && at <= 3 && digits[0] != '0' { // the point may set off thousands
-		n.comma, n.marks = float64(all), either
+	return number{point: sign * shiftPoint(all, decimals), marks: point}
+}
+
+// powersOfFive are those that fit in 64 bits.
+var powersOfFive = func() (powers [28]uint64) {
+	powers[0] = 1
+	for i := 1; i < len(powers); i++ {
+		powers[i] = 5 * powers[i-1]
 	}
-	return n
+	return powers
+}()
+
+// shiftPoint returns the float that is nearest to digits over a power of ten. It takes 63
+// bits or more of the quotient, and sets the last if there is a remainder, so that the
+// conversion rounds as the exact quotient would.
+func shiftPoint(digits uint64, decimals int) float64 {
+	five := powersOfFive[decimals]
+	up, down := bits.LeadingZeros64(digits), bits.LeadingZeros64(five)
+	quotient, remainder := bits.Div64(digits<<up>>1, digits<<up<<63, five<<down)
+	return float64(quotient|min(remainder, 1)) * math.Float64frombits(uint64(1023+down-up-63-decimals)<<52)
 }
 
 func plainRune(r rune) rune {
