@@ -84,7 +84,7 @@ func (s *Site) localFrame(needs []need) (f *frame, unfit []int) {
 }
 
 // frame drops the rows that lack a value, and counts them in r. It fails at every site if
-// one has a value that does not fit, or if too few rows are left.
+// one has a value that does not fit, if too few rows are left, or if a column stands for the site.
 func (s *Site) frame(ctx context.Context, needs []need, r *Result) (*frame, error) {
 	f, unfit := s.localFrame(needs)
 	counts := []int64{int64(len(f.rows)), int64(s.rows - len(f.rows)), int64(min(len(f.rows), 1))}
@@ -113,5 +113,5 @@ func (s *Site) frame(ctx context.Context, needs []need, r *Result) (*frame, erro
 		r.Notes = append(r.Notes, fmt.Sprintf("Only %d of the %d sites have rows with all the values that are needed.", sites, len(s.names)))
 	}
 	r.Rows, r.Dropped = new(Count(f.total)), new(s.policy.count(counts[1]))
-	return f, nil
+	return f, s.checkStandIns(ctx, needs, f)
 }

@@ -76,13 +76,19 @@ func (s *Site) survival(ctx context.Context, a study.Analysis, f *frame, by []ne
 			eventTimes = append(eventTimes, own[i])
 		}
 	}
+	holders := []int64{int64(min(len(eventTimes), 1))}
+	if err := s.sum(ctx, holders, nil); err != nil {
+		return err
+	} else if holders[0] == 0 {
+		return s.policy.checkEvents(0, "the event "+spell.Quote(r.Event))
+	} else if err := s.policy.checkSites(holders[0], "events"); err != nil {
+		return err
+	}
 	times, err := pool.Distinct(ctx, s.sum, eventTimes, maxEventTimes)
 	if errors.Is(err, pool.ErrTooMany) {
 		return fmt.Errorf("events occur at more than %d distinct times; group them with step", maxEventTimes)
 	} else if err != nil {
 		return err
-	} else if len(times) == 0 {
-		return s.policy.checkEvents(0, "the event "+spell.Quote(r.Event))
 	}
 	stated := a.At
 	if stated == nil {
@@ -130,14 +136,21 @@ func (s *Site) survival(ctx context.Context, a study.Analysis, f *frame, by []ne
 		c.Group, c.Rows, c.Events = groups[g], shown.columnTotals[g], shown.cells[0][g]
 		if s.policy.small(t.atRisk[0]) || s.policy.small(ends[0][g]) {
 			c = hiddenCurve(c)
+			r.Curves[0].At = hiddenCurve(r.Curves[0]).At // less the other groups', they would be this one's
 			r.Notes = append(r.Notes, fmt.Sprintf("The group %s has no curve, since it has fewer than %d rows or events.", spell.Quote(c.Group), s.policy.minCount))
+		} else if !c.Rows.Shown() { // its numbers at risk start at its size
+			for i := range c.At {
+				c.At[i].AtRisk = Suppressed
+			}
 		}
 		r.Curves = append(r.Curves, c)
 	}
 	for i := range stated {
 		hideOverall(r.Curves, i, tables, times, s.policy)
 	}
-	r.LogRank = logRank(all, tables)
+	if !slices.ContainsFunc(tables, func(t lifeTable) bool { return s.policy.small(t.atRisk[0]) }) {
+		r.LogRank = logRank(all, tables)
+	}
 	return nil
 }
 
@@ -220,15 +233,19 @@ func hiddenCurve(c Curve) Curve {
 	return c
 }
 
-// hideOverall keeps a group's number at risk at one stated time from being had as that of
-// all rows less the other groups'.
+// hideOverall keeps a group's survival and number at risk at one stated time from being had
+// from those of all rows and of the other groups.
 func hideOverall(curves []Curve, stated int, tables []lifeTable, times []float64, p policy) {
 	overall := &curves[0].At[stated]
 	i, _ := slices.BinarySearch(times, float64(overall.Time))
 	var groups, atRisk int64
 	for g, t := range tables {
-		if !curves[1+g].At[stated].AtRisk.Shown() {
+		at := curves[1+g].At[stated]
+		if !at.AtRisk.Shown() {
 			groups, atRisk = groups+1, atRisk+t.atRisk[i]
+		}
+		if !at.Survival.Shown() && t.atRisk[0] > 0 {
+			overall.Point = noPoint(overall.Time)
 		}
 	}
 	if groups == 1 || p.small(atRisk) {

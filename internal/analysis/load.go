@@ -126,6 +126,9 @@ func (s *Site) Read(path, site string, opts table.Options) (*Preview, error) {
 				p.Warnings = append(p.Warnings, fmt.Sprintf("the analysis %q will fail at every site: in row %d, %s must %s", a.Name, t.RowNumber(row), spell.Quote(n.Column), n.fault(f.columns[i][row])))
 			}
 		}
+		if !s.policy.siteLevel {
+			p.Warnings = append(p.Warnings, absences(a.Name, task.needs, f)...)
+		}
 		if task.siteLevel != "" {
 			task.reveals = append(task.reveals, "With "+task.siteLevel+", the other sites learn this site's own sums, as site-level: true accepts.")
 		}
@@ -138,11 +141,14 @@ func (s *Site) reveals() []string {
 	all := []string{
 		"No row leaves this site. All that is summed is masked, and only the study's sites learn the totals.",
 		"Their processes see totals that the results suppress. Whoever runs one can read those.",
-		"For each analysis, the sites learn how many rows are used and dropped in all, and how many sites have any.",
+		"For each analysis, the sites learn how many rows are used and dropped in all, and how many sites have any, have each level, or have only one value of a column.",
+		"A level or a value that no other site has is summed over this site's rows alone, though the total does not say whose they are.",
 		"Other peers, such as a hub, learn the study file, who takes part, how far the study is, and the number and lengths of the sums.",
 	}
 	if len(s.names) == 2 {
 		all = append(all, "There are two sites, so each can take its own sums from the totals, and has the other's.")
+	} else if s.policy.siteLevel {
+		all = append(all, "With site-level: true, nothing is refused for being this site's own sums, such as those by a column that names the hospital.")
 	}
 	if s.study.Sites == nil {
 		all = append(all, "The study lists no sites, so any member of the network can take a site's place.")

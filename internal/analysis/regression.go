@@ -18,7 +18,7 @@ import (
 const z95 = 1.959963984540054
 
 // revealsRegression is for the dry run.
-const revealsRegression = "The sites learn how many rows have each level, and pooled sums of the terms and of their products, with new weights at each step of the fit."
+const revealsRegression = "The sites learn how many rows have each level, and pooled sums of the terms and of their products, with new weights at each step of the fit. For a level that one row has, those are its values."
 
 // sumPoint adds up a loss, a score and an information matrix, which lie in that order at
 // the start of sums.
@@ -103,7 +103,11 @@ func (d *design) report(e estimate, p policy, r *Result) error {
 		r.Terms = append(r.Terms, t)
 	}
 	if hidden != nil {
-		r.Notes = append(r.Notes, fmt.Sprintf("The estimates of %s would tell of fewer than %d rows. They are suppressed, and no file of the model is written. Merge rare levels to see them.",
+		// What a term adds to the fit would give its estimate back.
+		if r.LogLikelihood, r.AIC, r.Overall = None(), None(), nil; r.Deviances != nil {
+			r.Deviances = &Deviances{None(), None(), None()}
+		}
+		r.Notes = append(r.Notes, fmt.Sprintf("The estimates of %s would tell of fewer than %d rows. They are suppressed, with the measures of fit, and no file of the model is written. Merge rare levels to see them.",
 			spell.List(hidden, 10), p.minCount))
 	}
 	for i, v := range d.Variables {

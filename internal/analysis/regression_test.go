@@ -105,7 +105,7 @@ func TestAModelThatCannotBeFittedNamesTheTerm(t *testing.T) {
 		"glm: never ~ age":                               `no row has the event "never=yes"`,
 		"cox: age, time: days, event: never":             `no row has the event "never=yes"`,
 		"kaplan-meier: days, event: never":               `no row has the event "never=yes"`,
-		"cox: age + ward" + survival:                     `"ward" does not vary`,
+		"cox: age + ward" + survival:                     `"ward" tells the sites apart`,
 		"glm: twice ~ age":                               `gives "twice" exactly`,
 		"glm: one ~ age":                                 `gives "one" exactly`,
 		"glm: died ~ log(visits)":                        `"visits" has a value that does not fit: it must be above 0`,
@@ -121,6 +121,13 @@ func TestAModelThatCannotBeFittedNamesTheTerm(t *testing.T) {
 		if r := ofPatients(t, analysis); !strings.Contains(r.Error, want) || r.Regression != nil {
 			t.Errorf("%s: got %q, want %q", analysis, r.Error, want)
 		}
+	}
+}
+
+func TestCoxRefusesATermThatItsStrataTakeUp(t *testing.T) {
+	r := analyzed(t, patientColumns+"site-level: true\nanalyses: {a: {cox: age + ward, time: days, event: died}}", patients()...)
+	if !strings.Contains(r.Error, `"ward" does not vary`) {
+		t.Errorf("got %q", r.Error)
 	}
 }
 
@@ -145,6 +152,9 @@ func TestAnEstimateOfAFewRowsIsSuppressed(t *testing.T) {
 		}
 		if got := strings.Join(hidden, " "); got != want || r.Files != nil {
 			t.Errorf("%s: %q is suppressed, want %q and no file", analysis, got, want)
+		}
+		if r.Overall != nil || r.AIC.Shown() || r.LogLikelihood.Shown() || r.Deviances != nil && (r.Deviance.Shown() || r.NullDeviance.Shown()) {
+			t.Errorf("%s: the fit gives the estimate back: %+v", analysis, r.Regression)
 		}
 	}
 }
