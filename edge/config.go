@@ -76,6 +76,8 @@ func (c Config) complete() (Config, error) {
 		return c, invalid("a gateway needs a job; name one in `job`")
 	case c.Job.Select != 0:
 		return c, invalid("`select` draws peers, and could draw only gateways that have no devices; use `devices`")
+	case c.Job.Epsilon != 0:
+		return c, invalid("`epsilon` needs noise in each step, and devices send models that they have trained without; leave it out")
 	case c.TLS != nil && c.SelfSigned:
 		return c, invalid("give either `self-signed` or a certificate of your own, not both")
 	case c.Devices < 0 || c.Devices > 1<<30 || c.MinDevices < 0:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/receipt"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -23,6 +24,9 @@ import (
 //
 // After an error, unless it is [ErrClosed] or the disk failed, Average can be
 // called again with the same update, which is still counted at most once.
+//
+// In a private job the update must come from [Job.NoisySum] alone. It takes no metrics,
+// and counts as one sample whatever is given.
 func (j *Job) Average(ctx context.Context, update *weights.Model, samples int64, opts ...Option) (Result, error) {
 	c, err := newOffer(engine.Average, []Update{{Model: update, Samples: samples}}, opts)
 	if err != nil {
@@ -86,6 +90,9 @@ func (j *Job) Turn(ctx context.Context) (train bool, err error) {
 // knows of none: its first update is Stale, and it gets the model to train from.
 func Average(ctx context.Context, n *node.Node, cfg Config, initial, update *weights.Model, samples int64, opts ...Option) (Result, error) {
 	began := time.Now()
+	if cfg.Epsilon != 0 {
+		return Result{}, fmt.Errorf("%w: `epsilon` adds no noise to a model that has been trained already; train with the built-in learner, or make noisy sums from Go or Python", ErrInvalid)
+	}
 	c, err := newOffer(engine.Once, []Update{{Model: update, Samples: samples}}, opts)
 	if err != nil {
 		return Result{}, err
@@ -128,6 +135,9 @@ func (j *Job) call(ctx context.Context, c *engine.Call) (Result, error) {
 		return Result{}, fmt.Errorf("%w: another call of Average, Follow, Turn or Sum is under way", ErrBusy)
 	}
 	defer j.calling.Unlock()
+	if err := j.guard(ctx, c); err != nil {
+		return Result{}, err
+	}
 	began := time.Now()
 	c.Trainer = j.trainer
 	pending := newCall(ctx, j.self, c)
@@ -137,6 +147,11 @@ func (j *Job) call(ctx context.Context, c *engine.Call) (Result, error) {
 	r, err := pending.wait(ctx, j.owner, j.cfg)
 	if err != nil || r.Train {
 		return Result{}, shown(j.node).InError(err)
+	}
+	if arrival := receipt.Asked(ctx); arrival != nil {
+		arrival.OnConfirm(func() { j.stepped.Store(false) }) // until then, the call may be repeated
+	} else {
+		j.stepped.Store(false)
 	}
 	j.mu.Lock()
 	j.held = r

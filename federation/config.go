@@ -49,10 +49,10 @@ func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) 
 // policy checks c, and says when this trainer's rounds start and end.
 func (c Config) policy() (round.Policy, error) {
 	c.Peers = cmp.Or(c.Peers, len(c.Sites))
-	if c.Secure {
+	if c.Secure = c.Secure || c.Epsilon != 0; c.Secure {
 		c.Peers = cmp.Or(c.Peers, round.MinHidden)
 	}
-	if err := cmp.Or(settings.Job.Complete(&c), c.checkSites(), c.checkSecure()); err != nil {
+	if err := cmp.Or(settings.Job.Complete(&c), c.checkSites(), c.checkSecure(), c.checkPrivate()); err != nil {
 		return round.Policy{}, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return round.Policy{

@@ -2,8 +2,10 @@ package federation
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -31,6 +33,10 @@ type Job struct {
 	held *engine.Result
 	// made counts the sums since a round.
 	made sumCount
+
+	// account is nil unless the job is private. stepped says that NoisySum has been called since held.
+	account *account
+	stepped atomic.Bool
 }
 
 // Join makes the node a trainer in a job, and returns once the job has started
@@ -40,7 +46,10 @@ type Job struct {
 // job. Train from [Job.Model], which every trainer shares, and not from initial.
 func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model) (*Job, error) {
 	if joining.IsTrial(ctx) {
-		_, err := cfg.policy()
+		if _, err := cfg.policy(); err != nil {
+			return nil, err
+		}
+		_, err := cfg.account(n)
 		return nil, err
 	}
 	j, err := enter(ctx, n, cfg, &engine.Call{Kind: engine.Join}, initial, true)
@@ -50,6 +59,11 @@ func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model)
 	if j.held.Model == nil {
 		// The job was started by Average with no model, and its first round is open.
 		j.held.Model = initial.Clone()
+	}
+	if j.account != nil {
+		if err := j.account.open(j); err != nil {
+			return nil, errors.Join(err, j.Leave())
+		}
 	}
 	j.resumed = j.held.Round.Round > 0
 	j.owner.OpenSums(j.trainer, j.Round)
@@ -63,6 +77,7 @@ func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model 
 	if err != nil {
 		return nil, err
 	}
+	cfg.Secure = cfg.Secure || cfg.Epsilon != 0
 	ctx, cancel := cfg.limit(ctx)
 	defer cancel()
 	if c.Trainer, err = cfg.trainer(model, starts, n.Logger()); err != nil {
@@ -70,6 +85,10 @@ func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model 
 	}
 	if !c.Trainer.Spec.Method().Admits(n.ID()) {
 		return nil, cfg.notListed(n)
+	}
+	account, err := cfg.account(n)
+	if err != nil {
+		return nil, err
 	}
 	s, err := serve(n)
 	if err != nil {
@@ -81,7 +100,7 @@ func enter(ctx context.Context, n *node.Node, cfg Config, c *engine.Call, model 
 	if o := s.Find(cfg.Name); cfg.Secure && (o == nil || !o.Snapshot().Trains) {
 		cfg.warnOfLeaks(c.Trainer.Spec, n.Logger())
 	}
-	j, pending := &Job{trainer: c.Trainer, node: n, self: n.ID(), cfg: cfg}, newCall(ctx, n.ID(), c)
+	j, pending := &Job{trainer: c.Trainer, node: n, self: n.ID(), cfg: cfg, account: account}, newCall(ctx, n.ID(), c)
 	if j.owner, err = s.Do(cfg.Name, pending.begin); err != nil {
 		return nil, err
 	}

@@ -19,6 +19,7 @@ func statusOf(n *node.Node, job string, s engine.Snapshot) Status {
 		Roster: list(nil), Holders: list(s.Holders), Trainers: list(s.Trainers), Offered: list(s.Offered), Selected: list(s.Selected),
 		Moved: s.Moved, Total: s.Total, Contributed: Counts{}, Absent: Counts{}, Rounds: s.Rounds, Retries: s.Retries,
 	}
+	status.Privacy = privacyOf(n, s)
 	status.Kept, status.Evaluations = append([]int{}, s.Kept...), s.Scored
 	switch {
 	case s.Finished:

@@ -55,13 +55,21 @@ type sumCount struct {
 // quorum after Config.Wait. A call that is cut short does not count, and is to be made
 // again with the same numbers. The caller must not change them until Sum returns.
 func (j *Job) Sum(ctx context.Context, values map[string]weights.Tensor, opts ...SumOption) (Total, error) {
+	if j.account != nil {
+		return Total{}, fmt.Errorf("%w: an exact sum or evaluation would undo a private job's guarantee; make a noisy sum", ErrInvalid)
+	}
+	return j.sum(ctx, func() (*sums.Call, error) { return j.newSum(values, opts) })
+}
+
+// sum makes the call that prepare gives.
+func (j *Job) sum(ctx context.Context, prepare func() (*sums.Call, error)) (Total, error) {
 	ctx, cancel := j.cfg.limit(ctx)
 	defer cancel()
 	if !j.calling.TryLock() {
 		return Total{}, fmt.Errorf("%w: another call of Average, Follow, Turn or Sum is under way", ErrBusy)
 	}
 	defer j.calling.Unlock()
-	c, err := j.newSum(values, opts)
+	c, err := prepare()
 	if err != nil {
 		return Total{}, err
 	}
@@ -96,26 +104,33 @@ func (j *Job) Sum(ctx context.Context, values map[string]weights.Tensor, opts ..
 	return totalOf(o, j.self), nil
 }
 
-func (j *Job) newSum(values map[string]weights.Tensor, opts []SumOption) (*sums.Call, error) {
-	var o sumOptions
-	for _, opt := range opts {
-		opt(&o)
-	}
-	numbers, err := numbersOf(values)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
-	}
+// nextSum returns the call that is due, with no numbers.
+func (j *Job) nextSum() *sums.Call {
 	j.mu.Lock()
 	held, made := j.held, j.made
 	j.mu.Unlock()
 	seat, _ := held.Round.Seat(j.self)
 	c := &sums.Call{
 		Base: held.Round.ID(), Round: held.Round.Round, Roster: held.Round.Trainers(), Seat: seat.Term,
-		Secure: j.trainer.Spec.Mode.Secure(), Wait: j.trainer.Policy.Wait, MinPeers: j.trainer.Policy.MinPeers, Numbers: numbers,
+		Secure: j.trainer.Spec.Mode.Secure(), Wait: j.trainer.Policy.Wait, MinPeers: j.trainer.Policy.MinPeers,
 	}
 	if made.base == c.Base {
 		c.Count = made.count
 	}
+	return c
+}
+
+func (j *Job) newSum(values map[string]weights.Tensor, opts []SumOption) (*sums.Call, error) {
+	var o sumOptions
+	for _, opt := range opts {
+		opt(&o)
+	}
+	numbers, err := numbersOf(values, true)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
+	}
+	c := j.nextSum()
+	c.Numbers = numbers
 	sites := c.Roster
 	if o.everySite {
 		if listed := j.trainer.Spec.Sites(); listed != nil {
@@ -132,11 +147,12 @@ func (j *Job) newSum(values map[string]weights.Tensor, opts []SumOption) (*sums.
 	return c, nil
 }
 
-func numbersOf(values map[string]weights.Tensor) (numbers lanes.Numbers, err error) {
+// numbersOf holds floats to their limit only if they are to be summed exactly.
+func numbersOf(values map[string]weights.Tensor, exact bool) (numbers lanes.Numbers, err error) {
 	var layout lanes.Layout
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		t := values[name]
-		layout = append(layout, lanes.Field{Name: name, Shape: t.Shape, Float: len(t.Shape) > 0 && mean.KindOf(string(t.DType)).Float()})
+		layout = append(layout, lanes.Field{Name: name, Shape: t.Shape, Float: exact && len(t.Shape) > 0 && mean.KindOf(string(t.DType)).Float()})
 	}
 	if err := layout.Check(); err != nil {
 		return nil, err
@@ -155,6 +171,9 @@ func numbersOf(values map[string]weights.Tensor) (numbers lanes.Numbers, err err
 			return nil, fmt.Errorf("%q has %w", f.Name, err)
 		}
 		numbers = append(numbers, v)
+	}
+	if !exact {
+		return numbers, nil
 	}
 	return numbers, numbers.Check()
 }

@@ -120,6 +120,19 @@ type Config struct {
 	// Buffer, Select, Compress, a strategy.Combiner and a MinPeers below a majority.
 	// Set Sites too, or any member may join. docs/security.md says what still leaks.
 	Secure bool
+	// Epsilon makes the job differentially private for each row, and Secure. Rows may then
+	// enter it only through [Job.NoisySum], at most Steps times, each time on a sample at
+	// SamplingRate. Both must be given. docs/privacy.md says what the guarantee rests on.
+	Epsilon      float64
+	SamplingRate float64
+	Steps        int
+	// Delta goes with Epsilon. The default is 1e-5.
+	Delta float64
+	// Colluders is how many sites may pool what they know of the noise. The default is 1.
+	Colluders int
+	// Cohort names the people in this site's table, and is the site's own matter. Its ledger
+	// adds up the jobs on each cohort, and the study's budget caps that.
+	Cohort string
 }
 
 // Change describes a change in the set of trainers. Its lists are sorted.
@@ -206,6 +219,8 @@ type Status struct {
 	Hash string `json:"hash"`
 	// Secure reports that the job is, so that only its trainers see its model and metrics.
 	Secure bool `json:"secure,omitempty"`
+	// Privacy is nil unless the job is private and this peer has trained in it.
+	Privacy *Privacy `json:"privacy,omitempty"`
 	// Trainer reports whether this peer trains in the job.
 	Trainer bool      `json:"trainer"`
 	Roster  []peer.ID `json:"roster"`

@@ -114,7 +114,7 @@ func (f *jobFlags) config() (federation.Config, error) {
 			return c, usageError{err}
 		}
 	}
-	if c.Secure && !f.set.Lookup("peers").Changed {
+	if c.Secure = c.Secure || c.Epsilon != 0; c.Secure && !f.set.Lookup("peers").Changed {
 		c.Peers = max(c.Peers, leastSecure)
 	}
 	if s := f.study; s != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/internal/privacy"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -79,6 +80,9 @@ func printJobStatus(out columns, job federation.Status) {
 	if p := job.Progress; p != nil && job.State != federation.Finished {
 		out.row("", strings.TrimRight(fmt.Sprintf("  step %d of %d: %s", min(p.Done+1, p.Total), p.Total, p.Step), ": "))
 	}
+	if p := job.Privacy; p != nil {
+		out.row("", "  "+spent(p))
+	}
 	if doing := activity(job); doing != "" {
 		out.row("", "  "+doing)
 	}
@@ -90,6 +94,12 @@ func printJobStatus(out columns, job federation.Status) {
 			out.row("", fmt.Sprintf("  %s is out: %s", out.names.Of(e.ID), withFlags(e.Reason)))
 		}
 	}
+}
+
+// spent says what a private job has cost this site's rows.
+func spent(p *federation.Privacy) string {
+	return fmt.Sprintf("spent ε %v of %v at δ %v, in %d of %d steps; all jobs on this site's table come to at most ε %v",
+		privacy.Shown(p.Epsilon), p.MaxEpsilon, p.Delta, p.Steps, p.MaxSteps, privacy.Shown(p.TotalEpsilon))
 }
 
 // trainersOf counts the roster or, on a peer that stores none, the trainers that are alive.

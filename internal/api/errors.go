@@ -69,6 +69,7 @@ func asError(err error) *Error {
 		{federation.ErrNotKept, http.StatusNotFound, "not_kept"},
 		{federation.ErrPrivate, http.StatusForbidden, "private"},
 		{federation.ErrMissed, http.StatusConflict, "missed"},
+		{federation.ErrSpent, http.StatusConflict, "spent"},
 		{federation.ErrBusy, http.StatusConflict, "busy"},
 		{federation.ErrUnknownJob, http.StatusNotFound, "unknown_job"},
 		{federation.ErrTimeout, http.StatusGatewayTimeout, "timeout"},

@@ -98,6 +98,7 @@ func takeSettings(given url.Values, withStudy bool) (cfg federation.Config, err 
 		}
 	}
 	peers := cfg.Peers
+	cfg.Secure = cfg.Secure || cfg.Epsilon != 0
 	if err := settings.Job.Complete(&cfg); err != nil {
 		return cfg, badRequest("%v", err)
 	}

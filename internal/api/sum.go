@@ -51,11 +51,32 @@ func (ses *session) sum(ctx context.Context, w http.ResponseWriter, r *http.Requ
 func sumSession(ctx context.Context, ses *session, w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
 	ses.maySum(q, r)
-	withReport := q.bool("report")
 	var opts []federation.SumOption
 	if q.bool("every_site") {
 		opts = append(opts, federation.EverySite())
 	}
+	return ses.add(ctx, w, r, q, func(ctx context.Context, values map[string]weights.Tensor) (federation.Total, error) {
+		return ses.job.Sum(ctx, values, opts...)
+	})
+}
+
+func noisySumSession(ctx context.Context, ses *session, w http.ResponseWriter, r *http.Request) error {
+	q := parseQuery(r)
+	ses.maySum(q, r)
+	clip, err := strconv.ParseFloat(q.text("clip"), 64)
+	if err != nil {
+		q.fail("clip is missing or no number; give the norm that each row's term is clipped to")
+	}
+	return ses.add(ctx, w, r, q, func(ctx context.Context, values map[string]weights.Tensor) (federation.Total, error) {
+		return ses.job.NoisySum(ctx, values, clip)
+	})
+}
+
+// add has sum add the numbers in a request's body, and replies with the total.
+func (ses *session) add(ctx context.Context, w http.ResponseWriter, r *http.Request, q *query,
+	sum func(context.Context, map[string]weights.Tensor) (federation.Total, error),
+) error {
+	withReport := q.bool("report")
 	if err := q.done(); err != nil {
 		return err
 	}
@@ -67,7 +88,7 @@ func sumSession(ctx context.Context, ses *session, w http.ResponseWriter, r *htt
 		return err
 	}
 	return ses.sum(ctx, w, r, func(ctx context.Context) (bool, error) {
-		total, err := ses.job.Sum(ctx, numbers.Tensors, opts...)
+		total, err := sum(ctx, numbers.Tensors)
 		return err == nil && writeTotal(w, total, withReport), err
 	})
 }

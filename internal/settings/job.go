@@ -4,12 +4,18 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
+	"github.com/p2pnode/p2pnode/internal/privacy"
 	"github.com/p2pnode/p2pnode/strategy"
 )
 
 // MaxPeers is the most trainers that a job can have.
 const MaxPeers = 4096
+
+const maxEpsilon, maxCohort = 100, 128
+
+var needsEpsilon = map[string]string{"epsilon": "without that the job is not private, so give it too"}
 
 var atMostMaxPeers = atMost(MaxPeers, fmt.Sprintf("a job has at most %d trainers", MaxPeers))
 
@@ -81,6 +87,36 @@ var Job = Table{
 			"select":   "sums over changing sets of a few trainers give their updates away, so leave `select` out",
 			"compress": "masked numbers do not compress, and no peer between may unpack them, so leave `compress` out",
 		},
+	},
+	{
+		Name: "epsilon", Kind: Float, Agreed: true, Nonzero: true,
+		Help:   "make the whole job differentially private for each row, with the budget `E`; it implies `secure`",
+		Checks: []Check{holds(func(v float64) bool { return v > 0 && v <= maxEpsilon }, fmt.Sprintf("give a number above 0 and up to %d, such as 1; lower is more private", maxEpsilon))},
+	},
+	{
+		Name: "delta", Kind: Float, Default: "1e-5", Agreed: true, Nonzero: true, Needs: needsEpsilon,
+		Help:   "with `epsilon`, the guarantee's `DELTA`; keep it below one in the number of rows",
+		Checks: []Check{between(privacy.MinDelta, privacy.MaxDelta)},
+	},
+	{
+		Name: "colluders", Kind: Int, Default: "1", Agreed: true, Nonzero: true, Needs: needsEpsilon,
+		Help:   "with `epsilon`, how many sites `C` may pool what they know of the noise",
+		Checks: []Check{atLeast(1, "each site knows its own share of the noise, so give 1 or more"), atMostMaxPeers},
+	},
+	{
+		Name: "sampling-rate", Kind: Float, Agreed: true, Nonzero: true, Needs: needsEpsilon,
+		Help:   "with `epsilon`, the `SHARE` of the rows in a step (default: the learner's choice)",
+		Checks: []Check{between(privacy.MinRate, 1)},
+	},
+	{
+		Name: "steps", Kind: Int, Agreed: true, Nonzero: true, Needs: needsEpsilon,
+		Help:   "with `epsilon`, spread it over `N` steps (default: the learner's choice)",
+		Checks: []Check{between(1, privacy.MaxSteps)},
+	},
+	{
+		Name: "cohort", Kind: Text, Needs: needsEpsilon,
+		Help:   "with `epsilon`, a `NAME` for the people in this table; the jobs on each cohort are added up (default: all jobs in the peer's folder)",
+		Checks: []Check{holds(func(v string) bool { return len(v) <= maxCohort && utf8.ValidString(v) }, fmt.Sprintf("give up to %d bytes of text", maxCohort))},
 	},
 }
 

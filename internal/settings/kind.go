@@ -81,6 +81,10 @@ func atMost[T cmp.Ordered](most T, remedy string) Check {
 	return holds(func(v T) bool { return v <= most }, remedy)
 }
 
+func between[T cmp.Ordered](least, most T) Check {
+	return holds(func(v T) bool { return v >= least && v <= most }, fmt.Sprintf("give %v to %v", least, most))
+}
+
 func holds[T any](ok func(T) bool, remedy string) Check {
 	return func(value any) string {
 		if ok(value.(T)) {

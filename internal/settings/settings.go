@@ -35,6 +35,8 @@ type Setting struct {
 	Words []string
 	// Checks bound the value of a setting that is not off.
 	Checks []Check
+	// Nonzero has Set refuse a zero, which would silently stand for the default or for off.
+	Nonzero bool
 	// Needs and Excludes name the settings that must be set with this one, and
 	// those that must not, each with the reason.
 	Needs, Excludes map[string]string
@@ -59,6 +61,9 @@ func (s Setting) Set(cfg any, texts ...string) error {
 	value, err := s.parse(texts)
 	if err != nil {
 		return err
+	}
+	if s.Nonzero && reflect.ValueOf(value).IsZero() {
+		return fmt.Errorf("`%s` is 0; %s", s.Name, s.Checks[0](value))
 	}
 	field := s.field(cfg)
 	if field.Kind() == reflect.Pointer {

@@ -39,6 +39,8 @@ type Study struct {
 	MinCount int
 	// SiteLevel accepts analyses that reveal one site's sums.
 	SiteLevel bool
+	// Budget caps the sum of ε over a site's jobs on one table, or is 0.
+	Budget float64
 	// Columns says which columns are read, and how. If it is nil, sites go by their tables.
 	Columns codebook.Codebook
 	// Analyses are in the file's order, in which sites may differ.
@@ -56,6 +58,7 @@ var sections = map[string]func(*Study, *yaml.Node) error{
 	"sites":      (*Study).readSites,
 	"min-count":  (*Study).readMinCount,
 	"site-level": (*Study).readSiteLevel,
+	"budget":     (*Study).readBudget,
 	"columns":    (*Study).readColumns,
 	"analyses":   (*Study).readAnalyses,
 }
@@ -148,6 +151,14 @@ func (s *Study) readMinCount(n *yaml.Node) error {
 	}
 	s.MinCount, s.Meaning["min-count"] = count, strconv.Itoa(count)
 	return nil
+}
+
+func (s *Study) readBudget(n *yaml.Node) (err error) {
+	if s.Budget, err = readNumber("budget", n); err == nil && s.Budget <= 0 {
+		err = errorAt(n, "budget is %s; give the most ε that all jobs together may spend, such as 3", show(n))
+	}
+	s.Meaning["budget"] = fmt.Sprint(s.Budget)
+	return err
 }
 
 func (s *Study) readSiteLevel(n *yaml.Node) error {

@@ -32,6 +32,8 @@ type Call struct {
 	// Sites, if set, must all contribute. They include the roster, and this peer.
 	Sites  []peer.ID
 	Secure bool
+	// Noise is zero for an exact sum.
+	Noise Noise
 	// Wait and MinPeers are as for a round.
 	Wait     time.Duration
 	MinPeers int
@@ -70,6 +72,8 @@ type call struct {
 	key         Key
 	terms       terms
 	fingerprint fingerprint
+	// secret gives the noise for each plan.
+	secret [32]byte
 	// changed and barred are as in a report.
 	changed, barred bool
 
@@ -102,7 +106,7 @@ func (m *Machine) Close(cause error) {
 
 // Begin starts a call, in a session that is in no other.
 func (m *Machine) Begin(c *Call) {
-	t := terms{Sites: c.Roster, Secure: c.Secure, Layout: c.Numbers.Layout()}
+	t := terms{Sites: c.Roster, Secure: c.Secure, Layout: c.Numbers.Layout(), Noise: c.Noise}
 	if c.Sites != nil {
 		t.Sites, t.Every = c.Sites, true
 	}
@@ -116,7 +120,15 @@ func (m *Machine) pass(from *Call, k Key, t terms) {
 	if t.Secure {
 		secret = m.record.Secret[:]
 	}
-	c := &call{Call: from, id: m.draw(), key: k, terms: t, fingerprint: fingerprint(keyed(secret, "numbers", k, from.Numbers)), due: &report{}}
+	c := &call{Call: from, id: m.draw(), key: k, terms: t, due: &report{}}
+	if t.Noise == (Noise{}) {
+		c.fingerprint = fingerprint(keyed(secret, "numbers", k, from.Numbers))
+	} else {
+		// A fingerprint would tell whether two samples gave the same numbers. A random one
+		// also has a repeated call draw a new nonce, as it must for its new noise.
+		m.fill(c.fingerprint[:])
+		m.fill(c.secret[:])
+	}
 	m.call, m.reached = c, k
 	if r := m.known(k); r != nil {
 		m.finish(r)
@@ -178,7 +190,7 @@ func (m *Machine) finish(r *result) {
 	switch at, included := slices.BinarySearch(r.Contributors, m.self); {
 	case r.Mismatch != "":
 		c.Done(Outcome{Err: fmt.Errorf("%w: %s", weights.ErrMismatch, printable(r.Mismatch)), Counts: true})
-	case included && r.Fingerprints[at] != c.fingerprint:
+	case included && r.Fingerprints[at] != c.fingerprint && c.Noise == Noise{}:
 		c.Done(Outcome{Err: fmt.Errorf("%w: %s was made with other numbers from this site, or the site has lost the job's folder since; %s", weights.ErrMismatch, c.key, remedyForOtherNumbers(r))})
 	case r.Every != c.terms.Every:
 		c.Done(Outcome{Err: fmt.Errorf("%w: %w", weights.ErrMismatch, c.terms.diff(&terms{Every: r.Every}, "here", "on the others")), Counts: true})
@@ -216,6 +228,10 @@ func (t *terms) diff(o *terms, here, there string) error {
 		return fmt.Errorf("the sum requires every site %s, and not %s", here, there)
 	case o.Every && !t.Every:
 		return o.diff(t, there, here)
+	case t.Noise.Clip != o.Noise.Clip:
+		return fmt.Errorf("the clip is %v %s and %v %s", t.Noise.Clip, here, o.Noise.Clip, there)
+	case t.Noise != o.Noise:
+		return fmt.Errorf("the noise is %v %s and %v %s", t.Noise.Multiplier, here, o.Noise.Multiplier, there)
 	case t.Secure != o.Secure || !slices.Equal(t.Sites, o.Sites):
 		return fmt.Errorf("the job is another %s than %s", here, there)
 	}

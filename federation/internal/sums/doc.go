@@ -14,7 +14,8 @@
 //
 // Masks are keyed by the hash of a plan, which covers the sum's Key and a nonce from each
 // contributor. A site draws a nonce for each session, and again before it gives other
-// numbers to a Key that it has given to before.
+// numbers to a Key that it has given to before. With Noise, each call counts as other
+// numbers, and its noise follows from the plan and a secret of the call.
 //
 // # Why one set of contributors is opened
 //

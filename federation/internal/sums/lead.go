@@ -113,6 +113,8 @@ func (m *Machine) lead() {
 		switch {
 		case r.hopeless():
 			m.giveUp(g, r, r.whyMissed(k))
+		case r.terms.tooFew() && len(r.callers) >= r.enough:
+			m.giveUp(g, r, fmt.Sprintf("the roster is too small for the noise of %s; go on to the next round, which takes in the sites that have come", k))
 		case r.terms.Every:
 			m.leadEvery(g, r)
 		default:
@@ -188,6 +190,9 @@ func (m *Machine) callRoll(g *gathering) *roll {
 	}
 	if r.enough = r.need; r.terms.Secure && !r.terms.Every && !voted {
 		r.enough = max(r.need, MinSecure)
+	}
+	if r.terms.tooFew() {
+		r.enough = r.terms.Noise.fewestSites()
 	}
 	if len(r.voters) < r.enough {
 		g.quorate = -1
@@ -379,6 +384,8 @@ func (m *Machine) keepInTouch(g *gathering, r *roll) {
 func (r *roll) whyWaiting(g *gathering) string {
 	absent := slices.DeleteFunc(slices.Clone(r.terms.Sites), func(p peer.ID) bool { return g.callers[p] != nil && !g.callers[p].Barred })
 	switch {
+	case r.terms.tooFew():
+		return fmt.Sprintf("%s: it needs %d sites for its masks and its noise, as %d may collude, and %d are here", g.key, r.enough, r.terms.Noise.Colluders, len(r.callers))
 	case len(r.voters) < r.enough && len(absent) == 0:
 		return fmt.Sprintf("%s: it needs %d sites, and the roster has %d", g.key, r.enough, len(r.voters))
 	case len(r.voters) < r.enough:

@@ -47,6 +47,7 @@ type terms struct {
 	Every  bool         `cbor:"2,keyasint,omitempty"`
 	Secure bool         `cbor:"3,keyasint,omitempty"`
 	Layout lanes.Layout `cbor:"4,keyasint"`
+	Noise  Noise        `cbor:"5,keyasint,omitzero"`
 }
 
 func (t *terms) format(k Key) lanes.Format { return lanes.Format{Layout: t.Layout, Wide: k.Wide} }

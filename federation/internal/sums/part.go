@@ -29,7 +29,7 @@ func peersOf(callers []caller) []peer.ID {
 func (m *Machine) fits(c *call, p *plan) bool {
 	peers, sites := peersOf(p.Contributors), c.terms.Sites
 	switch {
-	case !slices.Contains(p.Contributors, m.caller()):
+	case !slices.Contains(p.Contributors, m.caller()), c.terms.tooFew():
 		return false
 	case c.terms.Every:
 		return slices.Equal(peers, sites) && p.Ballot == ballot{} && p.Holders == nil
@@ -121,8 +121,11 @@ func (m *Machine) give(c *call, p *plan) {
 }
 
 func (m *Machine) encode(c *call, a *secure.Attempt) (*part, error) {
-	f := c.terms.format(c.key)
-	data, err := f.Encode(c.Numbers, m.random)
+	f, numbers := c.terms.format(c.key), c.Numbers
+	if c.Noise != (Noise{}) {
+		numbers = c.Noise.addTo(numbers, len(a.Contributors), [32]byte(keyed(c.secret[:], "noise", a.ID)))
+	}
+	data, err := f.Encode(numbers, m.random)
 	p := &part{Plan: a.ID, Data: data}
 	if err != nil || !c.terms.Secure {
 		return p, err

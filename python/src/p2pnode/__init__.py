@@ -21,6 +21,7 @@ from ._errors import (
     MismatchError,
     MissedError,
     PeerError,
+    SpentError,
     WaitTimeoutError,
 )
 from ._job import Job, Result
@@ -37,6 +38,7 @@ __all__ = [
     "MissedError",
     "PeerError",
     "Result",
+    "SpentError",
     "Total",
     "WaitTimeoutError",
     "join",

@@ -41,6 +41,12 @@ class MissedError(Error):
     code = "missed"
 
 
+class SpentError(Error):
+    """A private job has taken all its steps, or the study's budget has no room for it."""
+
+    code = "spent"
+
+
 class WaitTimeoutError(Error, TimeoutError):
     """``timeout=`` ran out. The reason says what was missing."""
 
@@ -48,7 +54,10 @@ class WaitTimeoutError(Error, TimeoutError):
 
 
 def from_reply(code: str, reason: str) -> Error:
-    kinds = (PeerError, MismatchError, BadUpdateError, FinishedError, MissedError, WaitTimeoutError)
+    kinds = (
+        *(PeerError, MismatchError, BadUpdateError, FinishedError),
+        *(MissedError, SpentError, WaitTimeoutError),
+    )
     kind = next((kind for kind in kinds if kind.code == code), Error)
     error = kind(printable(with_keywords(reason)))
     error.code = code

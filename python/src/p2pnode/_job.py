@@ -11,6 +11,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
+from urllib.parse import urlencode
+
+import numpy as np
 
 from ._errors import Error, FinishedError, PeerError
 from ._link import Link, Report
@@ -18,7 +21,7 @@ from ._ranks import Ranks
 from ._safetensors import Upload
 from ._sharing import Sharing
 from ._site_state import SiteState
-from ._sum import Total, add_ranks, arrays
+from ._sum import Total, add_ranks, arrays, poisson_sample
 from ._tensors import Bytes, Model, Slot, Weights
 
 T = TypeVar("T")
@@ -87,6 +90,7 @@ class Job:
         self._kept: tuple[int, ...] = ()
         self._offers = self._until = 0
         self._warn_alone, self._alone = warn_alone, False
+        self._sampling_rate: float | None = None
         self._pid = os.getpid()
 
     @property
@@ -218,7 +222,38 @@ class Job:
         own = add_ranks(self._meet("sum", arrays(values)))
         if self._site_state:
             self._site_state.save_accountants()
-        return self._ask(lambda link: link.sum(own, every_site, self._report))
+        route = f"sum?every_site={bool(every_site)}"
+        return self._ask(lambda link: link.sum(own, route, self._report))
+
+    def sample(self, rows: SupportsIndex) -> np.ndarray[Any, Any]:
+        """Draw the rows for one ``noisy_sum``: each index below ``rows``, at ``sampling_rate``.
+
+        The draw is secret, and no seed repeats it. Under ``torchrun``, each rank draws from rows
+        that no other rank has.
+        """
+        if self._sampling_rate is None:
+            raise ValueError("job.sample() needs a job with epsilon= and sampling_rate=")
+        return poisson_sample(operator.index(rows), self._sampling_rate)
+
+    def noisy_sum(self, values: Mapping[str, Any], *, clip: SupportsFloat) -> Total:
+        """Take one step of DP-SGD: add the sites' values with one shared noise, and account for it.
+
+        ``values`` is the sum of one term, such as a gradient, for each row of a new ``sample``.
+        Each term has a Euclidean norm of at most ``clip``, over all the values together. Call it
+        for an empty sample too, and change the model by the totals alone.
+
+        After ``MissedError``, go on to ``average``. ``SpentError`` says that no step is left.
+        """
+        own = add_ranks(self._meet("noisy_sum", arrays(values)))
+        route = f"noisy-sum?{urlencode({'clip': repr(float(clip))})}"
+        return self._ask(lambda link: link.sum(own, route, self._report))
+
+    @property
+    def privacy(self) -> Mapping[str, float] | None:
+        """What a private job has spent here: ``epsilon``, ``delta``, ``noise`` and so on."""
+        self._meet("privacy")
+        spent: Mapping[str, float] | None = self._ask(Link.status).get("privacy")
+        return spent
 
     def evaluate(
         self, scores: Mapping[str, SupportsFloat], samples: SupportsIndex

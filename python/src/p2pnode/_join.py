@@ -50,6 +50,12 @@ def join(
     compress: str | None = None,
     buffers: Names | None = None,
     secure: bool = False,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    colluders: int | None = None,
+    sampling_rate: float | None = None,
+    steps: int | None = None,
+    cohort: str | None = None,
     init: bool | StrPath = False,
     local: Names = (),
     frozen: Names | None = None,
@@ -98,6 +104,13 @@ def join(
         buffers: Names or glob patterns of tensors that are plainly averaged whatever the mode.
             The default is a module's buffers, or else the names of BatchNorm's statistics.
         secure: Mask every update, so that trainers learn only each round's result. It takes three.
+        epsilon: Make the job secure, and differentially private for each row. Rows may then enter
+            it only through ``job.noisy_sum``. It needs ``sampling_rate`` and ``steps``.
+        delta: The guarantee's δ. The default is 1e-5.
+        colluders: How many sites may pool what they know of the noise. The default is 1.
+        sampling_rate: The chance with which ``job.sample`` draws each row.
+        steps: The number of noisy sums that ``epsilon`` is spread over.
+        cohort: A name for the people in this site's table. Its ledger adds up the jobs on each.
         init: True if the model's weights are the start on purpose, and so beat the random
             weights of other trainers; or a safetensors file, or a folder of ``save_pretrained``.
         local: Names or glob patterns of tensors that never leave this process.
@@ -145,6 +158,12 @@ def join(
         "select": select,
         "compress": compress,
         "secure": secure or None,
+        "epsilon": None if epsilon is None else float(epsilon),
+        "delta": None if delta is None else float(delta),
+        "colluders": colluders,
+        "sampling_rate": None if sampling_rate is None else float(sampling_rate),
+        "steps": steps,
+        "cohort": cohort,
         "init": bool(init),
     }
     if study is not None:  # a peer of an older version refuses a field that it does not know
@@ -170,6 +189,8 @@ def join(
     warn_alone = peers != 1 and not buffer and not select  # or else it is as intended
     own = None if site_state is None else SiteState(site_state, site)
     job = Job(name, site, own, after_scale, warn_alone and site.rank == 0, bool(select))
+
+    job._sampling_rate = sampling_rate
 
     def connect() -> None:
         with ExitStack() as resources:

@@ -11,6 +11,7 @@ KEYWORDS = frozenset(
         *("max_staleness", "select", "compress", "buffers", "secure", "init", "frozen", "dir"),
         *("peer_name", "bootstrap", "listen", "announce", "map_ports", "static", "network"),
         *("network_key", "allow", "open", "role", "inbound", "outbound", "api", "metrics"),
+        *("epsilon", "delta", "colluders", "sampling_rate", "steps", "cohort"),
     ]
 )
 

@@ -56,9 +56,9 @@ class Link:
             arrived.update(load(reply, forms, "the job's model"))
             return report
 
-    def sum(self, values: Mapping[str, Any], every_site: bool, held: Report) -> Total:
+    def sum(self, values: Mapping[str, Any], route: str, held: Report) -> Total:
         with self.waiting() as tick:
-            return self._sums.make(self.session, values, every_site, holds(held), tick)
+            return self._sums.make(self.session, values, route, holds(held), tick)
 
     def evaluate(self, query: Mapping[str, str], held: Report) -> dict[str, float]:
         with self.waiting() as tick:

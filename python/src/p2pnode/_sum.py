@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
@@ -46,12 +48,12 @@ class Sums:
         self,
         session: Session,
         values: Mapping[str, Any],
-        every_site: bool,
+        route: str,
         headers: Mapping[str, str],
         tick: Callable[[], None],
     ) -> Total:
         body = Upload(slots(values))
-        path = f"{session.path}/sum?report=true&every_site={bool(every_site)}"
+        path = f"{session.path}/{route}&report=true"
         headers = {**headers, _READ: self._last_read}
         with session.client.request("POST", path, body, tick, headers=headers) as reply:
             report = json.loads(reply.readline())
@@ -73,6 +75,12 @@ def arrays(values: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(name, str):
             raise TypeError(f"{name!r} cannot name a number: use a string")
     return {name: _array(name, value) for name, value in values.items()}
+
+
+def poisson_sample(rows: int, rate: float) -> np.ndarray[Any, Any]:
+    """Each number below ``rows`` with the chance ``rate``, from the system's secret source."""
+    draws = np.frombuffer(os.urandom(8 * rows), dtype=np.uint64) >> np.uint64(11)
+    return np.flatnonzero(draws < math.floor(rate * 2**53))
 
 
 def add_ranks(parts: list[dict[str, Any]]) -> dict[str, Any]:
