@@ -39,6 +39,9 @@ func (n *network) follow(ctx context.Context, w Watcher, keep bool, result *Resu
 				} else {
 					done = append(done, peer)
 				}
+				if o.Privacy != nil && (result.Privacy == nil || o.Steps > result.Steps) {
+					result.Privacy = o.Privacy
+				}
 			case e.warning != "":
 				w.Warning(peer+1, e.warning)
 			case e.round != nil:

@@ -61,10 +61,11 @@ func (c Network) checkNetwork() error {
 // A network is the processes of one run. One goroutine uses it.
 type network struct {
 	Network
-	dir    string
-	peers  []*process
-	events chan event
-	closed chan struct{}
+	dir     string
+	columns string // the section of the study file, if any
+	peers   []*process
+	events  chan event
+	closed  chan struct{}
 }
 
 func newNetwork(cfg Network) (*network, error) {
@@ -82,7 +83,7 @@ func (n *network) peerDir(i int) string { return filepath.Join(n.dir, fmt.Sprint
 
 // writeStudy gives each peer its identity, and returns a study file that lists them.
 func (n *network) writeStudy() (path string, err error) {
-	text := "sites:\n"
+	text := n.columns + "sites:\n"
 	for i := range n.Peers {
 		id, err := peerdir.MakeID(n.peerDir(i))
 		if err != nil {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"gonum.org/v1/gonum/floats"
 
+	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table"
@@ -30,6 +31,8 @@ type Config struct {
 	Init    *weights.Model // likewise; may be nil
 	Keep    bool           // leave the peers up until the context ends
 	Alone   bool           // also train each share by itself
+	// Private says that Flags make the job so. Learner is then for the comparison without.
+	Private bool
 	Trial   Trial
 	// Verb gives the arguments that make the binary a trainer with the part's hooks.
 	Verb func(Part) []string
@@ -45,6 +48,9 @@ func (c Config) Check() error {
 	}
 	if err := c.checkNetwork(); err != nil {
 		return err
+	}
+	if t := c.Trial; c.Private && (t.Slow > 0 || t.Pace > 0 || t.Poisoned > 0) {
+		return errors.New("`slow`, `pace` and `poisoned` change a peer's own training, and with `epsilon` all take the same steps; leave them out")
 	}
 	return c.Trial.check(c.Peers)
 }
@@ -77,6 +83,11 @@ type Result struct {
 	Reached       *Reached `json:"reached,omitempty"` // nil if no model had the trial's target
 	Dirs          []string `json:"dirs,omitempty"`    // of the peers, if they are kept
 
+	// A private run has what the job spent, and the score that the shares get without privacy.
+	*federation.Privacy
+	PlainAccuracy *float64 `json:"no_privacy_accuracy,omitempty"`
+	PlainRMSE     *float64 `json:"no_privacy_rmse,omitempty"`
+
 	Alone []float64 `json:"-"` // each peer's accuracy or RMSE
 	Model string    `json:"-"` // the first peer's file
 	Test  string    `json:"-"` // the file of test rows
@@ -99,6 +110,11 @@ func Train(ctx context.Context, cfg Config, w Watcher) (err error) {
 	}
 	if cfg.Trial.Target > 0 && data.cfg.Columns.Task != schema.Classification {
 		return errors.New("`target` is an accuracy, and the label is a quantity; leave it out")
+	}
+	if cfg.Private {
+		if net.columns, err = privateColumns(cfg); err != nil {
+			return err
+		}
 	}
 	w.Dealt(data.name, data.sizes)
 
@@ -180,6 +196,16 @@ func (r *Result) measure(ctx context.Context, cfg Config, net *network, data *de
 		return fmt.Errorf("%s has no labels to test the model on", data.test)
 	}
 	r.Accuracy, r.RMSE, r.TestRows = score.Accuracy, score.RMSE, score.Rows
+	if cfg.Private {
+		if together, err = withoutPrivacy(ctx, cfg, data); err != nil {
+			return err
+		}
+		if test, _, err = together.Schema.Encode(t); err != nil {
+			return err
+		}
+		score = together.Score(test)
+		r.PlainAccuracy, r.PlainRMSE = score.Accuracy, score.RMSE
+	}
 	if !cfg.Alone {
 		return nil
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table"
@@ -84,6 +85,7 @@ type Reached struct {
 type outcome struct {
 	Reached   *Reached `json:"reached"`
 	BytesSent uint64   `json:"bytes_sent,omitempty"`
+	*federation.Privacy
 }
 
 // Hooks make a site play the part. It reports on out when it reaches the target.

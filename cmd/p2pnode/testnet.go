@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/api"
 	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/privacy"
 	"github.com/p2pnode/p2pnode/testnet"
 )
 
@@ -45,6 +47,7 @@ that they commit is checked.`,
   p2pnode testnet --peers 8 --topology ring --data table.csv --label outcome --split labels:2
   p2pnode testnet --peers 8 --slow 2 --buffer 4 --rounds 60 --target 0.93
   p2pnode testnet --peers 10 --poisoned 2 --strategy median
+  p2pnode testnet --data table.csv --label outcome --epsilon 1
   p2pnode testnet --chaos --peers 8 --duration 10m`,
 		Args: needs(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -74,7 +77,7 @@ that they commit is checked.`,
 }
 
 func (f *testnetFlags) run(cmd *cobra.Command) error {
-	if cmd.Flags().Changed("study") {
+	if cmd.Flags().Changed("study") && !cmd.Flags().Changed("epsilon") {
 		return usagef("--study names real sites, and a testnet makes its own; give --job and --peers")
 	}
 	job, err := f.job.config()
@@ -97,8 +100,16 @@ func (f *testnetFlags) run(cmd *cobra.Command) error {
 	}
 	// The testnet gives each peer its own value for these.
 	own := []string{"job", "peers", "secure", "rounds", "data", "decimal", "encoding", "sheet", "task", "ignore"}
+	var plan string
 	if f.chaos.on {
 		own = append(own, "seed")
+	} else if job.Epsilon != 0 {
+		private := cfg.Learner
+		if err := makePrivate(cmd.Flags(), &private, &job); err != nil {
+			return err
+		}
+		own, plan = append(own, "study", "use", "categories"), private.Private.Describe(private.Rate)
+		cfg.Private, cfg.Learner.Study, cfg.Learner.Rate = true, f.job.study, learner.Defaults().Rate
 	}
 	f.passed.VisitAll(func(flag *pflag.Flag) {
 		if value := flag.Value.String(); flag.Changed && !slices.Contains(own, flag.Name) {
@@ -109,7 +120,7 @@ func (f *testnetFlags) run(cmd *cobra.Command) error {
 		}
 	})
 
-	screen := &testnetScreen{cfg: &cfg, out: cmd.OutOrStdout(), progress: cmd.OutOrStdout(), json: f.json}
+	screen := &testnetScreen{cfg: &cfg, out: cmd.OutOrStdout(), progress: cmd.OutOrStdout(), json: f.json, plan: plan}
 	if f.json {
 		screen.progress = cmd.ErrOrStderr()
 	}
@@ -131,6 +142,7 @@ type testnetScreen struct {
 	out, progress io.Writer
 	json, headed  bool
 	dashboard     string
+	plan          string // of a private run
 }
 
 func (s *testnetScreen) say(format string, a ...any) {
@@ -142,6 +154,12 @@ func (s *testnetScreen) Dealt(data string, rows []int) {
 	s.say("Rows at each peer: %s.", strings.Trim(fmt.Sprint(rows), "[]"))
 	if s.cfg.Secure {
 		s.say("Sums are secure: no peer sees another's update.")
+	}
+	if s.cfg.Private {
+		s.say("The job is private, with %s.", s.plan)
+	}
+	if s.cfg.Private && s.cfg.Learner.Study == nil {
+		s.say("Ranges and levels are those of the data. A real study must set them without looking; try its own with --study.")
 	}
 	trial := s.cfg.Trial
 	if trial.Poisoned > 0 {
@@ -174,7 +192,11 @@ func (s *testnetScreen) Started(dir string) {
 func (s *testnetScreen) Warning(peer int, text string) { note("Peer %d: %s", peer, text) }
 
 func (s *testnetScreen) Round(r learner.Round) {
-	const layout = "%5v  %8v  %9v  %12v  %9v  %7v"
+	const layout = "%5v  %8v  %9v  %12v  %9v  %7v%v"
+	heading, spent := "", ""
+	if s.cfg.Private {
+		heading, spent = "  EPSILON", fmt.Sprintf("  %7.3f", r.Epsilon)
+	}
 	name, score, loss := "ACCURACY*", "-", "-"
 	if r.Accuracy != nil {
 		score = percent(*r.Accuracy)
@@ -186,10 +208,13 @@ func (s *testnetScreen) Round(r learner.Round) {
 	}
 	if !s.headed {
 		s.headed = true
-		s.say("\n"+layout, "ROUND", "LOSS", name, "CONTRIBUTORS", "SENT", "TIME")
+		s.say("\n"+layout, "ROUND", "LOSS", name, "CONTRIBUTORS", "SENT", "TIME", heading)
 	}
-	s.say(layout, r.Round, loss, score, r.Contributors, byteCount(r.Sent), time.Duration(r.Seconds*1000+0.5)*time.Millisecond)
-	if r.Round == s.cfg.Rounds {
+	s.say(layout, r.Round, loss, score, r.Contributors, byteCount(r.Sent), time.Duration(r.Seconds*1000+0.5)*time.Millisecond, spent)
+	if r.Round == s.cfg.Rounds && s.cfg.Private {
+		s.say("* with noise, on the rows that the round's steps drew; left out where the noise would drown it")
+		s.say("\nTraining without privacy, to compare.")
+	} else if r.Round == s.cfg.Rounds {
 		s.say("* of the model that the round started from, on rows that the peers hold out")
 		if s.cfg.Alone {
 			s.say("\nTraining each peer alone, to compare.")
@@ -203,7 +228,11 @@ func (s *testnetScreen) Done(r *testnet.Result) error {
 		name, spell, together, alone = "RMSE", func(v float64) string { return fmt.Sprintf("%.4g", v) }, r.RMSE, r.AloneRMSE
 	}
 	s.say("\n%s on %s that no peer had:", name, counted(r.TestRows, "row"))
-	s.say("  together  %s", spell(*together))
+	if plain := cmp.Or(r.PlainAccuracy, r.PlainRMSE); plain != nil {
+		s.say("  together  %s with ε %v, and %s without privacy", spell(*together), privacy.Shown(r.Epsilon), spell(*plain))
+	} else {
+		s.say("  together  %s", spell(*together))
+	}
 	if alone != nil {
 		s.say("  alone     %s on average, from %s to %s", spell(*alone), spell(slices.Min(r.Alone)), spell(slices.Max(r.Alone)))
 	}

@@ -44,13 +44,13 @@ func (f *learnerFlags) add(fs *pflag.FlagSet) {
 	fs.IntVar(&c.Columns.MinCount, "min-count", c.Columns.MinCount, "share no value that fewer than `N` rows have")
 	addReadFlags(fs, &c.Read)
 	fs.Float64Var(&c.Holdout, "holdout", c.Holdout, "the `SHARE` of the rows that scores the model and never trains it")
-	fs.IntSliceVar(&c.Hidden, "hidden", c.Hidden, "the `WIDTHS` of the hidden layers; 0 gives a linear model")
-	fs.Float64Var(&c.Rate, "lr", c.Rate, "the learning `RATE`")
+	fs.IntSliceVar(&c.Hidden, "hidden", c.Hidden, "the `WIDTHS` of the hidden layers; 0 gives a linear model; with --epsilon the default is 64")
+	fs.Float64Var(&c.Rate, "lr", c.Rate, "the learning `RATE`; with --epsilon the default is 5")
 	fs.IntVar(&c.Epochs, "epochs", 0, "pass `N` times over the rows in a round (default: 1, and up to 5 for small sites)")
 	fs.IntVar(&c.Batch, "batch", c.Batch, "take `N` rows in a step")
 	fs.Float64Var(&c.Prox, "prox", 0, "pull training back towards the round's model with strength `MU`, as in FedProx")
 	fs.IntVar(&c.Patience, "patience", 0, "stop after `N` rounds with no better score, and write the best round (default: run all rounds)")
-	fs.Uint64Var(&c.Seed, "seed", c.Seed, "the `SEED` of every random choice")
+	fs.Uint64Var(&c.Seed, "seed", c.Seed, "the `SEED` of every random choice but the samples and the noise of --epsilon")
 }
 
 func addReadFlags(fs *pflag.FlagSet, opts *table.Options) {
@@ -122,6 +122,11 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (wo
 	// The federation would refuse it only once all the sites had come.
 	if name := jobCfg.Name; len(name) > maxJobName || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return nil, false, usagef("--job is %.140q; give up to %d bytes of text, with no control characters", name, maxJobName)
+	}
+	if jobCfg.Epsilon != 0 {
+		if err := makePrivate(cmd.Flags(), &cfg, &jobCfg); err != nil {
+			return nil, false, err
+		}
 	}
 	f.job = jobCfg
 	asJSON, _ := cmd.Flags().GetBool("json")
@@ -205,8 +210,15 @@ func printSummary(w io.Writer, s *learner.Summary, n *node.Node, output string) 
 	if s.Best > 0 {
 		out.row(fmt.Sprintf("Round %d scored best, so its model is the result.", s.Best))
 	}
+	if s.Privacy != nil {
+		printPrivacy(out, s)
+	}
 	switch all := s.AllSites; {
 	case all == nil:
+	case s.Privacy != nil && all.Accuracy != nil:
+		out.row(fmt.Sprintf("On the rows of the last round's steps its accuracy was about %.1f%%.", 100**all.Accuracy))
+	case s.Privacy != nil:
+		out.row(fmt.Sprintf("On the rows of the last round's steps its RMSE was about %.4g.", *all.RMSE))
 	case all.Accuracy != nil:
 		out.row(fmt.Sprintf("On all sites' held-out rows its accuracy is %.1f%%.", 100**all.Accuracy))
 	default:

@@ -26,7 +26,10 @@ var eachSecureRound = []string{
 
 func printDryRun(w io.Writer, site *learner.Site, secure, asJSON bool) error {
 	eachRound := eachRound
-	if secure {
+	plan, described := site.Privacy()
+	if plan != nil {
+		eachRound = eachPrivateStep
+	} else if secure {
 		eachRound = eachSecureRound
 	}
 	t, findings := site.Table, slices.Clone(site.Findings)
@@ -35,10 +38,14 @@ func printDryRun(w io.Writer, site *learner.Site, secure, asJSON bool) error {
 	}
 	warnings := allWithFlags(site.Warnings)
 	if asJSON {
-		return printJSON(w, map[string]any{
+		report := map[string]any{
 			"format": t.Format, "rows": t.Rows, "skipped": append([]string{}, t.Skipped...), "columns": findings, "warnings": warnings,
 			"shared": map[string]any{"profile": site.Profile, "settings": site.Settings(), "each_round": eachRound},
-		})
+		}
+		if plan != nil {
+			report["privacy"] = plan
+		}
+		return printJSON(w, report)
 	}
 	out := newColumns(w)
 	out.row(fmt.Sprintf("Read %s: %s, %s and %s.", t.Name, t.Format, counted(t.Rows, "row"), counted(len(t.Columns), "column")))
@@ -52,7 +59,10 @@ func printDryRun(w io.Writer, site *learner.Site, secure, asJSON bool) error {
 	}
 	printWarnings(out, warnings)
 
-	out.row()
+	if out.row(); plan != nil {
+		printPrivateShares(out, site, described)
+		return out.flush()
+	}
 	out.row("All that would leave this site. Once, to any member of the network that asks, or any site if the study lists them:")
 	out.row()
 	out.row("  rows with a label", site.Profile.Rows)

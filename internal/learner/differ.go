@@ -45,7 +45,7 @@ func (j *joiner) difference(ctx context.Context, others []notice) string {
 		return ""
 	}
 	mine, theirs, who := j.own.Settings, others[0].Settings, j.show(others)
-	for _, name := range []string{secureSetting, studySetting, scaledSetting} {
+	for _, name := range []string{epsilonSetting, secureSetting, studySetting, scaledSetting} {
 		if mine[name] == "" && theirs[name] != "" {
 			return fmt.Sprintf("`%s` is given at %s, and not here", name, who)
 		} else if mine[name] != "" && theirs[name] == "" {

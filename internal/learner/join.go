@@ -88,7 +88,9 @@ func (j *joiner) serve() (stop func(), err error) {
 		j.node.Unregister(studyCommand)
 	}
 	if j.cfg.Secure {
-		if j.own.Settings[secureSetting] = "true"; !j.needsSum() {
+		if j.own.Settings[secureSetting] = "true"; j.cfg.Epsilon != 0 {
+			maps.Copy(j.own.Settings, privateSettings(j.cfg))
+		} else if !j.needsSum() {
 			j.own.Settings[scaledSetting] = "true"
 		}
 	}
@@ -161,6 +163,7 @@ func (j *joiner) joinStarted(ctx context.Context) (*federation.Job, error) {
 	m, err := Open(model)
 	if err == nil {
 		_, err = j.site.share(m.Schema)
+		err = cmp.Or(j.site.cfg.Private.checkRounds(model), err)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("job %q has started already, and this site cannot join it: %w", j.cfg.Name, err)

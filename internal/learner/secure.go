@@ -39,7 +39,7 @@ func sumJobName(job string) string {
 
 // needsSum reports whether the scales are to come from a secure sum.
 func (j *joiner) needsSum() bool {
-	return j.cfg.Secure && (j.given == nil || j.given.Metadata[schema.MetadataKey] == "")
+	return j.cfg.Secure && j.site.cfg.Private == nil && (j.given == nil || j.given.Metadata[schema.MetadataKey] == "")
 }
 
 // scale returns the schema on which the sites agree, with its means and scales. It

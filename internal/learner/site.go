@@ -45,6 +45,8 @@ type Config struct {
 	// Patience, if set, ends the job after so many rounds with no better score, and makes
 	// the best round its result.
 	Patience int
+	// Private is set for a job with differential privacy.
+	Private *Plan
 }
 
 // Defaults returns the settings that a site has unless its user gives others.
@@ -80,7 +82,7 @@ func (c Config) Check() error {
 	case task != "" && task != schema.Classification && task != schema.Regression:
 		return fmt.Errorf("`task` is %s or %s, not %q", schema.Classification, schema.Regression, task)
 	}
-	return c.Read.Check()
+	return cmp.Or(c.checkPrivate(), c.Read.Check())
 }
 
 // A Site is one trainer's table, read and described. It is not safe for
@@ -101,7 +103,7 @@ func Load(path string, cfg Config) (*Site, error) {
 	if err := cfg.Check(); err != nil {
 		return nil, err
 	}
-	if cfg.Study != nil {
+	if cfg.Columns.Private = cfg.Private != nil; cfg.Study != nil {
 		cfg.Columns.Codebook, cfg.Columns.MinCount = cfg.Study.Columns, max(cfg.Study.MinCount, cfg.Columns.MinCount)
 	}
 	book, err := cfg.Columns.Codebook.At(cfg.Columns.Site)
@@ -117,7 +119,11 @@ func Load(path string, cfg Config) (*Site, error) {
 	if s.Profile, s.Findings, err = schema.Describe(t, cfg.Columns); err != nil {
 		return nil, err
 	}
+	s.cfg.Columns.Codebook = s.Profile.Codebook
 	if repeated := t.RepeatedPeople(); repeated != "" {
+		if cfg.Private != nil {
+			repeated += ". The guarantee is for a row, so a patient with k rows has k times the ε, and a far larger δ"
+		}
 		s.Warnings = append(s.Warnings, repeated)
 	}
 	for _, f := range s.Findings {
@@ -145,6 +151,12 @@ func (s *Site) Settings() map[string]string {
 	if s.cfg.Patience > 0 {
 		settings["patience"] = strconv.Itoa(s.cfg.Patience)
 	}
+	if p := s.cfg.Private; p != nil {
+		delete(settings, "epochs")
+		delete(settings, "batch")
+		delete(settings, "prox")
+		settings["rounds"] = strconv.Itoa(p.Rounds)
+	}
 	return settings
 }
 
@@ -163,9 +175,17 @@ func (s *Site) start(agreed *schema.Schema, given *weights.Model) (*weights.Mode
 	}
 	m := &weights.Model{Tensors: given.Tensors, Metadata: map[string]string{schema.MetadataKey: agreed.String()}}
 	maps.Copy(m.Metadata, given.Metadata)
+	delete(m.Metadata, PrivacyKey) // it would not hold for what is learned from here on
 	opened, err := Open(m)
 	if err != nil {
 		return nil, fmt.Errorf("the weights in `init` do not fit: %w", err)
+	}
+	if p := s.cfg.Private; p != nil {
+		if size := opened.net.Size(); size > maxPrivateWeights {
+			return nil, fmt.Errorf("the model has %d weights, and a private job takes %d; lower `hidden`", size, maxPrivateWeights)
+		}
+		opened.Schema.ScaleByRange(s.Table.Images())
+		m.Metadata[PrivacyKey] = p.String()
 	}
 	// How files are read is the study's to say, and not an earlier one's.
 	if book := s.cfg.Columns.Codebook; book != nil {
@@ -226,6 +246,8 @@ func (s *Site) epochs(agreed *schema.Schema) int {
 	const rowsInRound, most = 1500, 5
 	if s.cfg.Epochs > 0 {
 		return s.cfg.Epochs
+	} else if agreed.Rows == 0 {
+		return 1
 	}
 	return int(min((rowsInRound*int64(agreed.Sites)+agreed.Rows-1)/agreed.Rows, most))
 }
@@ -243,29 +265,12 @@ func (s *share) round(ctx context.Context, m *weights.Model, round int) (map[str
 	return metrics, err
 }
 
-// Alone returns the model that the site gets with nobody else's updates, in as
-// many rounds of the same training. The given weights may be nil.
-func (s *Site) Alone(ctx context.Context, agreed *schema.Schema, given *weights.Model, rounds int) (*Model, error) {
-	data, err := s.share(agreed)
-	if err != nil {
-		return nil, err
-	}
-	m, err := s.start(agreed, given)
-	if err != nil {
-		return nil, err
-	}
-	m = m.Clone()
-	for round := 1; round <= rounds; round++ {
-		if _, err := data.round(ctx, m, round); err != nil {
-			return nil, err
-		}
-	}
-	return Open(m)
-}
-
 // Fits reports whether the site could train the given weights, as far as that
 // can be known before the sites have met. It adds to the site's Warnings.
 func (s *Site) Fits(given *weights.Model) error {
+	if s.cfg.Private != nil {
+		return errPrivateInit
+	}
 	m, err := Open(given)
 	if errors.Is(err, schema.ErrNoSchema) {
 		return nil
@@ -283,7 +288,7 @@ func (s *Site) Fits(given *weights.Model) error {
 
 // compare adds the warnings that the figures of all sites give rise to.
 func (s *Site) compare(agreed *schema.Schema) {
-	if !s.Table.Images() {
+	if !s.Table.Images() && agreed.Rows > 0 { // or else its scales are not those of any rows
 		s.warn(agreed.Compare(s.Findings, s.cfg.Columns.Site)...)
 	}
 }

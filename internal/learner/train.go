@@ -14,6 +14,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
+	"github.com/p2pnode/p2pnode/internal/privacy"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
@@ -25,7 +26,7 @@ const RoundMessage = "round done"
 
 // A Round is what a site logs of one round. The metrics are means over the
 // contributors. Accuracy and RMSE are on their held-out rows, for the model that
-// the round started from.
+// the round started from. In a private job they are noised, and on the rows that its steps drew.
 type Round struct {
 	Round        int      `json:"round"`
 	Contributors int      `json:"contributors"`
@@ -34,6 +35,7 @@ type Round struct {
 	RMSE         *float64 `json:"rmse"`
 	Sent         int64    `json:"sent"` // bytes of weights, by this site since its last such line
 	Seconds      float64  `json:"seconds"`
+	Epsilon      float64  `json:"epsilon"` // spent so far, in a private job
 }
 
 // Hooks let the testnet watch and disturb a site's rounds. Either may be nil.
@@ -56,6 +58,8 @@ type Summary struct {
 	BytesSent   uint64            `json:"bytes_sent"`           // by this peer at the transport, since it started
 	Warnings    []string          `json:"warnings,omitempty"`   // about this site's table
 	Model       *weights.Model    `json:"-"`
+
+	*federation.Privacy // nil unless the job is private
 }
 
 // Train takes part in a job up to its last round, and leaves it. The given
@@ -63,6 +67,11 @@ type Summary struct {
 func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, given *weights.Model) (_ *Summary, err error) {
 	if cfg.Secure != s.cfg.Columns.Masked {
 		return nil, fmt.Errorf("%w: the table was described for a job that differs in `secure`", federation.ErrInvalid)
+	}
+	if private := s.cfg.Private != nil; private != (cfg.Epsilon != 0) {
+		return nil, fmt.Errorf("%w: the table was described for a job that differs in `epsilon`", federation.ErrInvalid)
+	} else if private && given != nil {
+		return nil, fmt.Errorf("%w: `init`: %w", federation.ErrInvalid, errPrivateInit)
 	}
 	if s.cfg.Patience > 0 && (cfg.Buffer > 0 || cfg.Select > 0) {
 		return nil, fmt.Errorf("%w: `patience` compares rounds by the scores of all sites, which `buffer` and `select` do not give; leave one out", federation.ErrInvalid)
@@ -81,6 +90,9 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 			"have every site add this ID, or run the peer in the folder whose ID is listed", federation.ErrInvalid, n.ID())
 	}
 	s.logFindings(log)
+	if plan, described := s.Privacy(); plan != nil {
+		log.Info().Msg("the job is private, with " + described)
+	}
 
 	stop, err := j.serve()
 	if err != nil {
@@ -105,7 +117,9 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 		return nil, err
 	}
 	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Warnings: s.Warnings}
-	if err := s.conclude(ctx, n, job, data, summary, job.Round() > first && slices.Contains(summary.Roster, n.ID()), log); err != nil {
+	if s.cfg.Private != nil {
+		concludePrivately(job, summary)
+	} else if err := s.conclude(ctx, n, job, data, summary, job.Round() > first && slices.Contains(summary.Roster, n.ID()), log); err != nil {
 		return nil, err
 	}
 	summary.BytesSent = n.Stats().BytesSent
@@ -142,8 +156,8 @@ func (s *Site) rounds(ctx context.Context, n *node.Node, job *federation.Job, la
 		if job.Round() >= last {
 			return data, forked, nil
 		}
-		began, from := time.Now(), job.Round()
-		result, err := s.advance(ctx, job, data)
+		began, from, before := time.Now(), job.Round(), n.Stats().BytesSent
+		result, err := s.advance(ctx, job, data, log)
 		if errors.Is(err, federation.ErrFinished) {
 			return data, forked, nil
 		} else if err != nil {
@@ -151,13 +165,20 @@ func (s *Site) rounds(ctx context.Context, n *node.Node, job *federation.Job, la
 		}
 		forked = forked || result.Forked
 		m := job.Manifest()
-		logRound(log, m, sentBetween(federation.Costs(n, m.Job), from, m.Round), time.Since(began))
+		if s.cfg.Private != nil { // its steps are sums, which a round's cost leaves out
+			logRound(log, m, job.Status().Privacy, int64(n.Stats().BytesSent-before), time.Since(began))
+		} else {
+			logRound(log, m, nil, sentBetween(federation.Costs(n, m.Job), from, m.Round), time.Since(began))
+		}
 	}
 }
 
 // advance returns with a newer model in the job. The site trains for it unless
 // others were selected, and then the result is empty.
-func (s *Site) advance(ctx context.Context, job *federation.Job, data *share) (federation.Result, error) {
+func (s *Site) advance(ctx context.Context, job *federation.Job, data *share, log zerolog.Logger) (federation.Result, error) {
+	if s.cfg.Private != nil {
+		return s.advancePrivately(ctx, job, data, log)
+	}
 	if selected, err := job.Turn(ctx); !selected {
 		return federation.Result{}, err
 	}
@@ -189,7 +210,7 @@ func sentBetween(costs []federation.Cost, after, upTo int) (sent int64) {
 	return sent
 }
 
-func logRound(log zerolog.Logger, r federation.Manifest, sent int64, took time.Duration) {
+func logRound(log zerolog.Logger, r federation.Manifest, spent *federation.Privacy, sent int64, took time.Duration) {
 	line := log.Info().Int("round", r.Round).Int("contributors", len(r.Contributors))
 	for _, name := range []string{"loss", "accuracy"} {
 		if v, ok := r.Metrics[name]; ok {
@@ -198,6 +219,9 @@ func logRound(log zerolog.Logger, r federation.Manifest, sent int64, took time.D
 	}
 	if v, ok := r.Metrics["mse"]; ok && v >= 0 {
 		line.Float64("rmse", fourDigits(math.Sqrt(v)))
+	}
+	if spent != nil {
+		line.Float64("epsilon", privacy.Shown(spent.Epsilon))
 	}
 	line.Int64("sent", sent).Float64("seconds", float64(took.Milliseconds())/1000).Msg(RoundMessage)
 }
@@ -264,6 +288,9 @@ func (s *Site) logShare(log zerolog.Logger, data *share) {
 	if data.schema.Classifies() {
 		task = fmt.Sprintf("one of %d classes", data.schema.Outputs())
 	}
-	log.Info().Int("sites", data.schema.Sites).Int("rows", data.train.Len()).Int("held_out", data.held.Len()).Int("epochs", data.sgd.Epochs).
-		Msgf("the model predicts %q, %s, from %d columns", data.schema.Label.Name, task, len(data.schema.Features))
+	line := log.Info().Int("sites", data.schema.Sites).Int("rows", data.train.Len())
+	if s.cfg.Private == nil {
+		line.Int("held_out", data.held.Len()).Int("epochs", data.sgd.Epochs)
+	}
+	line.Msgf("the model predicts %q, %s, from %d columns", data.schema.Label.Name, task, len(data.schema.Features))
 }

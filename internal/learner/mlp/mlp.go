@@ -148,19 +148,23 @@ func (n *Net) newValues(batch int) [][]float32 {
 // forward fills values from its first element, and returns the last.
 func (n *Net) forward(values [][]float32, rows int) []float32 {
 	for i, l := range n.layers {
-		y := values[i+1][:rows*l.out]
-		mulABt(y, values[i], l.weight, rows, l.in, l.out)
-		hidden := i < len(n.layers)-1
-		for row := range rows {
-			y := y[row*l.out:][:l.out]
-			for j, b := range l.bias {
-				if y[j] += b; hidden {
-					y[j] = max(y[j], 0)
-				}
+		mulABt(values[i+1][:rows*l.out], values[i], l.weight, rows, l.in, l.out)
+		n.activate(i, values[i+1], rows)
+	}
+	return values[len(n.layers)]
+}
+
+// activate adds a layer's bias to its products, and rectifies them unless it is the last.
+func (n *Net) activate(layer int, products []float32, rows int) {
+	l, hidden := n.layers[layer], layer < len(n.layers)-1
+	for row := range rows {
+		y := products[row*l.out:][:l.out]
+		for j, b := range l.bias {
+			if y[j] += b; hidden {
+				y[j] = max(y[j], 0)
 			}
 		}
 	}
-	return values[len(n.layers)]
 }
 
 func argmax(v []float32) int {

@@ -110,14 +110,8 @@ func (t *trainer) gradient(data Examples, rows []int, scale float32) (loss float
 		for row := range rows {
 			sblas.Saxpy(l.out, 1, delta[row*l.out:], 1, g.bias, 1)
 		}
-		if i == 0 {
-			break
-		}
-		mulAB(t.deltas[i], delta, l.weight, len(rows), l.out, l.in)
-		for j, v := range t.values[i][:len(rows)*l.in] {
-			if v == 0 {
-				t.deltas[i][j] = 0
-			}
+		if i > 0 {
+			t.propagate(i, t.values, t.deltas, len(rows))
 		}
 	}
 	strength := t.prox * scale * float32(len(rows))
@@ -126,6 +120,17 @@ func (t *trainer) gradient(data Examples, rows []int, scale float32) (loss float
 		addDifference(t.gradients[i].bias, strength, t.layers[i].bias, start.bias)
 	}
 	return loss
+}
+
+// propagate takes the gradient from a layer's outputs to those of the layer before it.
+func (n *Net) propagate(layer int, values, deltas [][]float32, rows int) {
+	l := n.layers[layer]
+	mulAB(deltas[layer], deltas[layer+1], l.weight, rows, l.out, l.in)
+	for j, v := range values[layer][:rows*l.in] {
+		if v == 0 {
+			deltas[layer][j] = 0
+		}
+	}
 }
 
 func addDifference(sum []float32, scale float32, a, b []float32) {

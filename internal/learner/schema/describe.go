@@ -40,6 +40,7 @@ type Options struct {
 	Codebook codebook.Codebook // the study's columns; without it, they are guessed
 	Site     string            // whose codes and units in the codebook apply
 	Masked   bool              // sums stay out of the profile, and go into a secure sum
+	Private  bool              // nothing in the profile comes from the rows
 }
 
 // A Finding says how one column was read. It stays at the site.
@@ -71,10 +72,13 @@ const (
 
 // Describe makes a table's profile, and says what became of each column.
 func Describe(t *table.Table, opts Options) (*Profile, []Finding, error) {
+	opts.Codebook = withPixels(opts.Codebook, t)
 	d := describer{Options: opts, table: t, profile: &Profile{Version: plainVersion, Codebook: opts.Codebook}}
 	d.MinCount = cmp.Or(opts.MinCount, DefaultMinCount)
 	describe := d.guessed
-	if opts.Codebook != nil {
+	if opts.Private {
+		describe = d.private
+	} else if opts.Codebook != nil {
 		describe = d.coded
 	}
 	if err := describe(); err != nil {

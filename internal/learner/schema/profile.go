@@ -36,7 +36,7 @@ const (
 // A Profile is all that a site tells the others about its table.
 type Profile struct {
 	Version int       `json:"version"`
-	Rows    int64     `json:"rows"`
+	Rows    int64     `json:"rows"` // 0 in a private job
 	Label   Summary   `json:"label"`
 	Columns []Summary `json:"columns"` // by name
 
@@ -145,7 +145,7 @@ func ParseProfile(data []byte) (*Profile, error) {
 	if err := json.Unmarshal(data, &p); err != nil {
 		return nil, fmt.Errorf("the profile is malformed: %w", err)
 	}
-	if p.Rows < 1 || p.Rows > maxRows || len(p.Columns) > table.MaxColumns {
+	if p.Rows < 0 || p.Rows == 0 && p.Codebook == nil || p.Rows > maxRows || len(p.Columns) > table.MaxColumns {
 		return nil, fmt.Errorf("the profile claims %d rows and %d columns", p.Rows, len(p.Columns))
 	}
 	if !p.Label.numeric() && p.Label.Categories == nil {

@@ -30,7 +30,7 @@ var ErrNoSchema = errors.New("the model does not say which columns it takes, as 
 type Schema struct {
 	Version  int      `json:"version"`
 	Sites    int      `json:"sites"` // that agreed on it
-	Rows     int64    `json:"rows"`  // at those sites together
+	Rows     int64    `json:"rows"`  // at those sites together, or 0 if the job was private
 	Label    Column   `json:"label"`
 	Features []Column `json:"features"` // in the order of the inputs
 
@@ -102,7 +102,7 @@ func FromMetadata(metadata map[string]string) (*Schema, error) {
 	if err := json.Unmarshal([]byte(text), &s); err != nil {
 		return nil, fmt.Errorf("the model's schema is malformed: %w", err)
 	}
-	if s.Sites < 1 || s.Rows < 1 || len(s.Features) == 0 || len(s.Features) > table.MaxColumns ||
+	if s.Sites < 1 || s.Rows < 0 || s.Rows == 0 && s.Codebook == nil || len(s.Features) == 0 || len(s.Features) > table.MaxColumns ||
 		s.Inputs() > maxInputs || s.Outputs() > maxInputs || len(s.Label.Categories) == 1 {
 		return nil, fmt.Errorf("the model's schema is malformed: it has %d sites, %d rows, %d inputs and %d classes", s.Sites, s.Rows, s.Inputs(), len(s.Label.Categories))
 	}
