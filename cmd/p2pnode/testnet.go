@@ -229,7 +229,7 @@ func (s *testnetScreen) Done(r *testnet.Result) error {
 	}
 	s.say("\n%s on %s that no peer had:", name, counted(r.TestRows, "row"))
 	if plain := cmp.Or(r.PlainAccuracy, r.PlainRMSE); plain != nil {
-		s.say("  together  %s with ε %v, and %s without privacy", spell(*together), privacy.Shown(r.Epsilon), spell(*plain))
+		s.say("  together  %s with ε %v, and %s in a plain job", spell(*together), privacy.Shown(r.Epsilon), spell(*plain))
 	} else {
 		s.say("  together  %s", spell(*together))
 	}

@@ -78,14 +78,18 @@ func (tr *trainer) rounds() (rounds []Round) {
 	return rounds
 }
 
-// trainers starts n nodes in a star around the first.
-func trainers(t *testing.T, n int) []*trainer {
+// trainers starts n nodes in a star around the first. They have folders if one is given a way to make them.
+func trainers(t *testing.T, n int, folder ...func() string) []*trainer {
 	var all []*trainer
 	var nodes []*node.Node
 	for i := range n {
 		tr := &trainer{}
 		logger := zerolog.New(tr).Level(zerolog.InfoLevel)
-		tr.Node = nettest.Start(t, node.Config{Static: true, Logger: &logger})
+		cfg := node.Config{Static: true, Logger: &logger}
+		if folder != nil {
+			cfg.Dir = folder[0]()
+		}
+		tr.Node = nettest.Start(t, cfg)
 		if err := federation.Serve(tr.Node); err != nil {
 			t.Fatal(err)
 		}
@@ -110,6 +114,10 @@ func (tr *trainer) train(t *testing.T, path string, cfg Config, job federation.C
 	if err != nil {
 		t.Fatal(err)
 	}
+	return tr.run(t, site, job, given)
+}
+
+func (tr *trainer) run(t *testing.T, site *Site, job federation.Config, given *weights.Model) func() (*Summary, error) {
 	job.Name, job.Init = "study", given != nil
 	ctx, cancel := context.WithCancel(nettest.Context(t))
 	wait := sync.OnceValues(func() (*Summary, error) { return site.Train(ctx, tr.Node, job, given) })

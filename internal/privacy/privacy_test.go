@@ -51,7 +51,7 @@ func TestGaussianHasItsDistribution(t *testing.T) {
 		}
 		source, counts := NewSource([32]byte{1}), map[int64]float64{}
 		for range draws {
-			counts[(source.Gaussian(sigma)+100*sigma*width)/width-100*sigma+bins/2]++
+			counts[(source.Gaussian(sigma)+100*width)/width-100+bins/2]++
 		}
 		var chi, used float64
 		for bin := range int64(bins) {

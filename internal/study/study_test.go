@@ -75,7 +75,7 @@ func TestAFaultIsNamedWithItsLine(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"name: a\nmin_count: 3": `line 2: "min_count" is no key of a study file; did you mean min-count?`,
-		"epochs: 3":             "it has analyses, columns, min-count",
+		"epochs: 3":             "it has analyses, budget, columns, min-count",
 		"name: a\n\nname: b":    `line 3: "name" is already set in line 1`,
 		"name: a\nsites:":       "line 2: sites has no value",
 		"sites: [a, b]":         "sites is a list",

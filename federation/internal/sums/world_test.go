@@ -178,7 +178,7 @@ func (w *world) start(s *site) {
 	}
 	s.machine, s.call = New(s.id, timing, w.random, record, s.kept), nil
 	if w.noSeal {
-		s.machine.seal = func(*secure.Attempt, *secure.Party, []byte, io.Reader) (secure.Mask, error) { return nil, nil }
+		s.machine.seal = noSeal
 	}
 	w.seen.parties[s.id] = append(w.seen.parties[s.id], s.machine.party)
 	s.machine.Open()
@@ -192,6 +192,8 @@ func (w *world) start(s *site) {
 	}
 	w.on(s, w.upTo(timing.Beat/5), tick)
 }
+
+func noSeal(*secure.Attempt, *secure.Party, []byte, io.Reader) (secure.Mask, error) { return nil, nil }
 
 func (w *world) viewOf(s *site) View {
 	v := View{Admitted: w.ids}
