@@ -138,6 +138,9 @@ func TestAPrivateJobTakesNothingButNoisySums(t *testing.T) {
 		other.Name = "other"
 		refused(ErrInvalid, text)(Join(ctx, first.Node, other, vector(0)))
 	}
+	normed := private(2, 1)
+	normed.Name = "other"
+	refused(ErrInvalid, `the buffer "norm.running_mean"`)(Join(ctx, first.Node, normed, &weights.Model{Tensors: numbers{"norm.running_mean": weights.Of([]float32{0})}}))
 	if spent := first.job.Status().Privacy; spent.Steps != 0 || spent.Epsilon != 0 || spent.TotalEpsilon != 0 {
 		t.Fatalf("refusals have spent %+v", spent)
 	}

@@ -22,6 +22,12 @@ import (
 // takeStudy gives the peer the names that a study file lists, if there is one. A site
 // runs in the folder that "p2pnode id" reads, and f.node.Name is then its listed name.
 func (f *peerFlags) takeStudy(s *study.Study, trains bool) (err error) {
+	if s != nil && s.Budget > 0 && trains && f.node.Dir == "" {
+		// The next free slot would have a ledger of its own, and so the whole budget again.
+		if f.node.Dir, err = slot(1); err != nil {
+			return err
+		}
+	}
 	if s == nil || s.Sites == nil {
 		return nil
 	}

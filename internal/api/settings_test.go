@@ -22,7 +22,7 @@ func sessionSettings(body string) (federation.Config, error) {
 func TestSettingsArriveAlikeAsFieldsAndAsParameters(t *testing.T) {
 	fedavg, _ := strategy.Parse("fedavg")
 	median, _ := strategy.Parse("median")
-	defaults := federation.Config{Name: "j", Peers: 2, Wait: time.Hour, Strategy: fedavg, Compress: "none"}
+	defaults := federation.Config{Name: "j", Peers: 2, Wait: time.Hour, Strategy: fedavg, Compress: "none", Delta: 1e-5, Colluders: 1}
 	noBuffers := defaults
 	noBuffers.Buffers = []string{}
 	for body, want := range map[string]federation.Config{
@@ -32,7 +32,7 @@ func TestSettingsArriveAlikeAsFieldsAndAsParameters(t *testing.T) {
 		`{"job":"j","Peers":3,"min_peers":1,"rounds":4,"wait":"90s","timeout":"1m","strategy":"median","compress":"int8",
 		"buffers":["a,b","c"],"buffer":2,"max_staleness":0}`: {
 			Name: "j", Peers: 3, MinPeers: 1, Rounds: 4, Wait: 90 * time.Second, Timeout: time.Minute, Strategy: median,
-			Compress: "int8", Buffers: []string{"a,b", "c"}, Buffer: 2, MaxStaleness: new(0),
+			Compress: "int8", Buffers: []string{"a,b", "c"}, Buffer: 2, MaxStaleness: new(0), Delta: 1e-5, Colluders: 1,
 		},
 	} {
 		if got, err := sessionSettings(body); err != nil || !reflect.DeepEqual(got, want) {

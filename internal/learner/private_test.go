@@ -108,6 +108,19 @@ func TestNoRowChangesWhatAPrivateSiteSaysBeforeItsSteps(t *testing.T) {
 	}
 }
 
+func TestNoRowChangesHowAPrivateSiteReadsTheOthers(t *testing.T) {
+	t.Parallel()
+	cfg := privately(t, "columns: {kind: {levels: [a, b]}, x: {range: [0, 2000]}}", &federation.Config{Epsilon: 1, Rounds: 1, Steps: 1})
+	const rows, planted = "kind,x\na,1.234\nb,1.567\n", "a,\"1,5\"\n" // with that row, the points set off thousands
+	mustLoad(t, written(t, rows), cfg)
+	if _, err := Load(written(t, rows+planted), cfg); err == nil || !strings.Contains(err.Error(), "pass `decimal` comma") {
+		t.Errorf("got %v", err)
+	}
+	mustLoad(t, written(t, "kind;x\na;1,25\nb;1,5\n"), cfg)
+	cfg.Read.Decimal = "comma"
+	mustLoad(t, written(t, rows+planted), cfg)
+}
+
 func TestAPrivateJobLearnsAndALatecomerSpendsLess(t *testing.T) {
 	t.Parallel()
 	job := federation.Config{Peers: 3, Rounds: 4, Epsilon: 8, Steps: 16, SamplingRate: 0.9}
@@ -179,22 +192,43 @@ func noised(noise float64, shares, contributors, colluders int) func(context.Con
 	}
 }
 
-var auditRuns = flag.Int("audit-runs", 1500, "how many models the audit trains with its planted row, and without")
+var (
+	auditRuns = flag.Int("audit-runs", 1000, "how many models the audit trains with its planted row, and without")
+	// At an ε of 1, it takes ten times the runs to tell a quarter of the noise for sure.
+	auditEpsilon = flag.Float64("audit-epsilon", 2, "the ε of the audit's jobs")
+)
 
 // The observer is one of three sites. It knows all other rows and its own noise, and sees the
 // finished model. It guesses that the planted row was there if the model has moved far enough
 // along that row's gradient. The bound on ε holds with a confidence of 95%.
 func TestAnAuditFindsLessThanEpsilonAndMoreIfTheNoiseIsCut(t *testing.T) {
 	t.Parallel()
-	const (
-		columns = "columns: {kind: {levels: [a, b]}, x: {range: [-1, 1]}, p: {range: [-1, 1]}, q: {range: [-1, 1]}, r: {range: [-1, 1]}, s: {range: [-1, 1]}}"
-		others  = "kind,x,p,q,r,s\na,1,0,0,0,0\nb,-1,0,0,0,0\na,0.5,0,0,0,0\nb,-0.5,0,0,0,0\n"
-		planted = "b,0,1,1,1,1\n"
-	)
-	cfg := privately(t, columns, &federation.Config{Epsilon: 1, Rounds: 1, Steps: 3, SamplingRate: 0.9})
+	// The planted row alone has values in the wide columns, and has the class that the starting
+	// model thinks less likely. So its gradient is as long as the clip, and no other is along it.
+	const wide = 8
+	columns, others := "columns:\n  kind: {levels: [a, b]}\n  x: {range: [-1, 1]}\n", "kind,x"
+	for i := range wide {
+		columns, others = columns+fmt.Sprintf("  p%d: {range: [-1, 1]}\n", i), others+fmt.Sprintf(",p%d", i)
+	}
+	for _, row := range []string{"a,1", "b,-1", "a,0.5", "b,-0.5"} {
+		others += "\n" + row + strings.Repeat(",0", wide)
+	}
+	cfg := privately(t, columns, &federation.Config{Epsilon: *auditEpsilon, Rounds: 1, Steps: 3, SamplingRate: 0.9})
 	cfg.Hidden, cfg.Rate = nil, 0.1
 	start, without := begin(t, mustLoad(t, written(t, others), cfg))
-	_, with := begin(t, mustLoad(t, written(t, others+planted), cfg))
+	towardsB := func(m *weights.Model) float64 {
+		w, _ := weights.Values[float32](m.Tensors["0.weight"]) // a row for each class, with x last
+		sum := 0.0
+		for i := range wide {
+			sum += float64(w[wide+1+i] - w[i])
+		}
+		return sum
+	}
+	class, side := "b", 1.0
+	if towardsB(start) > 0 {
+		class, side = "a", -1
+	}
+	_, with := begin(t, mustLoad(t, written(t, others+"\n"+class+",0"+strings.Repeat(",1", wide)), cfg))
 
 	audit := func(noise float64) float64 {
 		d := descent{Plan: *cfg.Private, rate: cfg.Rate, sum: noised(noise, 2, 3, 1)}
@@ -204,8 +238,7 @@ func TestAnAuditFindsLessThanEpsilonAndMoreIfTheNoiseIsCut(t *testing.T) {
 				if _, err := d.round(t.Context(), m, data, 1); err != nil {
 					t.Fatal(err)
 				}
-				w, _ := weights.Values[float32](m.Tensors["0.weight"]) // the inputs are p, q, r, s, x
-				all = append(all, float64(w[5]+w[6]+w[7]+w[8]-w[0]-w[1]-w[2]-w[3]))
+				all = append(all, side*towardsB(m))
 			}
 			return all
 		}
@@ -213,7 +246,7 @@ func TestAnAuditFindsLessThanEpsilonAndMoreIfTheNoiseIsCut(t *testing.T) {
 		trial, runs := scores(without, *auditRuns/2), float64(*auditRuns)
 		slices.Sort(trial)
 		above := func(data *share) float64 {
-			return float64(floats.Count(func(v float64) bool { return v > trial[len(trial)*97/100] }, scores(data, *auditRuns)))
+			return float64(floats.Count(func(v float64) bool { return v > trial[len(trial)*98/100] }, scores(data, *auditRuns)))
 		}
 		hits, errs := above(with), above(without)
 		found := distuv.Beta{Alpha: hits, Beta: runs - hits + 1}.Quantile(0.025) // Clopper and Pearson's bounds

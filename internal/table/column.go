@@ -193,6 +193,17 @@ func (c *Column) mark() (marks, error) {
 		spell.Quote(cell), spell.Number(n.point), spell.Number(n.comma))
 }
 
+// CheckCellwise fails if other cells have decided what one like 1,234 means, and not for the
+// point. Two files that pass, with the same options, read each cell as the same number.
+func (c *Column) CheckCellwise() error {
+	mark, err := c.mark()
+	if row := c.survey().ambiguous; mark == comma && c.table.decimal == 0 && row >= 0 {
+		return c.Errorf(row, "%s has a decimal comma only by what other rows show, and in a private job no row may change another; "+
+			"pass `decimal` comma if that is right", spell.Quote(c.Cell(row)))
+	}
+	return err
+}
+
 // marksSeen returns the decimal marks that the file's numbers show beyond doubt.
 func (t *Table) marksSeen() (seen marks) {
 	for _, c := range t.Columns {

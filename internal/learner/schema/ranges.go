@@ -50,9 +50,16 @@ func (d *describer) private() error {
 			spell.List(open, 20), whyRanges)
 	}
 	d.Masked, d.MinCount = true, 1
-	err = d.coded()
+	if err := d.coded(); err != nil {
+		return err
+	}
 	d.profile.Rows = 0
-	return err
+	for _, c := range book {
+		if err := d.table.Source(c).CheckCellwise(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // ScaleByRange sets the means and scales from the codebook alone.
