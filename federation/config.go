@@ -34,7 +34,7 @@ func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) 
 		}
 		if c.Epsilon != 0 && len(mode.PlainTensors) > 0 {
 			return nil, fmt.Errorf("%w: the model has the buffer %.80q, which may take statistics of rows with no noise, as BatchNorm's do; "+
-				"in a private job, use a layer such as GroupNorm, keep the buffer out of the job, or name it in `frozen` if no row has changed it", ErrInvalid, mode.PlainTensors[0])
+				"in a private job, use a layer such as GroupNorm, keep the buffer out of the job, or freeze it if no row has changed it", ErrInvalid, mode.PlainTensors[0])
 		}
 		if len(c.Buffers) > 0 && len(mode.PlainTensors) == 0 && !mode.Plain() {
 			log.Warn().Str("job", c.Name).Msgf("no float tensor matches the buffers %.200q", c.Buffers[:min(len(c.Buffers), 4)])

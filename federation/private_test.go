@@ -95,8 +95,8 @@ func TestTheNoiseIsWholeAlsoInASumThatLosesASite(t *testing.T) {
 		t.Fatal("the site has not died")
 	}
 	wantNoise(t, s.sites[0], total, 3)
-	if parts, _ := tap.take(t, 0); len(parts) < 5 {
-		t.Fatalf("%d parts were sent, so there was one attempt", len(parts))
+	if parts := tap.parts.Load(); parts < 5 {
+		t.Fatalf("%d parts were sent, so there was one attempt", parts)
 	}
 
 	t.Log("the site comes back, and repeats both sums at no cost")

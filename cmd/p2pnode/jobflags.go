@@ -113,6 +113,10 @@ func (f *jobFlags) config() (federation.Config, error) {
 		if err := s.Set(&c, texts...); err != nil {
 			return c, usageError{err}
 		}
+		// At its default, the table would take the flag for one that was left out.
+		if why, needed := s.Needs["epsilon"]; needed && flag.Changed && !f.set.Lookup("epsilon").Changed {
+			return c, usagef("--%s needs --epsilon; %s", s.Name, why)
+		}
 	}
 	if c.Secure = c.Secure || c.Epsilon != 0; c.Secure && !f.set.Lookup("peers").Changed {
 		c.Peers = max(c.Peers, leastSecure)
