@@ -36,6 +36,8 @@ type Flow struct {
 	// up and down are the peers that each direction is blocked on, and nil before it
 	// starts and once it is done.
 	up, down atomic.Pointer[peer.ID]
+	// sentUp counts the bytes that the parent has been written.
+	sentUp int64
 }
 
 // Error is what Up and Down fail with.
@@ -101,7 +103,7 @@ func (f *Flow) reduce(r reducer, c chunk, s *scratch, parent io.Writer, children
 		case data == nil:
 			return nil
 		case !f.Root():
-			return f.write(&f.up, &f.Parent, parent, data)
+			return f.write(&f.up, &f.Parent, &f.sentUp, parent, data)
 		}
 		f.up.Store(&f.self)
 		if err := spread(f, r, c, s, data, children); err != nil {
@@ -167,7 +169,7 @@ func (f *Flow) Down(parent io.Reader, children []io.Writer) error {
 func spread[W io.Writer](f *Flow, r reducer, c chunk, s *scratch, data []byte, children []W) error {
 	f.Finished.Add(int64(c.size))
 	for i := range f.Children {
-		if err := f.write(&f.down, &f.Children[i].Peer, children[i], data); err != nil {
+		if err := f.write(&f.down, &f.Children[i].Peer, &f.Children[i].sent, children[i], data); err != nil {
 			return err
 		}
 	}
@@ -202,10 +204,11 @@ func (f *Flow) read(blocked *atomic.Pointer[peer.ID], from *peer.ID, r io.Reader
 	return nil
 }
 
-func (f *Flow) write(blocked *atomic.Pointer[peer.ID], to *peer.ID, w io.Writer, data []byte) error {
+func (f *Flow) write(blocked *atomic.Pointer[peer.ID], to *peer.ID, count *int64, w io.Writer, data []byte) error {
 	blocked.Store(to)
 	n, err := w.Write(data)
 	f.Sent.Add(int64(n))
+	*count += int64(n)
 	if err != nil {
 		return &Error{*to, err}
 	}

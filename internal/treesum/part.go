@@ -45,6 +45,8 @@ func (p *Part) weight(of Share) float64 { return float64(of.Samples) / float64(p
 type Child struct {
 	Peer  peer.ID
 	Share Share
+	// sent counts the bytes of the result that it has been written.
+	sent int64
 }
 
 // Check refuses a child that claims another Total than the expected one.

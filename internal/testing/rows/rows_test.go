@@ -19,8 +19,8 @@ var rows = [][]string{
 	},
 	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport", "internal/tunnel"},
 	2: {"node"},
-	3: {"federation", "internal/handover", "cluster", "rpc"},
-	4: {"edge", "internal/hub", "internal/analysis", "internal/api", "internal/learner"},
+	3: {"federation", "internal/handover", "internal/egress", "cluster", "rpc"},
+	4: {"edge", "internal/hub", "internal/audit", "internal/analysis", "internal/api", "internal/learner"},
 	5: {"cmd", "testnet", "examples", "bench", "internal/testing"},
 }
 
