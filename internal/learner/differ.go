@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/p2pnode/p2pnode/commands"
+	"github.com/p2pnode/p2pnode/internal/egress"
 )
 
 const (
@@ -36,7 +37,7 @@ func (j *joiner) serveStudy() error {
 		return err
 	}
 	j.own.Settings[studySetting] = digest(data)
-	return j.answer(studyCommand, data)
+	return j.answer(studyCommand, egress.Study, data)
 }
 
 // difference says how the settings of other sites, which are alike, differ from this one's.

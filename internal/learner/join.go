@@ -16,6 +16,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/egress"
 	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
@@ -64,12 +65,13 @@ func (j *joiner) listed(id peer.ID) bool {
 }
 
 // answer has a command return data, gzipped, to those that may be sites.
-func (j *joiner) answer(command string, data []byte) error {
+func (j *joiner) answer(command string, what egress.What, data []byte) error {
 	packed := deflate(data)
 	return j.node.Register(commands.Func(command, func(_ context.Context, m commands.Message) ([]byte, error) {
 		if !j.listed(m.Source) {
 			return nil, errors.New("that is only for the sites that the study lists")
 		}
+		egress.Of(j.node).Job(j.cfg.Name).Sent(0, egress.Item{What: what, To: m.Source, Protection: egress.Clear, Bytes: int64(len(packed))})
 		return packed, nil
 	}))
 }
@@ -77,7 +79,8 @@ func (j *joiner) answer(command string, data []byte) error {
 // serve offers the site's profile to the members until stop is called.
 func (j *joiner) serve() (stop func(), err error) {
 	profile := j.site.Profile.Bytes()
-	if err := j.answer(profileCommand, profile); err != nil {
+	egress.Of(j.node).OpenWithin(sumJobName(j.cfg.Name), j.cfg.Name)
+	if err := j.answer(profileCommand, egress.Summary, profile); err != nil {
 		return nil, err
 	}
 	j.own = notice{Version: noticeVersion, Job: j.cfg.Name, Profile: digest(profile), Settings: maps.Clone(j.cfg.Settings), from: j.node.ID()}

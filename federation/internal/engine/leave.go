@@ -88,6 +88,9 @@ func (e *Engine) Forget() (jobID string, err error) {
 	return e.machine.Outlook().Newest.JobID, nil
 }
 
+// IsForgotten reports whether Release is to delete the job's files.
+func (e *Engine) IsForgotten() bool { return e.forgotten }
+
 // Retire forgets a job that concerns nobody, and reports whether it did. That rests on
 // the present state alone. The wait before it only saves making the engine again.
 func (e *Engine) Retire() bool {

@@ -79,10 +79,12 @@ type patient struct {
 	idle  time.Duration
 	moved func(int)
 	stop  func() bool
+	// written counts bytes. There is one writer at a time.
+	written int64
 }
 
 func watch(ctx context.Context, s node.Stream, idle time.Duration, moved func(int)) *patient {
-	return &patient{s, ctx, idle, moved, context.AfterFunc(ctx, func() { _ = s.SetDeadline(time.Now()) })}
+	return &patient{s, ctx, idle, moved, context.AfterFunc(ctx, func() { _ = s.SetDeadline(time.Now()) }), 0}
 }
 
 func (p *patient) Read(b []byte) (int, error) { return p.move(p.Stream.Read, b) }
@@ -91,7 +93,7 @@ func (p *patient) Write(b []byte) (int, error) {
 	written := 0
 	for written < len(b) {
 		n, err := p.move(p.Stream.Write, b[written:min(len(b), written+64<<10)])
-		if written += n; err != nil {
+		if written, p.written = written+n, p.written+int64(n); err != nil {
 			return written, err
 		}
 	}

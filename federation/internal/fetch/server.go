@@ -13,6 +13,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/egress"
 	"github.com/p2pnode/p2pnode/internal/tunnel"
 	"github.com/p2pnode/p2pnode/node"
 )
@@ -26,6 +27,8 @@ type Server struct {
 	Identity *tunnel.Identity
 	// Store returns a job's store, or nil.
 	Store func(job string) *store.Store
+	// Egress is told of all that a session sends.
+	Egress *egress.Log
 	// Idle is how long a session may go without progress.
 	Idle time.Duration
 
@@ -38,20 +41,25 @@ func (s *Server) watch(ctx context.Context, stream node.Stream) *patient {
 }
 
 // Accept takes over a stream that a neighbor has opened.
-func (s *Server) Accept(ctx context.Context, stream node.Stream) {
+func (s *Server) Accept(ctx context.Context, from peer.ID, stream node.Stream) {
 	client := s.watch(ctx, stream)
 	busy := s.Sessions.Add(1) > maxSessions
 	defer s.Sessions.Add(-1)
 	var r Request
 	err := codec.ReadFrame(client, maxRequest, &r)
+	sent := &tally{record: s.Egress.Job(r.Job), stream: client, item: egress.Item{To: from, Protection: egress.Clear}}
+	defer sent.close()
 	switch {
 	case err != nil:
 	case busy:
 		err = refuse(client, errors.New("too many fetches are under way"))
 	case len(r.Path) > 0:
-		err = s.relay(ctx, client, r)
+		if st := s.Store(r.Job); st != nil && st.Private() != nil && r.Reader == Trainer {
+			sent.item.Protection = egress.Encrypted
+		}
+		err = sent.as(egress.Relayed, func() error { return s.relay(ctx, client, r) })
 	default:
-		err = s.serve(ctx, client, r)
+		err = s.serve(ctx, client, r, sent)
 	}
 	client.end(err)
 }
@@ -103,7 +111,7 @@ func (s *Server) enter(ctx context.Context, stream io.ReadWriter) (client io.Rea
 	return client, from, r, err
 }
 
-func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request) (err error) {
+func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request, sent *tally) (err error) {
 	st := s.Store(r.Job)
 	if st == nil {
 		return refuse(client, errors.New("it stores no such job"))
@@ -113,6 +121,7 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request) (er
 		if client, from, r, err = s.enter(ctx, client); err != nil {
 			return err
 		}
+		sent.item.To, sent.item.Protection = from, egress.Encrypted
 	}
 	// This is asked again for each blob, as the job may become a secure one meanwhile.
 	mayRead := func() bool {
@@ -138,7 +147,14 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request) (er
 		}
 		answer.Manifests = append(answer.Manifests, m.Encoded())
 	}
-	if _, err := client.Write(codec.Frame(answer)); err != nil {
+	if len(manifests) > 0 {
+		sent.round = manifests[0].Round
+	}
+	err = sent.as(egress.Manifests, func() error {
+		_, err := client.Write(codec.Frame(answer))
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	for {
@@ -155,9 +171,16 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request) (er
 		if err != nil {
 			return refuse(client, errors.New("it no longer stores that"))
 		}
-		if _, err = client.Write(codec.Frame(reply{Size: size})); err == nil {
-			err = pump(client, body, size)
+		what := egress.Manifests
+		if b.Kind == store.Model {
+			what = egress.Model
 		}
+		err = sent.as(what, func() error {
+			if _, err := client.Write(codec.Frame(reply{Size: size})); err != nil {
+				return err
+			}
+			return pump(client, body, size)
+		})
 		if err := errors.Join(err, body.Close()); err != nil {
 			return err
 		}

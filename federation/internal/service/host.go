@@ -30,12 +30,16 @@ func (h host) Go(work func() (then func())) {
 	})
 }
 
-func (h host) Send(out round.Envelope) { h.service.send(out) }
+func (h host) Send(out round.Envelope) {
+	h.recordShares(out)
+	h.service.send(out)
+}
 
 func (h host) Announce(s *round.Status) {
 	var data []byte
 	if s != nil {
 		data = codec.Marshal(s)
+		h.recordOffer(s)
 	}
 	if err := h.service.node.SetState(h.stateKey, data); err != nil {
 		h.engine.Log.Debug().Err(err).Msg("the job's status was not announced")
@@ -43,16 +47,19 @@ func (h host) Announce(s *round.Status) {
 }
 
 func (h host) RoundStarted(round int, proposer peer.ID) {
+	h.round = round
 	h.service.node.Notify(node.Event{Kind: node.RoundStarted, Peer: proposer, Name: h.Job(), Round: round})
 }
 
 func (h host) RoundCommitted(round int) {
+	h.signer.Commit(h.engine.Store.History())
 	h.service.node.Notify(node.Event{Kind: node.RoundCommitted, Name: h.Job(), Round: round})
 }
 
 func (h host) Sum(desc *treesum.Description, local treesum.Local, broke func(peer.ID, error), done func(error)) engine.Sum {
 	ctx, cancel := context.WithCancel(context.Background())
 	sum := h.service.hub.NewSum(desc, local)
+	recorded := h.recordSum(desc, sum)
 	h.service.running.Go(func() {
 		defer cancel()
 		err := sum.Run(ctx, func(neighbor peer.ID, err error) {
@@ -60,6 +67,7 @@ func (h host) Sum(desc *treesum.Description, local treesum.Local, broke func(pee
 		})
 		h.Do(func(*engine.Engine) { done(err) })
 		sum.Close(err == nil)
+		recorded()
 	})
 	return runningSum{sum, cancel}
 }

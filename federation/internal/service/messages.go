@@ -45,13 +45,16 @@ func (s *Service) sendAll() {
 		ctx, cancel := context.WithTimeout(context.Background(), s.env.Timing.Beat)
 		m := commands.Message{Command: JobCommand, Round: out.Message.Round(), Payload: codec.Marshal(out.Message)}
 		var err error
+		copies := 1
 		if out.To == "" {
-			err = s.node.Broadcast(ctx, m)
+			copies, err = len(s.node.Neighbors()), s.node.Broadcast(ctx, m)
 		} else {
 			err = s.node.Send(ctx, out.To, m)
 		}
 		cancel()
-		if err != nil {
+		if err == nil && out.Message.Opening == nil {
+			s.egress.Job(out.Message.Job).Control(copies * len(m.Payload))
+		} else if err != nil {
 			s.node.Logger().Debug().Err(err).Str("job", out.Message.Job).Msg("a control message was not sent")
 			if s.ctx.Err() != nil && errors.Is(err, context.DeadlineExceeded) {
 				return

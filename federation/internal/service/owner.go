@@ -8,6 +8,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
+	"github.com/p2pnode/p2pnode/federation/internal/signing"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/weights"
@@ -23,6 +24,7 @@ type Owner struct {
 	introducer peer.ID
 	stateKey   string
 	woken      chan struct{}
+	signer     *signing.Signer
 	// ended is closed once the engine has stopped, its files are closed or deleted with
 	// the result err, and the service has dropped it.
 	ended chan struct{}
@@ -42,6 +44,9 @@ type Owner struct {
 	seen   *view
 	// announced has each member's status, as it was last announced.
 	announced map[peer.ID][]byte
+	// round is that of the latest plan, and offer the ID of the last offer that was recorded.
+	round int
+	offer uint64
 }
 
 // newOwner needs s.mu.
@@ -61,6 +66,7 @@ func (s *Service) newOwner(job string, introducer peer.ID, st *store.Store, foun
 	}
 	o.engine = engine.New(cfg, found)
 	o.adder = newAdder(o, stored)
+	o.signer = s.startSigner(o, found.History)
 	o.wake()
 	go o.run()
 	return o
@@ -160,6 +166,7 @@ func (o *Owner) run() {
 		}
 	}
 	o.adder.close()
+	o.signer.Close(!e.IsForgotten())
 	o.err = e.Release()
 	s.mu.Lock()
 	defer s.mu.Unlock()

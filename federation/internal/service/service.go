@@ -26,9 +26,11 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/signing"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/federation/internal/sums"
 	"github.com/p2pnode/p2pnode/internal/codec"
+	"github.com/p2pnode/p2pnode/internal/egress"
 	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/internal/tunnel"
 	"github.com/p2pnode/p2pnode/node"
@@ -92,6 +94,7 @@ type Service struct {
 	started time.Time
 	hub     *treesum.Hub
 	server  *fetch.Server
+	egress  *egress.Log
 	outbox  chan round.Envelope
 	running sync.WaitGroup
 
@@ -127,12 +130,13 @@ func start(n *node.Node, env Environment) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{env: env, node: n, started: time.Now(), outbox: make(chan round.Envelope, engine.MaxQueued), owners: map[string]*Owner{}}
+	s.egress = egress.Of(n)
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.hub = treesum.NewHub(n.ID(), s.opener(SumStream), 3*env.Timing.Stall)
-	s.server = &fetch.Server{Open: s.opener(FetchStream), Identity: identity.(*tunnel.Identity), Store: s.storeOf, Idle: 3 * env.Timing.Stall}
+	s.server = &fetch.Server{Open: s.opener(FetchStream), Identity: identity.(*tunnel.Identity), Store: s.storeOf, Egress: s.egress, Idle: 3 * env.Timing.Stall}
 	s.running.Go(s.sendAll)
 	n.HandleStream(SumStream, limitEach(maxEarlySumsEach, func(from peer.ID, st node.Stream) { s.hub.Accept(s.ctx, from, st) }))
-	n.HandleStream(FetchStream, limitEach(MaxFetchesEach, func(_ peer.ID, st node.Stream) { s.server.Accept(s.ctx, st) }))
+	n.HandleStream(FetchStream, limitEach(MaxFetchesEach, func(from peer.ID, st node.Stream) { s.server.Accept(s.ctx, from, st) }))
 	// The level goes first, so that no member that sees the command takes this peer for older.
 	err = n.SetState(levelKey, codec.Marshal(env.Level))
 	if err == nil {
@@ -140,6 +144,9 @@ func start(n *node.Node, env Environment) (*Service, error) {
 	}
 	if err == nil {
 		err = n.Register(commands.Func(SumsCommand, s.receivePiece))
+	}
+	if err == nil {
+		err = n.Register(commands.Func(signing.Command, s.swapSignatures))
 	}
 	if err == nil {
 		err = n.Register(commands.Func(JobCommand, s.Receive))
@@ -165,12 +172,20 @@ func (s *Service) opener(name string) fetch.Opener {
 	return func(ctx context.Context, p peer.ID) (node.Stream, error) { return s.env.Open(ctx, p, name) }
 }
 
-// folderOf names a job's folder by a hash, so that no name can lead out of it.
+// JobDir names a job's folder by a hash, so that no name can lead out of the peer's. It is
+// empty for a peer that has none.
+func JobDir(peerDir, job string) string {
+	if peerDir == "" {
+		return ""
+	}
+	return filepath.Join(peerDir, "jobs", codec.Sum([]byte(job)).String()[:32])
+}
+
 func (s *Service) folderOf(job string) store.Folder {
 	if s.node.Dir() == "" {
 		return &store.Memory{}
 	}
-	return s.env.Folder(filepath.Join(s.node.Dir(), "jobs", codec.Sum([]byte(job)).String()[:32]))
+	return s.env.Folder(JobDir(s.node.Dir(), job))
 }
 
 // load resumes the jobs in the node's folder.
@@ -195,7 +210,9 @@ func (s *Service) load() error {
 			_ = st.Destroy() // a job that never started
 			continue
 		}
-		s.listSites(st, found)
+		if s.listSites(st, found); found.Saved.Term != 0 {
+			s.egress.Open(found.Job)
+		}
 		stored, err := s.loadSums(found)
 		if err != nil {
 			return errors.Join(err, st.Close())
@@ -211,6 +228,9 @@ func (s *Service) load() error {
 // makes the job's engine if there is none. No member can crowd this peer's user out.
 func (s *Service) Do(job string, event func(*engine.Engine)) (*Owner, error) {
 	s.Refresh()
+	if CheckName(job) == nil {
+		s.egress.Open(job)
+	}
 	for {
 		o, err := s.owner(job, "")
 		if err != nil || o.Do(event) {
@@ -308,6 +328,7 @@ func (s *Service) Close() error {
 	}
 	s.node.Unregister(JobCommand)
 	s.node.Unregister(SumsCommand)
+	s.node.Unregister(signing.Command)
 	s.node.HandleStream(SumStream, nil)
 	s.node.HandleStream(FetchStream, nil)
 	s.cancel()

@@ -13,6 +13,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/sums"
 	"github.com/p2pnode/p2pnode/internal/codec"
+	"github.com/p2pnode/p2pnode/node"
 )
 
 // Messages beyond these bounds are dropped, and repeated by their machines.
@@ -144,7 +145,9 @@ func (p *post) sendAll(to peer.ID) {
 
 func (p *post) sendOne(to peer.ID, msg *sums.Message) (err error) {
 	s := p.owner.service
-	data := codec.Marshal(msg)
+	data, sent := codec.Marshal(msg), 0
+	recorded := p.owner.recordMessage(to, msg)
+	defer func() { recorded(sent) }()
 	for at := 0; at < len(data) && err == nil; at += pieceSize {
 		ctx, cancel := context.WithTimeout(context.Background(), 3*s.env.Timing.Stall)
 		stretch := piece{Job: p.owner.Job(), Size: len(data), At: at, Data: data[at:min(at+pieceSize, len(data))]}
@@ -155,6 +158,9 @@ func (p *post) sendOne(to peer.ID, msg *sums.Message) (err error) {
 			_, err = s.node.Call(ctx, to, m) // the reply keeps the pieces in order
 		}
 		cancel()
+		if !errors.Is(err, node.ErrNotMember) || len(data) > pieceSize {
+			sent += len(m.Payload) // a piece whose reply is lost may still have left
+		}
 	}
 	return err
 }

@@ -50,6 +50,9 @@ type state struct {
 	// Synced names committed rounds to fall back on after a loss of power.
 	Synced    []codec.Hash `cbor:"7,keyasint,omitempty"`
 	Delivered int          `cbor:"8,keyasint,omitempty"`
+	// Signs says that the writer's release keeps signatures beside the manifests, so that
+	// their loss shows.
+	Signs bool `cbor:"20,keyasint,omitempty"`
 }
 
 func stateOf(c Contents) state {
@@ -57,7 +60,7 @@ func stateOf(c Contents) state {
 	if pledgeOf(c.Record).secure() || c.History.Head().Secure() {
 		version = secureVersion
 	}
-	return state{Version: version, Job: c.Job, Saved: c.Saved, Resident: c.Resident, Open: c.Open, Delivered: c.Delivered, HasVotes: true}
+	return state{Version: version, Job: c.Job, Saved: c.Saved, Resident: c.Resident, Open: c.Open, Delivered: c.Delivered, HasVotes: true, Signs: true}
 }
 
 // lessVote leaves out what changes too often to be worth a write of this file.
