@@ -28,6 +28,7 @@ func (c Config) trainer(model *weights.Model, starts bool, log *zerolog.Logger) 
 	}
 	t := &engine.Trainer{Policy: policy, Strategy: c.Strategy, Starts: starts, Init: c.Init}
 	if t.Trained, t.Fixed, err = spec.Split(model, c.Frozen); err == nil {
+		t.Trained = spec.WithoutContributors(t.Trained) // those of an earlier job
 		mode, invalid := c.mode(t.Trained)
 		if invalid != nil {
 			return nil, fmt.Errorf("%w: %w", ErrInvalid, invalid)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/internal/jobnote"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
@@ -46,12 +47,7 @@ func statusOf(n *node.Node, job string, s engine.Snapshot) Status {
 			status.Contributed[c.Peer]++
 		}
 	}
-	if s.Spec != nil && s.Spec.Sites() != nil {
-		status.Sites = map[string]peer.ID{}
-		for id, name := range s.Spec.SiteNames() {
-			status.Sites[name] = id
-		}
-	}
+	status.Sites = sitesOf(s.Spec)
 	for _, e := range s.Exclusions {
 		cause := "refused"
 		if e.Disk {
@@ -91,4 +87,15 @@ func public(m *round.Manifest) Manifest {
 		p.Bases = append(p.Bases, Base{ID: b.Peer, Round: b.Round, Samples: b.Samples, Updates: b.Updates})
 	}
 	return p
+}
+
+func sitesOf(sp *spec.Spec) map[string]peer.ID {
+	if sp == nil || sp.Sites() == nil {
+		return nil
+	}
+	sites := map[string]peer.ID{}
+	for id, name := range sp.SiteNames() {
+		sites[name] = id
+	}
+	return sites
 }

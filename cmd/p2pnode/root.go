@@ -78,7 +78,7 @@ variable beats the file.`,
 		newSendCommand(), newCallCommand(), newWatchCommand(),
 		newAverageCommand(), newModelCommand(), newHistoryCommand(), newJobsCommand(), newDashboardCommand())
 	addGroup(root, "Without a peer:",
-		newIDCommand(), newKeygenCommand(), newDeviceCommand(), newStudyCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
+		newIDCommand(), newAuditCommand(), newKeygenCommand(), newDeviceCommand(), newStudyCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
 	addCompletions(root)
 	return root
 }

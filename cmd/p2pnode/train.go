@@ -11,14 +11,17 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/audit"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/node"
+	"github.com/p2pnode/p2pnode/weights"
 )
 
 const (
@@ -165,6 +168,9 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (wo
 			return err
 		}
 		if f.output != "" {
+			if summary.Model, err = withContributors(ctx, n, summary, jobCfg.Sites); err != nil {
+				return err
+			}
 			err := out.write(func(w io.Writer) error { _, err := summary.Model.WriteTo(w); return err })
 			if err != nil {
 				return err
@@ -184,6 +190,16 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (wo
 		}
 		return err
 	}, false, nil
+}
+
+// withContributors names them in the model of a job that lists its sites. Any other job may
+// have peers of the first release, whose files would then differ.
+func withContributors(ctx context.Context, n *node.Node, s *learner.Summary, sites map[string]peer.ID) (*weights.Model, error) {
+	if len(sites) == 0 {
+		return s.Model, nil
+	}
+	history, err := federation.History(ctx, n, s.Job)
+	return audit.WithContributors(s.Model, history, sites, cmp.Or(s.Best, s.Round)), err
 }
 
 // greet logs the peer's first line, which says whether it resumes the job.

@@ -35,6 +35,14 @@ func (v *verb) dial(ctx context.Context) (*api.Client, error) {
 	return findPeer(ctx, v.dir)
 }
 
+// folder is that of the peer, for a verb that reads it.
+func (v *verb) folder() (string, error) {
+	if v.dir != "" {
+		return v.dir, nil
+	}
+	return slot(1)
+}
+
 // query makes one request, and prints its result as JSON or by asText.
 func query[T any](ctx context.Context, v *verb, ask func(*api.Client, context.Context) (T, error), asText func(columns, T)) error {
 	c, err := v.dial(ctx)

@@ -41,6 +41,11 @@ func (c *Client) History(ctx context.Context, job string) ([]federation.Manifest
 	return roundTrip[[]federation.Manifest](ctx, c, http.MethodGet, jobPath(job)+"/history", nil)
 }
 
+// Rounds is History, with the times at which the peer got them.
+func (c *Client) Rounds(ctx context.Context, job string) ([]Round, error) {
+	return roundTrip[[]Round](ctx, c, http.MethodGet, jobPath(job)+"/history?times=true", nil)
+}
+
 // Model writes the network's newest model of a job to out, as safetensors.
 func (c *Client) Model(ctx context.Context, job string, out io.Writer) (Report, error) {
 	return c.download(ctx, http.MethodGet, jobPath(job)+"/model?report=true", nil, File{}, out)

@@ -63,7 +63,7 @@ func (s *Server) prepareDownload(w http.ResponseWriter, r *http.Request) error {
 	if err := q.done(); err != nil {
 		return err
 	}
-	model, manifest, err := s.hub.Model(r.Context(), job, nil)
+	model, manifest, err := s.model(r.Context(), job, nil)
 	if err != nil {
 		return err
 	}

@@ -2,12 +2,14 @@ package api
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/audit"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/receipt"
@@ -101,6 +103,25 @@ func (s *Server) getHistory(w http.ResponseWriter, r *http.Request) error {
 	return writeJSON(w, history)
 }
 
+// model gives a round's model as a file has it. That of a finished job which lists its sites
+// names its contributors.
+func (s *Server) model(ctx context.Context, job string, round *int) (*weights.Model, federation.Manifest, error) {
+	model, of, err := s.hub.Model(ctx, job, round)
+	if err != nil {
+		return nil, of, err
+	}
+	status, _ := s.job(job)
+	if status.State != federation.Finished || status.Sites == nil {
+		return model, of, nil
+	}
+	rounds, err := s.hub.History(ctx, job)
+	history := make([]federation.Manifest, len(rounds))
+	for i, r := range rounds {
+		history[i] = r.Manifest
+	}
+	return audit.WithContributors(model, history, status.Sites, of.Round), of, err
+}
+
 func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
 	q := parseQuery(r)
 	withReport := q.bool("report")
@@ -111,7 +132,7 @@ func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
 	if err := q.done(); err != nil {
 		return err
 	}
-	model, manifest, err := s.hub.Model(r.Context(), r.PathValue("job"), round)
+	model, manifest, err := s.model(r.Context(), r.PathValue("job"), round)
 	if err != nil {
 		return err
 	}

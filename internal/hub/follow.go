@@ -36,10 +36,9 @@ func (j *liveJob) sight(round int, now time.Time) {
 	}
 }
 
-// timeOf is zero for a round that was over before this peer first looked.
 func timeOf(seen []sighting, round int) time.Time {
 	i, _ := slices.BinarySearchFunc(seen, round, func(s sighting, round int) int { return s.round - round })
-	if i == len(seen) || i == 0 && round > 0 || round < seen[0].round {
+	if i == len(seen) {
 		return time.Time{}
 	}
 	return seen[i].at
@@ -70,7 +69,7 @@ func (h *Hub) look(jobs []federation.Status) {
 		kept, isKept := h.kept[own.Job]
 		near := slices.ContainsFunc(own.Trainers, func(p peer.ID) bool { return slices.Contains(neighbors, p) })
 		// Work without rounds shows in no announcement.
-		same := isKept && own.Round == kept.Status.Round && own.Evaluations == kept.Status.Evaluations && (own.Round > 0 || kept.Status.State == federation.Finished)
+		same := isKept && own.Round == kept.Status.Round && own.Evaluations == kept.Status.Evaluations && own.Round > 0
 		if h.ours(own) || !near || same || len(own.Holders) == 0 || j.forgotten || j.copying || time.Now().Before(j.nextCopy) {
 			continue
 		}

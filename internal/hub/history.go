@@ -94,9 +94,11 @@ func (h *Hub) liveRounds(ctx context.Context, job string) ([]Round, error) {
 	j.sight(history[len(history)-1].Round, time.Now())
 	seen := j.seen
 	h.mu.Unlock()
-	rounds := make([]Round, len(history))
+	rounds, stored := make([]Round, len(history)), federation.Times(h.node, job)
 	for i, m := range history {
-		rounds[i] = Round{Manifest: m, Time: timeOf(seen, m.Round)}
+		if rounds[i] = (Round{Manifest: m, Time: stored[m.Round]}); stored == nil {
+			rounds[i].Time = timeOf(seen, m.Round)
+		}
 	}
 	return rounds, nil
 }
@@ -108,7 +110,7 @@ func withMeasures(rounds, earlier []Round) []Round {
 		if i < 0 || i >= len(rounds) || rounds[i].JobID != old.JobID || rounds[i].Hash != old.Hash {
 			continue
 		}
-		if !old.Time.IsZero() {
+		if rounds[i].Time.IsZero() || !old.Time.IsZero() && old.Time.Before(rounds[i].Time) {
 			rounds[i].Time = old.Time
 		}
 		if rounds[i].Cost == nil {

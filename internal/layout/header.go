@@ -164,3 +164,7 @@ func inFileOrder(tensors []placed) (Layout, error) {
 	}
 	return l, nil
 }
+
+// ContributorsKey is where the metadata of a finished job's model says who contributed to
+// it. It is added as the file is written, so no manifest's hash covers it.
+const ContributorsKey = "p2pnode.contributors"
