@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 	"github.com/rs/zerolog"
@@ -39,6 +40,8 @@ type Router struct {
 	stale   chan struct{}     // the view needs working out
 	sealing chan struct{}     // there are envelopes to sign
 	publish chan *wire.Signed // the newest announcement for GossipSub
+	linked  event.Emitter     // see linkedHost.EventBus
+	mesh    mesh
 
 	// Signatures are checked, and the sink gets its messages, outside the lock.
 	mu      sync.Mutex
@@ -120,6 +123,7 @@ func (r linkHandler) Up(l *link.Link, theirs *wire.Digest) {
 	defer r.mu.Unlock()
 	n := &neighbor{Link: l, pending: map[uint64]*relay{}, digests: rate.NewLimiter(digestRate, digestRate)}
 	r.links[l.Peer] = n
+	r.offerToPubSub(l.Peer)
 	r.sink.Changed(link.NeighborUp, l.Peer, l.Instance, "")
 	// Our own announcement goes last. It joins the others to the newcomer's view,
 	// which so gains them all in one step.

@@ -8,10 +8,12 @@ import (
 
 	pubsub "github.com/libp2p/go-libp2p-pubsub"
 	pb "github.com/libp2p/go-libp2p-pubsub/pb"
+	"github.com/libp2p/go-libp2p/core/event"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/core/protocol"
+	"github.com/libp2p/go-libp2p/p2p/host/eventbus"
 	"google.golang.org/protobuf/proto"
 	"lukechampine.com/blake3"
 
@@ -23,15 +25,20 @@ const (
 	topicName = "p2pnode/announcements/1"
 	// meshDelay is how long GossipSub may take to bring a new link into its mesh.
 	meshDelay = 3 * time.Second
-	// A peer with more neighbors than meshHigh leaves some out of its mesh, and one
-	// with fewer than meshLow may have no other way in.
+	// A peer that has meshLow neighbors in its mesh may leave any other link out. One with
+	// more than meshHigh also turns away those that have no other way in.
 	meshLow, meshHigh = 5, 12
 	pubsubQueue       = 256
 	linkWait          = 30 * time.Second
 )
 
 func (r *Router) startPubSub() error {
-	ps, err := pubsub.NewGossipSub(r.ctx, linkedHost{r.cfg.Host, r},
+	bus := eventbus.NewBus()
+	var err error
+	if r.linked, err = bus.Emitter(new(event.EvtPeerProtocolsUpdated)); err != nil {
+		return err
+	}
+	ps, err := pubsub.NewGossipSub(r.ctx, linkedHost{r.cfg.Host, r, bus},
 		pubsub.WithGossipSubProtocols([]protocol.ID{pubsub.GossipSubID_v11}, pubsub.GossipSubDefaultFeatures),
 		// An announcement has its own signature and version, which hold on links too.
 		pubsub.WithMessageSignaturePolicy(pubsub.StrictNoSign),
@@ -44,6 +51,7 @@ func (r *Router) startPubSub() error {
 		pubsub.WithSubscriptionFilter(pubsub.NewAllowlistSubscriptionFilter(topicName)),
 		pubsub.WithPeerOutboundQueueSize(pubsubQueue),
 		pubsub.WithValidateQueueSize(pubsubQueue),
+		pubsub.WithRawTracer(&r.mesh),
 		pubsub.WithValidateWorkers(1),
 		pubsub.WithLogger(slog.New(slog.DiscardHandler)),
 	)
@@ -115,7 +123,10 @@ func (r *Router) sendOutsideMesh(origin peer.ID, signed *wire.Signed, from peer.
 	var outside []*neighbor
 	for p, n := range r.links {
 		rec := r.records[p]
-		if p != from && p != origin && (time.Since(n.Started) < meshDelay || rec == nil || len(r.links) > meshHigh && len(rec.neighbors) < meshLow) {
+		// The origin reaches all its own neighbors. Beyond those, a link that the mesh has
+		// left out may be the only way on. A large network cannot afford to try them all.
+		leftOut := len(r.view.members) <= smallNetwork && origin != r.self && !r.mesh.has(p) && !has(r.records[origin].neighbors, p)
+		if p != from && p != origin && (leftOut || time.Since(n.Started) < meshDelay || rec == nil || len(r.links) > meshHigh && len(rec.neighbors) < meshLow) {
 			outside = append(outside, n)
 		}
 	}
@@ -134,6 +145,18 @@ func (r *Router) sendOutsideMesh(origin peer.ID, signed *wire.Signed, from peer.
 type linkedHost struct {
 	host.Host
 	router *Router
+	bus    event.Bus
+}
+
+// EventBus tells GossipSub of links. The host's own would tell it of those peers alone
+// that identify has reached, which gives up on a handshake after 5 s.
+func (h linkedHost) EventBus() event.Bus { return h.bus }
+
+// offerToPubSub has GossipSub start on a new link.
+func (r *Router) offerToPubSub(p peer.ID) {
+	r.wg.Go(func() {
+		_ = r.linked.Emit(event.EvtPeerProtocolsUpdated{Peer: p, Added: []protocol.ID{pubsub.GossipSubID_v11}})
+	})
 }
 
 var errNoLink = errors.New("GossipSub may use only the links of neighbors")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/internal/link"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
+	"github.com/p2pnode/p2pnode/internal/transport"
 )
 
 const (
@@ -19,6 +20,8 @@ const (
 	maxContacts = 256
 	// forgetAfter is how long a peer that nobody named is redialed in vain.
 	forgetAfter = 7 * 24 * time.Hour
+	// savePause is the time between two attempts to save the ledger.
+	savePause = 5 * time.Second
 )
 
 // contact is what the dialer knows of a peer.
@@ -111,7 +114,7 @@ func (m *Manager) bootstrap(p peer.AddrInfo) {
 		m.wg.Go(func() { m.checkOwn(p) })
 		return
 	}
-	c := m.contact(cmp.Or(p.ID, placeholder(p.Addrs[0])))
+	c := m.contact(cmp.Or(p.ID, transport.Placeholder(p.Addrs[0])))
 	if !c.awaited {
 		c.named = nil
 	}
@@ -180,17 +183,23 @@ func (m *Manager) updateContacts(members []link.Member, now time.Time) {
 	}
 }
 
-// saveLoop writes the known peers whenever they change.
+// saveLoop writes the known peers, and the entries that neighbors have sent, whenever they change.
 func (m *Manager) saveLoop() {
 	if m.cfg.Dir.Path == "" {
 		return
 	}
 	saved := m.cfg.Dir.Peers
+	var again <-chan time.Time
 	for stopping := false; !stopping; {
 		select {
 		case <-m.save:
+		case <-again:
 		case <-m.ctx.Done():
 			stopping = true
+		}
+		if err := m.cfg.Policy.Ledger.Flush(); err != nil {
+			m.noisy.Warn().Err(err).Msg("cannot save who has been invited and revoked; trying again")
+			again = time.After(savePause)
 		}
 		known := m.known()
 		if reflect.DeepEqual(known, saved) {

@@ -2,7 +2,6 @@ package neighbors
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +10,6 @@ import (
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
-	"github.com/multiformats/go-multiaddr"
 
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
@@ -101,13 +99,6 @@ func (m *Manager) linked(p peer.ID) bool {
 	return m.links[p] != nil
 }
 
-// placeholder stands for whoever answers at an address that came without an ID. It
-// is the hash of no key, so the dial fails, and its error says who is there.
-func placeholder(addr multiaddr.Multiaddr) peer.ID {
-	sum := sha256.Sum256(addr.Bytes())
-	return peer.ID("\x12\x20" + string(sum[:]))
-}
-
 // resolvePlaceholder passes a placeholder's address on to the peer that was found there. It
 // needs m.mu.
 func (m *Manager) resolvePlaceholder(id peer.ID, c *contact, err error) bool {
@@ -134,7 +125,7 @@ func (m *Manager) checkOwn(p peer.AddrInfo) {
 	defer cancel()
 	answer := new(wire.Frame)
 	_ = m.cfg.Host.Visit(ctx, p, linkProtocol, func(s io.ReadWriter) error {
-		if err := wire.Write(s, &wire.Frame{Kind: &wire.Frame_Hello{Hello: m.hello(wire.Hello_PURPOSE_NAMED)}}); err != nil {
+		if err := wire.Write(s, &wire.Frame{Kind: &wire.Frame_Hello{Hello: m.cfg.Hello(p.ID, wire.Hello_PURPOSE_NAMED)}}); err != nil {
 			return err
 		}
 		return wire.Read(s, answer, wire.MaxGreeting)

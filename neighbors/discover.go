@@ -85,9 +85,9 @@ func (m *Manager) startDueDials(members []link.Member) time.Duration {
 			}
 		}
 	}
-	wait := maxPause
+	wait, ledger := maxPause, m.cfg.Policy.Ledger.View()
 	for id, c := range m.contacts { // in random order, which makes the graph random
-		if m.links[id] != nil || c.abort != nil || c.parted {
+		if m.links[id] != nil || c.abort != nil || c.parted || ledger.Out(id) != nil {
 			continue
 		}
 		member := find(members, id)
@@ -210,7 +210,7 @@ func (m *Manager) backOff(id peer.ID, c *contact, err error) {
 		c.parted = true
 	case wire.Goodbye_CAUSE_FULL:
 		pause = max(pause, fullPause)
-	case wire.Goodbye_CAUSE_INCOMPATIBLE, wire.Goodbye_CAUSE_NOT_ADMITTED:
+	case wire.Goodbye_CAUSE_INCOMPATIBLE, wire.Goodbye_CAUSE_NOT_ADMITTED, wire.Goodbye_CAUSE_PUT_OUT:
 		pause = max(pause, maxNamedPause)
 	}
 	now := time.Now()
@@ -222,6 +222,7 @@ func (m *Manager) backOff(id peer.ID, c *contact, err error) {
 	c.said, c.saidAt = err.Error(), now
 	log, level, what := &m.log, zerolog.DebugLevel, "cannot reach a known peer; trying again"
 	switch {
+	case causeOf(err) == wire.Goodbye_CAUSE_PUT_OUT: // putOutBy has said so
 	case c.awaited:
 		level, what = zerolog.WarnLevel, "waiting for the bootstrap peer"
 	case c.named != nil && errors.Is(err, ErrRefused) && causeOf(err) != wire.Goodbye_CAUSE_STOPPING:

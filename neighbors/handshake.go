@@ -2,7 +2,6 @@ package neighbors
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -12,18 +11,16 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/consortium"
 	"github.com/p2pnode/p2pnode/internal/link"
 	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
 const (
-	// linkProtocol has no version: the handshake settles that, and so can say
-	// which versions would work.
-	linkProtocol     = "/p2pnode/link"
+	linkProtocol     = link.Protocol
 	handshakeTimeout = 20 * time.Second
 	strayAge         = handshakeTimeout + 5*time.Second
-	nonceSize        = 32
 )
 
 // refusal is a Goodbye in place of a handshake's next frame.
@@ -31,6 +28,8 @@ type refusal struct {
 	cause  wire.Goodbye_Cause
 	reason string
 	theirs bool
+	// uninvited marks admission.ErrUninvited.
+	uninvited bool
 }
 
 func (r *refusal) Error() string { return fmt.Sprintf("%v: %s", ErrRefused, r.reason) }
@@ -61,7 +60,11 @@ type handshake struct {
 	// known is the link that both sides had before this handshake began.
 	known   *link.Link
 	punched bool
+	fellow  bool // the peer is of this one's consortium
 }
+
+// errTried ends a handshake that was only a trial.
+var errTried = errors.New("the trial is over")
 
 // accept answers a handshake that another peer opens.
 func (m *Manager) accept(s network.Stream) {
@@ -71,10 +74,20 @@ func (m *Manager) accept(s network.Stream) {
 	}
 	defer m.wg.Done()
 	err := m.makeLink(m.ctx, s, false, 0)
-	if cause := causeOf(err); cause == wire.Goodbye_CAUSE_INCOMPATIBLE || cause == wire.Goodbye_CAUSE_NOT_ADMITTED {
-		m.cfg.Counters.Dropped.Add(1)
-		m.noisy.Warn().Stringer("peer", s.Conn().RemotePeer()).Stringer("addr", s.Conn().RemoteMultiaddr()).Err(err).Msg("a peer could not join")
+	r, _ := errors.AsType[*refusal](err)
+	log, p := &m.noisy, s.Conn().RemotePeer()
+	switch causeOf(err) {
+	case wire.Goodbye_CAUSE_PUT_OUT:
+		log = &m.putOut
+	case wire.Goodbye_CAUSE_INCOMPATIBLE, wire.Goodbye_CAUSE_NOT_ADMITTED:
+	default:
+		return
 	}
+	if r.uninvited && find(m.handler.Members(), p) != nil {
+		return // it has joined, and the two talk through the hub
+	}
+	m.cfg.Counters.Dropped.Add(1)
+	log.Warn().Stringer("peer", p).Stringer("addr", s.Conn().RemoteMultiaddr()).Err(err).Msg("a peer could not join")
 }
 
 // holdOpen makes Close wait for the caller, unless it is too late.
@@ -87,23 +100,10 @@ func (m *Manager) holdOpen() bool {
 	return !m.closed
 }
 
-func (m *Manager) hello(purpose wire.Hello_Purpose) *wire.Hello {
-	nonce := make([]byte, nonceSize)
-	rand.Read(nonce)
-	return &wire.Hello{
-		MinVersion: wire.MinVersion,
-		MaxVersion: wire.MaxVersion,
-		Network:    m.cfg.Network,
-		Nonce:      nonce,
-		Instance:   m.cfg.Instance,
-		LivenessMs: uint64(m.cfg.Liveness.Milliseconds()),
-		Purpose:    purpose,
-	}
-}
-
 // makeLink makes s a link, or closes it and any connection that is left without one.
 func (m *Manager) makeLink(ctx context.Context, s network.Stream, dialer bool, purpose wire.Hello_Purpose) error {
-	h := &handshake{Manager: m, stream: s, peer: s.Conn().RemotePeer(), dialer: dialer, ours: m.hello(purpose)}
+	h := &handshake{Manager: m, stream: s, peer: s.Conn().RemotePeer(), dialer: dialer}
+	h.ours = m.cfg.Hello(h.peer, purpose)
 	h.punched = transport.Name(s.Conn().RemoteMultiaddr()) == "quic" && m.cfg.Host.HasCircuit(h.peer)
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
@@ -115,11 +115,12 @@ func (m *Manager) makeLink(ctx context.Context, s network.Stream, dialer bool, p
 		return nil
 	}
 	r, refused := errors.AsType[*refusal](err)
-	if refused && !r.theirs {
-		_ = s.SetDeadline(time.Now().Add(link.Linger))
-		if h.send(&wire.Frame{Kind: &wire.Frame_Goodbye{Goodbye: &wire.Goodbye{Cause: r.cause, Reason: r.reason}}}) == nil {
-			_, _ = io.CopyN(io.Discard, s, wire.MaxFrame) // until they have read it
-		}
+	_ = s.SetDeadline(time.Now().Add(link.Linger))
+	switch {
+	case refused && r.theirs && r.cause == wire.Goodbye_CAUSE_PUT_OUT:
+		m.putOutBy(h.peer, r.reason)
+	case errors.Is(err, errTried), refused && !r.theirs && h.send(&wire.Frame{Kind: &wire.Frame_Goodbye{Goodbye: &wire.Goodbye{Cause: r.cause, Reason: r.reason}}}) == nil:
+		_, _ = io.CopyN(io.Discard, s, wire.MaxFrame) // until they have read the last frame
 	}
 	_ = s.Reset()
 	// The handshake that won may be on this same connection, with its last frame
@@ -147,9 +148,15 @@ func (h *handshake) run(ctx context.Context) error {
 	if err := h.exchange(h.dialer, &wire.Frame{Kind: &wire.Frame_Hello{Hello: h.ours}}, h.checkHello); err != nil {
 		return err
 	}
-	proof := &wire.Proof{Mac: h.cfg.Policy.Prove(h.self, h.peer, h.ours.Nonce, h.theirs.Nonce)}
+	proof := h.cfg.Policy.Show(h.peer, h.ours, h.theirs)
+	if h.theirs.Trial {
+		proof.Release = link.Release()
+	}
 	if err := h.exchange(h.dialer, &wire.Frame{Kind: &wire.Frame_Proof{Proof: proof}}, h.checkProof); err != nil {
 		return err
+	}
+	if h.theirs.Trial {
+		return errTried
 	}
 	return h.exchangeReady()
 }
@@ -200,15 +207,18 @@ func (h *handshake) checkHello(f *wire.Frame) error {
 	case t.MinVersion > wire.MaxVersion || t.MaxVersion < wire.MinVersion:
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s speaks protocol versions %d to %d, and %s speaks %d to %d; upgrade the older one",
 			h.self, wire.MinVersion, wire.MaxVersion, h.peer, t.MinVersion, t.MaxVersion)
-	case len(t.Nonce) != nonceSize:
+	case len(t.Nonce) != link.NonceSize:
 		return fmt.Errorf("%w: a nonce of %d bytes", wire.ErrMalformed, len(t.Nonce))
 	case t.Network != h.cfg.Network:
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "%s is in another network than %q; give both peers the same `network`", h.self, wire.Text(t.Network))
-	case barredBy != "":
+	case barredBy != "" && !t.Invited:
 		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%s", notListed(h.peer, barredBy))
 	}
 	if _, err := h.peer.ExtractPublicKey(); err != nil {
 		return refuse(wire.Goodbye_CAUSE_INCOMPATIBLE, "the ID of %s does not hold its public key; use an Ed25519 identity", h.peer)
+	}
+	if h.theirs.Trial {
+		h.ours.ClockMs = time.Now().UnixMilli()
 	}
 	return nil
 }
@@ -217,11 +227,21 @@ func (h *handshake) checkProof(f *wire.Frame) error {
 	if f.GetProof() == nil {
 		return fmt.Errorf("%w: no proof", wire.ErrMalformed)
 	}
-	if err := admission.Check(f.GetProof().Mac, h.cfg.Policy.Prove(h.peer, h.self, h.theirs.Nonce, h.ours.Nonce)); err != nil {
-		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%v", err)
+	var err error
+	h.fellow, err = h.cfg.Policy.Judge(h.peer, f.GetProof(), h.ours, h.theirs)
+	if _, out := errors.AsType[*consortium.Refusal](err); out {
+		return refuse(wire.Goodbye_CAUSE_PUT_OUT, "%v", err)
+	} else if err != nil {
+		return &refusal{cause: wire.Goodbye_CAUSE_NOT_ADMITTED, reason: err.Error(), uninvited: errors.Is(err, admission.ErrUninvited)}
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if by := h.barredBy(h.peer); by != "" && (!h.theirs.Trial || f.GetProof().Invitation == nil) {
+		return refuse(wire.Goodbye_CAUSE_NOT_ADMITTED, "%s", notListed(h.peer, by))
+	}
+	if h.theirs.Trial {
+		return nil
+	}
 	if h.proven[h.stream.Conn()] = true; h.dialer {
 		return nil
 	}
@@ -239,6 +259,10 @@ func (h *handshake) checkProof(f *wire.Frame) error {
 func (h *handshake) exchangeReady() error {
 	decides := h.self < h.peer
 	ours := &wire.Frame{Kind: &wire.Frame_Ready{Ready: &wire.Ready{Digest: h.handler.Digest()}}}
+	ledger := h.cfg.Policy.Ledger
+	if h.fellow {
+		ours.GetReady().Ledger = &wire.Ledger{Entries: ledger.View().Entries}
+	}
 	if !decides {
 		h.mu.Lock()
 		ours.GetReady().Linked = h.links[h.peer] != nil
@@ -255,11 +279,15 @@ func (h *handshake) exchangeReady() error {
 	if theirs == nil {
 		return fmt.Errorf("%w: not ready", wire.ErrMalformed)
 	}
+	ledger.Merge(theirs.Ledger.GetEntries())
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
 		return refuse(wire.Goodbye_CAUSE_STOPPING, "%s is stopping", h.self)
+	}
+	if err := ledger.View().Out(h.peer); err != nil {
+		return refuse(wire.Goodbye_CAUSE_PUT_OUT, "%v", err)
 	}
 	l := link.New(h.cfg, h.stream, h.theirs)
 	l.Punched = h.punched
@@ -272,5 +300,9 @@ func (h *handshake) exchangeReady() error {
 	}
 	_ = h.stream.SetDeadline(time.Time{})
 	h.install(l, theirs.Digest)
+	if h.fellow {
+		h.entriesSent[h.peer] = len(ours.GetReady().Ledger.Entries)
+		h.applyLedger()
+	}
 	return nil
 }

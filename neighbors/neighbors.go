@@ -42,6 +42,7 @@ type Manager struct {
 	machine uint64
 	log     zerolog.Logger
 	noisy   zerolog.Logger // for lines that an outsider can cause
+	putOut  zerolog.Logger // likewise, for refused invitations, which those must not crowd out
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -62,6 +63,8 @@ type Manager struct {
 	punchable bool                  // this peer has a reservation, so holes can be punched to it
 	barred    map[peer.ID]peer.ID   // see barredBy
 	bulk      map[string]func(peer.ID, network.Stream)
+
+	entriesSent map[peer.ID]int // of the ledger, to each neighbor that is of the consortium
 }
 
 // New takes over the streams of cfg.Host, so call it before the host listens.
@@ -72,6 +75,7 @@ func New(cfg link.Config) *Manager {
 		machine:  transport.Machine(),
 		log:      cfg.Log,
 		noisy:    cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: 30 * time.Second}),
+		putOut:   cfg.Log.Sample(&zerolog.BurstSampler{Burst: 50, Period: 30 * time.Second}),
 		wake:     make(chan struct{}, 1),
 		save:     make(chan struct{}, 1),
 		links:    map[peer.ID]*link.Link{},
@@ -80,6 +84,14 @@ func New(cfg link.Config) *Manager {
 		proven:   map[network.Conn]bool{},
 		barred:   map[peer.ID]peer.ID{},
 		bulk:     map[string]func(peer.ID, network.Stream){},
+
+		entriesSent: map[peer.ID]int{},
+	}
+	cfg.Policy.Ledger.Changed = func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.applyLedger()
+		signal(m.save)
 	}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	cfg.Host.SetStreamHandler(linkProtocol, m.accept)
@@ -168,7 +180,7 @@ func (m *Manager) install(l *link.Link, digest *wire.Digest) {
 
 // serve runs a link to its end.
 func (m *Manager) serve(l *link.Link) {
-	l.Serve(m.handler, func(reason string, bye *wire.Goodbye) {
+	l.Serve(ledgerReader{m.handler, m}, func(reason string, bye *wire.Goodbye) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if m.links[l.Peer] != l {
@@ -194,6 +206,8 @@ func (m *Manager) handleGoodbye(p peer.ID, bye *wire.Goodbye) string {
 		c.next = time.Now().Add(twinPause)
 		m.noisy.Error().Stringer("neighbor", p).Msg(link.TwinWarning)
 		return "another peer with this identity took the link"
+	case wire.Goodbye_CAUSE_PUT_OUT:
+		m.putOutBy(p, wire.Text(bye.Reason))
 	case wire.Goodbye_CAUSE_FULL:
 		c.next, c.pinned = time.Now().Add(fullPause), false
 	}
@@ -203,6 +217,7 @@ func (m *Manager) handleGoodbye(p peer.ID, bye *wire.Goodbye) string {
 // remove forgets the current link to a peer. It needs m.mu.
 func (m *Manager) remove(l *link.Link, reason string) {
 	delete(m.links, l.Peer)
+	delete(m.entriesSent, l.Peer)
 	c := m.contact(l.Peer)
 	c.since = time.Now()
 	// A link that breaks as soon as it is made must not be redialed in a tight loop.

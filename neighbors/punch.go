@@ -14,6 +14,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 
 	"github.com/p2pnode/p2pnode/internal/link"
+	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -33,8 +34,10 @@ const (
 )
 
 // canRelay reports whether l leads to a peer on another machine that could be dialed.
+// Over WebSocket it may see only a proxy, and where there is one, UDP has no way out.
 func canRelay(l *link.Link) bool {
-	return !l.Punched && l.Conn.Stat().Direction == network.DirOutbound && !manet.IsIPLoopback(l.Conn.RemoteMultiaddr())
+	far := l.Conn.RemoteMultiaddr()
+	return !l.Punched && l.Conn.Stat().Direction == network.DirOutbound && !manet.IsIPLoopback(far) && transport.Name(far) != "websocket"
 }
 
 // reserveRelay lets members reach this peer through l, to punch a hole.

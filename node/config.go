@@ -13,7 +13,9 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/consortium"
 	"github.com/p2pnode/p2pnode/internal/names"
+	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -22,10 +24,14 @@ type Config struct {
 	// Bootstrap lists peers to join through, each as a multiaddr or HOST:PORT.
 	// They are dialed until they answer. With /p2p/ID at its end, an address is
 	// good for that peer only, and without it for whichever is admitted.
+	// One that ends in /tls/ws goes through HTTPS_PROXY, unless NO_PROXY has it.
 	Bootstrap []string
-	// Listen lists TCP and QUIC multiaddrs. The default is loopback, on a port that
-	// is picked at the first start and kept in Dir. Such a node only dials out.
+	// Listen lists TCP, QUIC and WebSocket multiaddrs. The default is loopback, on a
+	// port that is picked at the first start and kept in Dir. Such a node only dials out.
 	Listen []string
+	// TLSCert and TLSKey are the PEM files that a listener on /tls/ws shows to web
+	// proxies. Peers need none, and without them the node makes its own.
+	TLSCert, TLSKey string
 	// Announce lists the addresses that others should dial, if not those of Listen.
 	Announce []string
 	// MapPorts asks the router, by UPnP or NAT-PMP, to forward the ports of Listen,
@@ -36,16 +42,25 @@ type Config struct {
 	Dir string
 	// Static keeps to the neighbors that were named and those that dial in.
 	// Otherwise the node finds members and keeps up to 16 neighbors, and
-	// with NetworkKey, Allow or Open it punches holes to those behind a NAT.
+	// once it is said who gets in, it punches holes to those behind a NAT.
 	Static bool
 
-	// Listening beyond loopback needs NetworkKey, Allow or Open.
+	// Listening beyond loopback needs one of the next five, or a Dir that has used an invitation.
 
-	// NetworkKey is the path of a file from WriteKey. Only its holders get in.
+	// Invite is a line from [Node.Invite], or the path of a file that holds it. It stands
+	// for Bootstrap and NetworkKey, and gives the defaults of Name and Network. Once it
+	// is used, Dir holds a credential, and it may be left out. If the inviter refuses it,
+	// or revokes the peer, the node stops and Close returns ErrRefused.
+	Invite string
+	// InvitedOnly admits only the peers that have been invited. That is the default for a
+	// peer that was invited itself, and has no NetworkKey, Allow or Open.
+	InvitedOnly bool
+	// NetworkKey is the path of a file from WriteKey. Its holders get in.
 	NetworkKey string
 	// Allow is the path of a file of peer IDs, one a line, with # for comments.
-	// Only those may be neighbors. Edits take effect while the node runs, and a
-	// peer that is removed is also dropped by those that joined through this node.
+	// Only those, and those that this node invites, may be neighbors. Edits take
+	// effect while the node runs, and a peer that is removed is also dropped by
+	// those that joined through this node.
 	Allow string
 	// Open admits anyone who can reach the node.
 	Open bool
@@ -78,16 +93,17 @@ func WriteKey(path string) error { return admission.WriteKey(path) }
 // settings is a Config that has been checked, with its defaults filled in.
 type settings struct {
 	Config
+	invited          bool // in an earlier run
 	bootstrap        []peer.AddrInfo
 	listen, announce []multiaddr.Multiaddr
 }
 
-func (c Config) check() (settings, error) {
-	c.Network = cmp.Or(c.Network, "p2pnode")
+func (c Config) check(invited bool) (settings, error) {
+	c.Network = cmp.Or(c.Network, consortium.DefaultNetwork)
 	c.Liveness = cmp.Or(c.Liveness, 8*time.Second)
 	c.Inbound = cmp.Or(c.Inbound, 64)
 	c.Outbound = cmp.Or(c.Outbound, 256)
-	s := settings{Config: c}
+	s := settings{Config: c, invited: invited}
 	switch {
 	case c.Liveness < 100*time.Millisecond:
 		return s, fmt.Errorf("a liveness time-out of %v is too short; the least is 100ms", c.Liveness)
@@ -97,6 +113,8 @@ func (c Config) check() (settings, error) {
 		return s, fmt.Errorf("an outbound pool of %d is out of range; give 1 to %d", c.Outbound, wire.MaxSlots)
 	case c.Open && (c.NetworkKey != "" || c.Allow != ""):
 		return s, errors.New("`open` admits anyone, which contradicts `network-key` and `allow`; leave one side out")
+	case c.InvitedOnly && (c.Open || c.NetworkKey != ""):
+		return s, errors.New("`invited-only` admits no others, which contradicts `open` and `network-key`; leave one side out")
 	}
 	if err := wire.CheckName(c.Network); err != nil {
 		return s, fmt.Errorf("network: %w", err)
@@ -109,25 +127,35 @@ func (c Config) check() (settings, error) {
 	}
 
 	var err error
-	if s.bootstrap, err = parseBootstrap(c.Bootstrap); err != nil {
+	if s.bootstrap, err = transport.ParseBootstrap(c.Bootstrap); err != nil {
 		return s, fmt.Errorf("bootstrap: %w", err)
 	}
-	if s.announce, err = parseOwn(c.Announce); err != nil {
+	if s.announce, err = transport.ParseOwn(c.Announce); err != nil {
 		return s, fmt.Errorf("announce: %w", err)
 	}
 	if i := slices.IndexFunc(s.announce, manet.IsIPUnspecified); i >= 0 {
 		return s, fmt.Errorf("announce: nobody can dial %s; name the address that others reach this machine by", s.announce[i])
 	}
-	if s.listen, err = parseOwn(c.Listen); err != nil {
+	if s.listen, err = transport.ParseOwn(c.Listen); err != nil {
 		return s, fmt.Errorf("listen: %w", err)
 	}
 	for _, addr := range s.listen {
 		if _, err := manet.ToIP(addr); err != nil {
 			return s, fmt.Errorf("listen: %s has a name where an IP address belongs; listen on /ip4/0.0.0.0%s, and give the name to `announce`", addr, addr[1:])
 		}
-		if !manet.IsIPLoopback(addr) && !c.guarded() {
-			return s, fmt.Errorf("listening on %s would let anyone join; run `p2pnode keygen FILE` and start every peer with `network-key` FILE, or list peers with `allow` FILE, or pass `open`", addr)
+		if !manet.IsIPLoopback(addr) && !s.guarded() {
+			return s, fmt.Errorf("listening on %s would let anyone join; run `p2pnode keygen FILE` and start every peer with `network-key` FILE, or list peers with `allow` FILE, or pass `invited-only` or `open`", addr)
 		}
+	}
+	web := slices.ContainsFunc(s.listen, func(a multiaddr.Multiaddr) bool { return transport.Name(a) == "websocket" })
+	if web && slices.ContainsFunc(s.announce, notLoopback) && !s.guarded() {
+		return s, errors.New("anyone could join through the web server in front of this peer; add `invited-only`, `network-key` FILE or `allow` FILE, or pass `open`")
+	}
+	switch {
+	case (c.TLSCert == "") != (c.TLSKey == ""):
+		return s, errors.New("`tls-cert` and `tls-key` go together; give both, or neither")
+	case c.TLSCert != "" && !slices.ContainsFunc(s.listen, transport.SecureWeb):
+		return s, errors.New("`tls-cert` is for WebSocket over TLS; add `listen` /ip4/0.0.0.0/tcp/443/tls/ws")
 	}
 	if c.MapPorts && !s.exposed() {
 		return s, errors.New("`map-ports` needs a port that other machines can reach; add `listen` /ip4/0.0.0.0/tcp/4001")
@@ -136,7 +164,11 @@ func (c Config) check() (settings, error) {
 }
 
 // guarded reports whether the user has said who may join.
-func (c Config) guarded() bool { return c.Open || c.NetworkKey != "" || c.Allow != "" }
+func (s settings) guarded() bool { return s.Open || !s.admitsAnyone() }
+
+func (s settings) admitsAnyone() bool {
+	return s.Open || s.NetworkKey == "" && s.Allow == "" && s.Invite == "" && !s.InvitedOnly && !s.invited
+}
 
 // exposed reports whether the node listens beyond loopback.
 func (s settings) exposed() bool { return slices.ContainsFunc(s.listen, notLoopback) }

@@ -4,20 +4,25 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strconv"
-	"strings"
-	"syscall"
 
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
 	"github.com/multiformats/go-multiaddr"
 	manet "github.com/multiformats/go-multiaddr/net"
 
+	"github.com/p2pnode/p2pnode/internal/errno"
 	"github.com/p2pnode/p2pnode/internal/transport"
 )
 
 // listen opens the listeners, and returns the addresses that others should dial.
 func (n *Node) listen(s settings) ([]multiaddr.Multiaddr, error) {
+	if s.TLSCert != "" {
+		if err := n.host.UseCertificate(s.TLSCert, s.TLSKey); err != nil {
+			return nil, err
+		}
+	}
 	for _, addr := range s.listen {
 		if err := n.listenOn(addr); err != nil {
 			return nil, err
@@ -39,8 +44,9 @@ func (n *Node) listen(s settings) ([]multiaddr.Multiaddr, error) {
 	addrs = slices.DeleteFunc(slices.Clone(addrs), manet.IsIP6LinkLocal)
 	// The first is the one that people paste, so it should be the farthest reaching,
 	// and TCP.
+	order := map[string]int{"tcp": 0, "websocket": 1, "quic": 2}
 	slices.SortFunc(addrs, func(a, b multiaddr.Multiaddr) int {
-		return cmp.Or(reach(b)-reach(a), strings.Compare(transport.Name(b), transport.Name(a)), a.Compare(b))
+		return cmp.Or(reach(b)-reach(a), order[transport.Name(a)]-order[transport.Name(b)], a.Compare(b))
 	})
 	return addrs, nil
 }
@@ -64,9 +70,11 @@ func (n *Node) listenOn(addr multiaddr.Multiaddr) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, syscall.EADDRINUSE):
-		return fmt.Errorf("listen on %s: port %d: %w; stop what holds it, or give `listen` another port", addr, transport.Port(addr), syscall.EADDRINUSE)
-	case errors.Is(err, syscall.EADDRNOTAVAIL):
+	case errors.Is(err, errno.AddrInUse):
+		return fmt.Errorf("listen on %s: port %d: %w; stop what holds it, or give `listen` another port", addr, transport.Port(addr), errno.AddrInUse)
+	case errors.Is(err, fs.ErrPermission) && transport.Port(addr) < 1024:
+		return fmt.Errorf("listen on %s: %w; a port below 1024 takes a right, which on Linux `sudo setcap cap_net_bind_service=+ep PROGRAM` gives", addr, fs.ErrPermission)
+	case errors.Is(err, errno.AddrNotAvail):
 		return fmt.Errorf("listen on %s: this machine has no such address; listen on /ip4/0.0.0.0%s, and give a public address to `announce`", addr, addr[1:])
 	}
 	return fmt.Errorf("listen on %s: %w", addr, err)

@@ -84,7 +84,7 @@ type Link struct {
 	Peer peer.ID `json:"peer"`
 	// Addr is the far end of the connection.
 	Addr multiaddr.Multiaddr `json:"addr"`
-	// Transport is "tcp" or "quic". Later releases may add others.
+	// Transport is "tcp", "quic" or "websocket". Later releases may add others.
 	Transport string `json:"transport"`
 	// Inbound says that the neighbor made the connection.
 	Inbound bool `json:"inbound"`
@@ -106,7 +106,7 @@ func (n *Node) Links() []Link {
 // Connect makes the peer at addr a neighbor, and dials it again whenever the link
 // breaks. It returns once both peers have the link.
 func (n *Node) Connect(ctx context.Context, addr multiaddr.Multiaddr) error {
-	p, err := dialable(addr)
+	p, err := transport.Dialable(addr)
 	if err != nil {
 		return invalid{fmt.Errorf("connect: %w", err)}
 	}

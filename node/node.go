@@ -5,6 +5,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +23,7 @@ import (
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/gossip"
 	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/consortium"
 	"github.com/p2pnode/p2pnode/internal/link"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
@@ -42,7 +44,8 @@ var (
 	// ErrIdentityInUse means that the node has stopped by itself, because another
 	// running peer has its identity. Close returns it.
 	ErrIdentityInUse = errors.New("another running peer has this peer's identity")
-	// ErrRefused means that a handshake was turned down. The error says why.
+	// ErrRefused means that a handshake was turned down. The error says why. Close
+	// returns it if the node has stopped by itself, as one that is revoked does.
 	ErrRefused = neighbors.ErrRefused
 	// ErrNotNeighbor means that there is no link to the peer.
 	ErrNotNeighbor = neighbors.ErrNotNeighbor
@@ -73,6 +76,10 @@ type Node struct {
 	registry registry
 	counters link.Counters
 
+	ledger       *consortium.Ledger
+	network      string
+	admitsAnyone bool
+
 	ctx    context.Context // ends once the attachments have closed
 	cancel context.CancelFunc
 
@@ -88,7 +95,7 @@ type Node struct {
 	names    names.Book
 
 	closing  atomic.Bool
-	yielded  atomic.Bool
+	quit     atomic.Pointer[error] // why the node has stopped by itself
 	closeErr error
 	done     chan struct{}
 }
@@ -96,13 +103,20 @@ type Node struct {
 // New starts a node, which runs until Close or the end of ctx. It does not wait
 // for the bootstrap peers, and logs why while they do not answer.
 func New(ctx context.Context, cfg Config) (*Node, error) {
-	s, err := cfg.check()
+	s, err := cfg.check(consortium.Invited(cfg.Dir))
 	if err != nil {
 		return nil, invalid{err}
 	}
 	policy, err := admission.Load(s.NetworkKey, s.Allow)
 	if err != nil {
 		return nil, err
+	}
+	var inv *consortium.Invitation
+	if s.Invite != "" {
+		if inv, err = admission.ReadInvitation(s.Invite); err != nil {
+			return nil, markAltered(err)
+		}
+		s.bootstrap = append(s.bootstrap, inv.Inviter)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -118,8 +132,22 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 	for _, err := range n.dir.Damaged {
 		n.log.Warn().Err(err).Msg("starting without this file")
 	}
-	if n.host, err = transport.New(ctx, n.dir.Key); err != nil {
+	known, err := consortium.Read(s.Dir)
+	if err == nil {
+		n.ledger, err = consortium.Open(n.dir, known, inv, n.log)
+	}
+	if err == nil {
+		n.host, err = transport.New(ctx, n.dir.Key)
+	}
+	if err != nil {
 		return nil, errors.Join(err, n.dir.Close())
+	}
+	policy.Join(n.ID(), n.ledger, s.InvitedOnly, s.Open)
+	s.Name, s.Network = cmp.Or(s.Name, n.ledger.Name()), n.ledger.NetworkOr(s.Network)
+	n.network, n.admitsAnyone = s.Network, s.admitsAnyone()
+	if inv != nil && inv.Altered {
+		err := reportAltered(ctx, link.Config{Host: n.host, Policy: policy, Network: inv.Network}, inv)
+		return nil, errors.Join(err, n.host.Close(), n.dir.Close())
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	if err := n.start(s, policy); err != nil {
@@ -136,7 +164,8 @@ func New(ctx context.Context, cfg Config) (*Node, error) {
 func (n *Node) start(s settings, policy *admission.Policy) error {
 	cfg := link.Config{
 		Host: n.host, Dir: n.dir, Policy: policy, Network: s.Network, Instance: rand.Uint64(),
-		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log, Counters: &n.counters, Guarded: s.guarded(), Yield: n.stopForRival,
+		Liveness: s.Liveness, Static: s.Static, Bootstrap: s.bootstrap, Log: n.log, Counters: &n.counters, Guarded: s.guarded(),
+		Yield: n.stopForRival, Expel: func(reason error) { n.stop("stopping, because this peer is not admitted", reason) },
 	}
 	n.links = neighbors.New(cfg)
 	n.pools.init(n, s.Inbound)
@@ -176,8 +205,13 @@ func (n *Node) start(s settings, policy *admission.Policy) error {
 
 // stopForRival stops the node, and leaves its identity to the other process that has it.
 func (n *Node) stopForRival() {
-	if !n.yielded.Swap(true) {
-		n.log.Error().Msg("stopping, because " + ErrIdentityInUse.Error())
+	n.stop("stopping, because "+ErrIdentityInUse.Error(), fmt.Errorf("%w, as happens when a folder is copied; start this one with a new `dir`", ErrIdentityInUse))
+}
+
+// stop has the node close itself, and Close return the reason.
+func (n *Node) stop(message string, reason error) {
+	if n.quit.CompareAndSwap(nil, &reason) {
+		n.log.Error().Err(reason).Msg(message)
 		go n.Close()
 	}
 }
@@ -207,8 +241,8 @@ func (n *Node) Close() error {
 	n.streams.wait()
 	n.mapper.wait()
 	n.events.close()
-	if n.yielded.Load() {
-		err = errors.Join(fmt.Errorf("%w, as happens when a folder is copied; start this one with a new `dir`", ErrIdentityInUse), err)
+	if reason := n.quit.Load(); reason != nil {
+		err = errors.Join(*reason, err)
 	}
 	n.closeErr = errors.Join(err, n.dir.Close())
 	close(n.done)

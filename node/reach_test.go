@@ -20,12 +20,12 @@ import (
 	"github.com/p2pnode/p2pnode/weights"
 )
 
-const loopbackTCP, loopbackQUIC = "/ip4/127.0.0.1/tcp/0", "/ip4/127.0.0.1/udp/0/quic-v1"
+const loopbackTCP, loopbackQUIC, loopbackWeb = "/ip4/127.0.0.1/tcp/0", "/ip4/127.0.0.1/udp/0/quic-v1", "/ip4/127.0.0.1/tcp/0/tls/ws"
 
 func TestBootstrapInEveryForm(t *testing.T) {
 	key := newKey(t)
-	hub := nettest.Start(t, node.Config{NetworkKey: key, Static: true, Listen: []string{loopbackQUIC, loopbackTCP}})
-	tcp, quic := hub.Addrs()[0], hub.Addrs()[1]
+	hub := nettest.Start(t, node.Config{NetworkKey: key, Static: true, Listen: []string{loopbackQUIC, loopbackWeb, loopbackTCP}})
+	tcp, web, quic := hub.Addrs()[0], hub.Addrs()[1], hub.Addrs()[2]
 	port := tcp[1].Value()
 	for _, c := range []struct {
 		addrs []string
@@ -36,7 +36,9 @@ func TestBootstrapInEveryForm(t *testing.T) {
 		{[]string{"/dns4/localhost/tcp/" + port}, "tcp"},
 		{[]string{quic.String()}, "quic"},
 		{[]string{quic[:3].String()}, "quic"},
-		{[]string{quic.String(), tcp.String()}, "tcp"},
+		{[]string{quic.String(), web.String(), tcp.String()}, "tcp"},
+		{[]string{web.String()}, "websocket"},
+		{[]string{"/dns4/localhost/tcp/" + web[1].Value() + "/wss"}, "websocket"},
 	} {
 		n := nettest.Start(t, node.Config{NetworkKey: key, Static: true, Bootstrap: c.addrs})
 		nettest.Converge(t, []*node.Node{hub, n}, 1)
@@ -59,12 +61,17 @@ func TestADialToSomethingElseSaysSo(t *testing.T) {
 	must(t, err)
 	id := multiaddr.StringCast("/p2p/" + nettest.Start(t, node.Config{}).ID().String())
 	wantError(t, nettest.Start(t, node.Config{}).Connect(nettest.Context(t), addr.Encapsulate(id)), addr.String(), "no peer answers")
+	n := nettest.Start(t, node.Config{})
+	wantError(t, n.Connect(nettest.Context(t), addr.Encapsulate(multiaddr.StringCast("/ws")).Encapsulate(id)), "answers 404 Not Found, and passes no WebSocket")
+	wantError(t, n.Connect(nettest.Context(t), addr.Encapsulate(multiaddr.StringCast("/tls/ws")).Encapsulate(id)), "no WebSocket starts")
+	web.Close()
+	wantError(t, n.Connect(nettest.Context(t), addr.Encapsulate(id)), "connection refused", "works on one machine only", "`listen` /ip4/0.0.0.0")
 }
 
 // A sum leaves some streams unread while it waits on others, in both directions.
 func TestUnreadStreamsHoldUpNoOthers(t *testing.T) {
 	t.Parallel()
-	for _, listen := range []string{loopbackTCP, loopbackQUIC} {
+	for _, listen := range []string{loopbackTCP, loopbackQUIC, loopbackWeb} {
 		nodes := nettest.Network(t, 2, nettest.Line(2), node.Config{Listen: []string{listen}})
 		for i, from := range nodes {
 			to, before := nodes[1-i], nodes[1-i].Stats().BytesReceived

@@ -40,7 +40,8 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
                 "p2pnode: installing from source needs Go, which is not on PATH. "
                 "Get it from https://go.dev/dl/, or install a wheel, which needs none."
             )
-        build_data.update(pure_python=False, tag=f"py3-none-{_platform()}")
+        platform = _platform(self._go("env", "GOOS", "GOARCH").split())
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
 
         program = Path(self._scratch.name, "p2pnode" + self._go("env", "GOEXE").strip())
         self._go("build", "-ldflags=-s -w", "-o", str(program), MAIN)
@@ -77,10 +78,14 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         return b"\n".join(parts)
 
 
-def _platform() -> str:
+def _platform(native: list[str]) -> str:
+    """The wheel's tag. ``native`` is the system and the processor that Go builds for."""
     system, machine = os.environ.get("GOOS"), os.environ.get("GOARCH")
     if not system and not machine:
-        return re.sub(r"[-.]", "_", sysconfig.get_platform())
+        system, machine = native
+        # Python's own tag on macOS tells how Python was built, which says nothing of Go's program.
+        if system != "darwin":
+            return re.sub(r"[-.]", "_", sysconfig.get_platform())
     if found := PLATFORMS.get(f"{system}/{machine}"):
         return found
     raise SystemExit(

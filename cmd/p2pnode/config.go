@@ -15,6 +15,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/p2pnode/p2pnode/internal/admission"
 )
 
 const (
@@ -34,6 +36,7 @@ var notInherited = map[string][]string{
 	"predict": {"output"},
 	"model":   {"output"},
 	"average": {"output"},
+	"invite":  {"output"},
 }
 
 // A setting is one key of a config file.
@@ -212,7 +215,7 @@ func (s setting) values(f *pflag.Flag, folder string) ([]string, error) {
 			value = fmt.Sprint(truth)
 		case kind == "stringSlice" && listed:
 			value = `"` + strings.ReplaceAll(value, `"`, `""`) + `"` // the flag reads CSV
-		case (file || dir) && value != "":
+		case (file || dir) && value != "" && !admission.IsInvitation(value):
 			value = pathFrom(folder, value)
 		}
 		values = append(values, value)

@@ -17,9 +17,13 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/internal/consortium"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
+
+// quietQUIC keeps QUIC from writing its advice on buffer sizes past the log. The manual has it.
+const quietQUIC = "QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING"
 
 var errStdinClosed = errors.New("standard input closed")
 
@@ -40,14 +44,18 @@ type peerFlags struct {
 func (f *peerFlags) add(fs *pflag.FlagSet) {
 	c := &f.node
 	fs.StringVar(&c.Name, "name", "", "the `NAME` that people are shown in place of this peer's ID (default: its name in --study)")
+	fs.StringVar(&c.Invite, "invite", "", "join by the invitation in `FILE`, or by the invitation itself, in place of --bootstrap and --network-key")
 	fs.StringArrayVar(&c.Bootstrap, "bootstrap", nil, "join through the peer at `ADDR`, a multiaddr or HOST:PORT, retried until it answers; repeatable")
-	fs.StringArrayVar(&c.Listen, "listen", nil, "listen on the multiaddr `ADDR`, for TCP or QUIC; repeatable (default: loopback, on a port that is kept)")
+	fs.StringArrayVar(&c.Listen, "listen", nil, "listen on the multiaddr `ADDR`, for TCP, QUIC or WebSocket; repeatable (default: loopback, on a port that is kept)")
 	fs.StringArrayVar(&c.Announce, "announce", nil, "the `ADDR` that others should dial, where it differs; repeatable")
+	fs.StringVar(&c.TLSCert, "tls-cert", "", "show web proxies the certificate chain in the PEM `FILE`, on a --listen that ends in /tls/ws (default: one of its own)")
+	fs.StringVar(&c.TLSKey, "tls-key", "", "the PEM `FILE` with the key of --tls-cert")
 	fs.BoolVar(&c.MapPorts, "map-ports", false, "ask the router, by UPnP or NAT-PMP, to forward the ports of --listen")
 	fs.StringVar(&c.Dir, "dir", "", "keep identity and checkpoints in `DIR` (default: the first free slot in your data folder)")
 	fs.BoolVar(&c.Static, "static", false, "have as neighbors only the peers named and those that dial in")
 	fs.StringVar(&c.Network, "network", "p2pnode", "the network's `NAME`; peers of another network are refused")
-	fs.StringVar(&c.NetworkKey, "network-key", "", "admit only peers that hold the key in `FILE`; see keygen")
+	fs.BoolVar(&c.InvitedOnly, "invited-only", false, "admit only peers that have been invited; see invite")
+	fs.StringVar(&c.NetworkKey, "network-key", "", "admit the peers that hold the key in `FILE`; see keygen")
 	fs.StringVar(&c.Allow, "allow", "", "admit only the peer IDs listed in `FILE`")
 	fs.BoolVar(&c.Open, "open", false, "admit anyone who can reach this peer")
 	fs.StringVar(&c.Role, "role", "", "a `NAME` that group calls can select")
@@ -76,8 +84,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	adoptLibp2pLog(ctx, logger)
-	// QUIC would write its advice on buffer sizes past the log. The manual has it.
-	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
+	_ = os.Setenv(quietQUIC, "true")
 	if f.stopWithStdin {
 		go func() {
 			_, _ = io.Copy(io.Discard, os.Stdin)
@@ -110,7 +117,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	}
 	defer func() {
 		stop(nil)
-		if closeErr := n.Close(); errors.Is(closeErr, node.ErrIdentityInUse) {
+		if closeErr := n.Close(); errors.Is(closeErr, node.ErrIdentityInUse) || errors.Is(closeErr, node.ErrRefused) {
 			err = closeErr // any other error follows from this one
 		} else {
 			err = errors.Join(err, closeErr)
@@ -149,9 +156,13 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	defer unlist()
 	logger.Info().Stringer("id", self.ID).Str("dir", self.Dir).Str("api", self.API).Msg("peer is running")
 	logger.Info().Msg("to watch it in a browser: p2pnode dashboard --dir " + shellWord(self.Dir))
+	lines := f.joinLines(self)
+	if f.node.InvitedOnly && f.node.Invite == "" {
+		logger.Info().Msg("to admit a site: p2pnode invite NAME -o NAME.invite --dir " + shellWord(self.Dir))
+	}
 	if work != nil {
 		// Standard output is the work's.
-		for _, line := range f.invitations(self) {
+		for _, line := range lines {
 			logger.Info().Msg("others join with: " + line)
 		}
 		if err := work(ctx, n); !errors.Is(err, context.Canceled) || ctx.Err() == nil {
@@ -163,7 +174,10 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	if f.json {
 		_ = printJSONLine(os.Stdout, self) // a peer whose output nobody reads still serves
 	} else {
-		for _, line := range f.invitations(self) {
+		if lines == nil {
+			lines = self.Addrs
+		}
+		for _, line := range lines {
 			fmt.Println(line)
 		}
 	}
@@ -176,8 +190,13 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	}
 }
 
-// invitations are the command lines with which others join this peer.
-func (f *peerFlags) invitations(self api.Identity) []string {
+// joinLines are the command lines with which others join this peer. There are none if
+// that takes an invitation.
+func (f *peerFlags) joinLines(self api.Identity) []string {
+	invited := f.node.Invite != "" || consortium.Invited(self.Dir)
+	if f.node.InvitedOnly || invited && f.node.NetworkKey == "" && !f.node.Open {
+		return nil
+	}
 	var rest string
 	if f.node.Network != "p2pnode" {
 		rest += " --network " + shellWord(f.node.Network)

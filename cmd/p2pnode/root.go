@@ -74,11 +74,12 @@ variable beats the file.`,
 
 	addGroup(root, "Run a study:", newAnalyzeCommand())
 	addGroup(root, "Talk to a running peer:",
-		newStatusCommand(), newPeersCommand(), newConnectCommand(), newDisconnectCommand(),
+		newStatusCommand(), newPeersCommand(), newConnectCommand(), newDisconnectCommand(), newInviteCommand(), newRevokeCommand(),
 		newSendCommand(), newCallCommand(), newWatchCommand(),
 		newAverageCommand(), newModelCommand(), newHistoryCommand(), newJobsCommand(), newDashboardCommand())
 	addGroup(root, "Without a peer:",
-		newIDCommand(), newAuditCommand(), newKeygenCommand(), newDeviceCommand(), newStudyCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
+		newIDCommand(), newSitesCommand(), newDoctorCommand(), newAuditCommand(),
+		newKeygenCommand(), newDeviceCommand(), newStudyCommand(), newPredictCommand(), newTestnetCommand(), newVersionCommand())
 	addCompletions(root)
 	return root
 }

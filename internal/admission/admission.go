@@ -1,6 +1,6 @@
 // Package admission decides who may become a neighbor: whoever holds the
-// network key, and whoever is on the allow list. It leaves the exchange of
-// proofs to package neighbors.
+// network key, whoever is on the allow list, and whoever has been invited. It
+// leaves the exchange of proofs to package neighbors.
 package admission
 
 import (
@@ -24,6 +24,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/p2pnode/p2pnode/internal/consortium"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -34,10 +35,16 @@ const (
 	maxFile   = 1 << 20
 )
 
-// Policy holds a peer's rules. With both a key and a list, a peer must pass both.
+// Policy holds a peer's rules. With both a key and a list, a peer must pass both. A
+// credential stands for the key, and for a place on the list of the peer that gave it.
 type Policy struct {
-	key       []byte
-	allowPath string
+	// Ledger is set by Join.
+	Ledger *consortium.Ledger
+
+	self        peer.ID
+	invitedOnly bool
+	key         []byte
+	allowPath   string
 
 	mu      sync.Mutex
 	raw     []byte // what allowed was parsed from
@@ -155,7 +162,11 @@ func (p *Policy) Removed() []peer.ID {
 func (p *Policy) Allows(id peer.ID) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.allowPath == "" || p.allowed[id]
+	if p.allowPath == "" || p.allowed[id] {
+		return true
+	}
+	site, _ := p.Ledger.View().Site(id)
+	return site.InvitedBy == p.self
 }
 
 // Prove returns what prover shows verifier, or nil without a key. It is bound to

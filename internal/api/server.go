@@ -175,6 +175,8 @@ func (s *Server) routes() http.Handler {
 		"GET /v1/names":                    s.getNames,
 		"POST /v1/connect":                 s.connect,
 		"POST /v1/disconnect":              s.disconnect,
+		"POST /v1/invite":                  s.invite,
+		"POST /v1/revoke":                  s.revoke,
 		"POST /v1/send":                    s.send,
 		"POST /v1/call":                    s.call,
 		"GET /v1/events":                   s.watch,

@@ -11,7 +11,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
+	"time"
+
+	"github.com/p2pnode/p2pnode/internal/errno"
 )
 
 // ForUser is the permission for a file that the user has asked for. It leaves the
@@ -73,7 +75,7 @@ func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable 
 	if !durable && swap(f.Name(), path) {
 		return nil
 	}
-	if err := os.Rename(f.Name(), path); err != nil {
+	if err := onceClosed(func() error { return os.Rename(f.Name(), path) }); err != nil {
 		return Explain(path, err)
 	}
 	if durable {
@@ -86,13 +88,25 @@ func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable 
 // That can take as long as all else that the disk has been asked to write.
 func Rename(from, to string) error {
 	defer hold(to)()
-	return os.Rename(from, to)
+	return onceClosed(func() error { return os.Rename(from, to) })
 }
 
 // Remove is os.Remove, and likewise does not wait.
 func Remove(path string) error {
 	defer hold(path)()
-	return os.Remove(path)
+	return onceClosed(func() error { return os.Remove(path) })
+}
+
+// closeWait bounds the wait for a sync, a reader or a virus scanner to close a file.
+const closeWait = 10 * time.Second
+
+// onceClosed repeats a change that fails because the file is open, as it does on Windows.
+func onceClosed(change func() error) error {
+	for end := time.Now().Add(closeWait); ; time.Sleep(5 * time.Millisecond) {
+		if err := change(); !errno.HeldOpen(err) || time.Now().After(end) {
+			return err
+		}
+	}
 }
 
 // Sync flushes a file or a folder to stable storage.
@@ -112,7 +126,7 @@ func Explain(path string, err error) error {
 	if pe, ok := errors.AsType[*fs.PathError](err); ok {
 		err = pe.Err
 	}
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if errno.DiskFull(err) {
 		return fmt.Errorf("cannot write %s: %w; the disk is full, so free some space and run again (nothing already stored was harmed)", path, err)
 	}
 	return fmt.Errorf("cannot write %s: %w", path, err)

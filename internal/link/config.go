@@ -32,6 +32,8 @@ type Config struct {
 	Counters  *Counters
 	// Yield stops the node, because another process has its identity. It never blocks.
 	Yield func()
+	// Expel stops the node, because it has been put out for good. It never blocks.
+	Expel func(reason error)
 }
 
 // TwinWarning is for the log of a peer that shares its identity, and goes on.

@@ -36,7 +36,8 @@ const (
 
 // outbox holds what waits for the writer. The fields leave in the order given.
 type outbox struct {
-	first     *wire.Frame // the end of the handshake
+	first     *wire.Frame    // the end of the handshake
+	entries   []*wire.Signed // of the consortium's ledger
 	farewells map[peer.ID]*wire.Frame
 	// news goes before any copy, so that a neighbor knows an origin before its
 	// first envelope. A newer announcement takes the place of an older one.
@@ -54,6 +55,9 @@ type outbox struct {
 func (o *outbox) take(frames []*wire.Frame) []*wire.Frame {
 	if o.first != nil {
 		frames = append(frames, o.first)
+	}
+	if o.entries != nil {
+		frames = append(frames, &wire.Frame{Kind: &wire.Frame_Ledger{Ledger: &wire.Ledger{Entries: o.entries}}})
 	}
 	frames = slices.AppendSeq(frames, maps.Values(o.farewells))
 	frames = append(frames, slices.DeleteFunc(o.news, func(f *wire.Frame) bool { return f == nil })...)
@@ -144,6 +148,11 @@ func (o *outbox) addNews(origin peer.ID, news *wire.News) {
 	}
 	o.newsIndex[origin] = len(o.news)
 	o.news = append(o.news, f)
+}
+
+// SendEntries queues entries of the consortium's ledger.
+func (l *Link) SendEntries(entries []*wire.Signed) {
+	l.queue(func(o *outbox) { o.entries = append(o.entries, entries...) })
 }
 
 // SendDigest asks for the announcements that are newer than those in d.

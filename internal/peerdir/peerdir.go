@@ -23,8 +23,8 @@ import (
 	"github.com/p2pnode/p2pnode/internal/disk"
 )
 
-// format is the version of every file here.
-const format = 1
+// Format is the version of every file here.
+const Format = 1
 
 const (
 	lockFile      = "lock"
@@ -104,7 +104,7 @@ func Open(path string) (_ *Dir, err error) {
 	}
 	var known peers
 	for name, into := range map[string]any{lastStartFile: &d.lastStart, peersFile: &known} {
-		if err := d.load(name, into); errors.Is(err, ErrDamaged) {
+		if err := d.Load(name, into); errors.Is(err, ErrDamaged) {
 			d.Damaged = append(d.Damaged, err)
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -138,6 +138,19 @@ func Secret(path, purpose string) ([]byte, error) {
 	return hkdf.Key(sha256.New, private, nil, "p2pnode/"+purpose, sha256.Size)
 }
 
+// Peek returns what a folder holds, without locking or changing it. It has no path, so
+// nothing is stored. Its key is a new one if the folder has none.
+func Peek(path string) (*Dir, error) {
+	d := &Dir{Path: path}
+	err := d.readIdentity()
+	var known peers
+	_ = d.Load(peersFile, &known) // a peer can do without
+	if d.Path, d.Peers = "", known.Peers; errors.Is(err, fs.ErrNotExist) {
+		err = d.loadIdentity()
+	}
+	return d, err
+}
+
 // MakeID is ID, but gives a new folder its identity.
 func MakeID(path string) (peer.ID, error) {
 	if id, err := ID(path); !errors.Is(err, fs.ErrNotExist) {
@@ -163,14 +176,14 @@ func (d *Dir) loadIdentity() error {
 		if err != nil {
 			return err
 		}
-		return d.save(identityFile, identity{format, raw})
+		return d.Save(identityFile, identity{Format, raw})
 	}
 	return err
 }
 
 func (d *Dir) readIdentity() error {
 	var id identity
-	err := d.load(identityFile, &id)
+	err := d.Load(identityFile, &id)
 	if err == nil {
 		if d.Key, err = crypto.UnmarshalPrivateKey(id.Key); err != nil || d.Key.Type() != crypto.Ed25519 {
 			err = fmt.Errorf("%s: %w", filepath.Join(d.Path, identityFile), ErrDamaged)
@@ -217,15 +230,16 @@ func (d *Dir) SetPort(port int) error {
 func (d *Dir) update(change func(*lastStart)) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.lastStart.Format = format
+	d.lastStart.Format = Format
 	change(&d.lastStart)
-	return d.save(lastStartFile, d.lastStart)
+	return d.Save(lastStartFile, d.lastStart)
 }
 
 // SetPeers replaces the known peers.
-func (d *Dir) SetPeers(known []Peer) error { return d.save(peersFile, peers{format, known}) }
+func (d *Dir) SetPeers(known []Peer) error { return d.Save(peersFile, peers{Format, known}) }
 
-func (d *Dir) load(name string, into any) error {
+// Load reads a JSON file of the folder, whose field "format" it checks.
+func (d *Dir) Load(name string, into any) error {
 	if d.Path == "" {
 		return fs.ErrNotExist
 	}
@@ -237,8 +251,8 @@ func (d *Dir) load(name string, into any) error {
 	var head struct {
 		Format int `json:"format"`
 	}
-	if json.Unmarshal(data, &head) == nil && head.Format > format {
-		return fmt.Errorf("%s has format %d, and this release reads up to %d; upgrade p2pnode or name another folder", path, head.Format, format)
+	if json.Unmarshal(data, &head) == nil && head.Format > Format {
+		return fmt.Errorf("%s has format %d, and this release reads up to %d; upgrade p2pnode or name another folder", path, head.Format, Format)
 	}
 	if head.Format < 1 || json.Unmarshal(data, into) != nil {
 		return fmt.Errorf("%s: %w", path, ErrDamaged)
@@ -246,7 +260,8 @@ func (d *Dir) load(name string, into any) error {
 	return nil
 }
 
-func (d *Dir) save(name string, v any) error {
+// Save replaces a JSON file of the folder, and returns once it is on stable storage.
+func (d *Dir) Save(name string, v any) error {
 	if d.Path == "" {
 		return nil
 	}

@@ -2,13 +2,14 @@ package transport
 
 import (
 	"hash/fnv"
+	"net"
 	"os"
 	"strconv"
 
 	"github.com/multiformats/go-multiaddr"
 )
 
-// Name returns "tcp", "quic" or "relay", or "" for an address of any other kind.
+// Name returns "tcp", "quic", "websocket" or "relay", or "" for an address of any other kind.
 func Name(addr multiaddr.Multiaddr) string {
 	switch {
 	case len(addr) > 0 && addr[len(addr)-1].Code() == multiaddr.P_CIRCUIT:
@@ -18,8 +19,22 @@ func Name(addr multiaddr.Multiaddr) string {
 		return "tcp"
 	case len(addr) == 3 && addr[1].Code() == multiaddr.P_UDP && addr[2].Code() == multiaddr.P_QUIC_V1:
 		return "quic"
+	case addr[1].Code() == multiaddr.P_TCP && (hasTLS(addr) || len(addr) == 3 && addr[2].Code() == multiaddr.P_WS):
+		return "websocket"
 	}
 	return ""
+}
+
+// hasTLS reports whether a host and a port are followed by /tls/ws, or its older spelling.
+func hasTLS(addr multiaddr.Multiaddr) bool {
+	return len(addr) == 4 && addr[2].Code() == multiaddr.P_TLS && addr[3].Code() == multiaddr.P_WS || len(addr) == 3 && addr[2].Code() == multiaddr.P_WSS
+}
+
+// SecureWeb reports whether addr is for WebSocket over TLS.
+func SecureWeb(addr multiaddr.Multiaddr) bool { return Name(addr) == "websocket" && hasTLS(addr) }
+
+func hostPort(addr multiaddr.Multiaddr) string {
+	return net.JoinHostPort(addr[0].Value(), addr[1].Value())
 }
 
 func isHost(code int) bool {
@@ -30,8 +45,8 @@ func isHost(code int) bool {
 	return false
 }
 
-// Direct reports whether addr is a host and a port, for TCP or QUIC.
-func Direct(addr multiaddr.Multiaddr) bool { return Name(addr) == "tcp" || Name(addr) == "quic" }
+// Direct reports whether addr is a host and a port, for TCP, QUIC or WebSocket.
+func Direct(addr multiaddr.Multiaddr) bool { return Name(addr) != "" && Name(addr) != "relay" }
 
 // Port returns the port of a direct address, or 0.
 func Port(addr multiaddr.Multiaddr) int {

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -9,7 +10,8 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
+	"sync"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -22,6 +24,7 @@ import (
 	manet "github.com/multiformats/go-multiaddr/net"
 	"github.com/multiformats/go-multistream"
 
+	"github.com/p2pnode/p2pnode/internal/errno"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
@@ -35,6 +38,9 @@ func (e *DialError) Error() string {
 	reasons := make([]string, len(e.failures))
 	for i, f := range e.failures {
 		reasons[i] = fmt.Sprintf("%s: %s", f.Address, reason(f.Cause))
+		if errors.Is(f.Cause, errno.ConnRefused) && manet.IsIPLoopback(f.Address) {
+			reasons[i] += ". " + loopbackAdvice
+		}
 	}
 	slices.Sort(reasons)
 	return strings.Join(reasons, "; ")
@@ -48,17 +54,37 @@ func (e *DialError) Unwrap() []error {
 	return causes
 }
 
+// Placeholder stands for whoever answers at an address that came without an ID. It
+// is the hash of no key, so the dial fails, and its error says who is there.
+func Placeholder(addr multiaddr.Multiaddr) peer.ID {
+	sum := sha256.Sum256(addr.Bytes())
+	return peer.ID("\x12\x20" + string(sum[:]))
+}
+
 // Found returns the peer that answered in place of the one dialed, if any did.
 func (e *DialError) Found() (peer.ID, bool) {
 	other, ok := errors.AsType[sec.ErrPeerIDMismatch](e)
 	return other.Actual, ok
 }
 
+const loopbackAdvice = "Such an address works on one machine only: if the peer is on another, start it with `listen` /ip4/0.0.0.0/tcp/4001, " +
+	"and use the address that it prints then"
+
+// lookupBesideProxy is how long names may take where a proxy offers a way without them.
+// A site behind one often has no name server that answers.
+const lookupBesideProxy = time.Second
+
 var errNoHost = errors.New("that stands for every interface; name the machine's own address")
 
 func reason(err error) string {
 	if other, ok := errors.AsType[sec.ErrPeerIDMismatch](err); ok {
 		return fmt.Sprintf("the peer there is %s; use the address that it prints", other.Actual)
+	}
+	if proxy, ok := errors.AsType[*ProxyError](err); ok {
+		return proxy.Error()
+	}
+	if web, ok := errors.AsType[*WebError](err); ok {
+		return web.Error()
 	}
 	if dns, ok := errors.AsType[*net.DNSError](err); ok {
 		return "cannot look the name up: " + wire.Text(dns.Err)
@@ -68,8 +94,8 @@ func reason(err error) string {
 	case errors.Is(err, swarm.ErrDialToSelf):
 		return "this peer itself listens there"
 	case errors.Is(err, swarm.ErrNoTransport):
-		return "only TCP and QUIC addresses can be dialed"
-	case errors.Is(err, syscall.ECONNREFUSED):
+		return "only TCP, QUIC and WebSocket addresses can be dialed"
+	case errors.Is(err, errno.ConnRefused):
 		return "connection refused (no peer listens there)"
 	case strings.Contains(err.Error(), "negotiate security protocol"):
 		return "the port is open, but no peer answers on it"
@@ -83,26 +109,39 @@ func reason(err error) string {
 }
 
 // resolve looks names up. libp2p would do so too, but keeps its failures to itself.
+// Those of WebSocket stay names.
 func resolve(ctx context.Context, addrs []multiaddr.Multiaddr) (found []multiaddr.Multiaddr, failed *DialError) {
-	failed = new(DialError)
-	for _, addr := range addrs {
-		var each []multiaddr.Multiaddr
-		var err error
+	if slices.ContainsFunc(addrs, func(a multiaddr.Multiaddr) bool { proxy, _ := Proxy(a); return proxy != nil }) {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, lookupBesideProxy)
+		defer cancel()
+	}
+	each, errs := make([][]multiaddr.Multiaddr, len(addrs)), make([]error, len(addrs))
+	var lookups sync.WaitGroup
+	for i, addr := range addrs {
 		switch {
 		case !Direct(addr):
-			err = swarm.ErrNoTransport
+			errs[i] = swarm.ErrNoTransport
 		case manet.IsIPUnspecified(addr):
-			err = errNoHost
+			errs[i] = errNoHost
+		case Name(addr) == "websocket" || !madns.Matches(addr):
+			each[i] = addrs[i : i+1]
 		default:
-			if each, err = madns.Resolve(ctx, addr); err == nil && len(each) == 0 {
-				err = &net.DNSError{Err: "it has no address of that IP version"}
-			}
-		}
-		if found = append(found, each...); err != nil {
-			failed.failures = append(failed.failures, swarm.TransportError{Address: addr, Cause: err})
+			lookups.Go(func() {
+				if each[i], errs[i] = madns.Resolve(ctx, addr); errs[i] == nil && len(each[i]) == 0 {
+					errs[i] = &net.DNSError{Err: "it has no address of that IP version"}
+				}
+			})
 		}
 	}
-	return found, failed
+	lookups.Wait()
+	failed = new(DialError)
+	for i, err := range errs {
+		if err != nil {
+			failed.failures = append(failed.failures, swarm.TransportError{Address: addrs[i], Cause: err})
+		}
+	}
+	return slices.Concat(each...), failed
 }
 
 // Dial returns a direct connection to p, by the given addresses and no others.

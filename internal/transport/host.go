@@ -1,10 +1,11 @@
-// Package transport builds the libp2p host that a node runs on: TCP and QUIC, their
-// limits, a count of their bytes, and the ways through a NAT. It leaves
-// admission and liveness to package neighbors.
+// Package transport builds the libp2p host that a node runs on: TCP, QUIC and
+// WebSocket, their limits, a count of their bytes, and the ways through a NAT or a proxy.
+// It leaves admission and liveness to package neighbors.
 package transport
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"sync/atomic"
 	"time"
@@ -14,11 +15,12 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/host"
 	"github.com/libp2p/go-libp2p/core/network"
+	"github.com/libp2p/go-libp2p/core/protocol"
 	"github.com/libp2p/go-libp2p/core/transport"
 	rcmgr "github.com/libp2p/go-libp2p/p2p/host/resource-manager"
 	"github.com/libp2p/go-libp2p/p2p/muxer/yamux"
 	"github.com/libp2p/go-libp2p/p2p/net/swarm"
-	tls "github.com/libp2p/go-libp2p/p2p/security/tls"
+	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
 	"github.com/libp2p/go-libp2p/p2p/transport/tcp"
 	"github.com/libp2p/go-libp2p/x/rate"
 	"github.com/multiformats/go-multiaddr"
@@ -40,6 +42,9 @@ const (
 	maxPeerMemory   = 512 << 20 // of windows over TCP, which count from 256 KiB and stop growing at half of this
 	maxUnnamedConns = 512       // before TLS has said whose they are
 	dialTimeout     = 15 * time.Second
+	connectTimeout  = 5 * time.Second // as libp2p has for TCP
+
+	userAgent = "p2pnode"
 )
 
 // Host is a libp2p host with a count of its bytes.
@@ -47,6 +52,8 @@ type Host struct {
 	host.Host
 	meter
 	Traversal *Traversal // nil on a simulated network
+
+	certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error) // see UseCertificate
 }
 
 type optionsKey struct{}
@@ -73,7 +80,7 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 		libp2p.DisableMetrics(),
 		libp2p.DisableIdentifyAddressDiscovery(),
 		libp2p.Ping(false),
-		libp2p.UserAgent("p2pnode"),
+		libp2p.UserAgent(userAgent),
 		libp2p.ResourceManager(resources),
 		// Package neighbors closes whatever is not a link, and nothing else may.
 		libp2p.ConnectionManager(connmgr.NullConnMgr{}),
@@ -86,10 +93,11 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 	} else {
 		h.Traversal, h.quics = &Traversal{host: h}, map[*quic.Conn]struct{}{}
 		opts = append(opts,
-			libp2p.Security(tls.ID, tls.New),
+			libp2p.Security(libp2ptls.ID, func(protocol.ID) (*security, error) { return newSecurity(key) }),
 			libp2p.Muxer(yamux.ID, muxer{gatheringMuxer{newYamux(), &h.meter}}),
 			libp2p.Transport(h.newTCP),
 			libp2p.Transport(h.newQUIC),
+			libp2p.Transport(h.newWebSocket),
 		)
 	}
 	if h.Host, err = libp2p.New(opts...); err != nil {
@@ -149,10 +157,13 @@ func (l *quietListener) Accept() (transport.CapableConn, error) {
 type muxer struct{ gatheringMuxer }
 
 func (m muxer) NewConn(secured net.Conn, server bool, scope network.PeerScope) (network.MuxedConn, error) {
-	if _, ok := secured.RemoteAddr().(*net.TCPAddr); !ok {
-		return m.Multiplexer.NewConn(secured, server, scope)
+	switch far := secured.RemoteAddr().(type) {
+	case *net.TCPAddr:
+		return m.gatheringMuxer.NewConn(secured, server, scope)
+	case socketAddr:
+		secured = gatheringConn{secured, far.socket}
 	}
-	return m.gatheringMuxer.NewConn(secured, server, scope)
+	return m.Multiplexer.NewConn(secured, server, scope)
 }
 
 func newYamux() network.Multiplexer {

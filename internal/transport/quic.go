@@ -18,8 +18,8 @@ import (
 	"github.com/quic-go/quic-go"
 )
 
-// quicDelay is how long TCP has before QUIC is tried beside it.
-const quicDelay = 2 * time.Second
+// TCP has so long before WebSocket, and then QUIC, is tried beside it.
+const webDelay, quicDelay = time.Second, 2 * time.Second
 
 // quicTransport is libp2p's QUIC on sockets of our own, which is its only way to
 // set the flow control of accepted connections. This type picks the socket, and
@@ -144,13 +144,14 @@ func (t *quicTransport) Close() (err error) {
 	return err
 }
 
-// preferTCP ranks a peer's addresses. TCP moves weights more than twice as fast.
+// preferTCP ranks a peer's addresses. TCP moves weights more than twice as fast as QUIC.
 func preferTCP(addrs []multiaddr.Multiaddr) []network.AddrDelay {
-	isQUIC := func(a multiaddr.Multiaddr) bool { return Name(a) == "quic" }
-	ranked := swarm.DefaultDialRanker(slices.DeleteFunc(slices.Clone(addrs), isQUIC))
+	delays := map[string]time.Duration{"websocket": webDelay, "quic": quicDelay}
+	later := func(a multiaddr.Multiaddr) bool { return delays[Name(a)] > 0 }
+	ranked := swarm.DefaultDialRanker(slices.DeleteFunc(slices.Clone(addrs), later))
 	for _, a := range addrs {
-		if isQUIC(a) {
-			ranked = append(ranked, network.AddrDelay{Addr: a, Delay: quicDelay})
+		if later(a) {
+			ranked = append(ranked, network.AddrDelay{Addr: a, Delay: delays[Name(a)]})
 		}
 	}
 	return ranked

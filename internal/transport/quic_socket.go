@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/transport"
@@ -53,7 +54,7 @@ func (t *quicTransport) newSocket(local *net.UDPAddr) (s *quicSocket, err error)
 		_, err = manager.TransportForDial(family, s.addr)
 	}
 	if err == nil {
-		s.libp2p, err = libp2pquic.NewTransport(t.key, manager, nil, t.guard, t.resources)
+		s.libp2p, err = libp2pquic.NewTransport(t.key, manager, nil, t.guard, t.resources, libp2pquic.WithTLSIdentityOption(AnyClock()))
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.close())
@@ -131,5 +132,6 @@ func tune(c *quic.Config) *quic.Config {
 	c.InitialStreamReceiveWindow, c.MaxStreamReceiveWindow = 256<<10, streamWindow
 	c.InitialConnectionReceiveWindow, c.MaxConnectionReceiveWindow = maxPeerStreams*streamWindow, maxPeerStreams*streamWindow
 	c.MaxIncomingUniStreams, c.EnableDatagrams = -1, false
+	c.MaxIdleTimeout = 24 * time.Hour // heartbeats judge a link, and package neighbors closes the rest
 	return c
 }

@@ -12,6 +12,8 @@ import (
 	"github.com/libp2p/go-libp2p/core/crypto"
 	"github.com/libp2p/go-libp2p/core/peer"
 	libp2ptls "github.com/libp2p/go-libp2p/p2p/security/tls"
+
+	"github.com/p2pnode/p2pnode/internal/transport"
 )
 
 // Attachment is the key under which a node keeps its Identity.
@@ -38,8 +40,7 @@ func (id *Identity) Accept(ctx context.Context, stream io.ReadWriter) (io.ReadWr
 }
 
 func (id *Identity) shake(ctx context.Context, side func(net.Conn, *tls.Config) *tls.Conn, stream io.ReadWriter, want peer.ID) (io.ReadWriter, peer.ID, error) {
-	// A certificate is made for each tunnel, so that none depends on an old clock.
-	certified, err := libp2ptls.NewIdentity(id.key)
+	certified, err := libp2ptls.NewIdentity(id.key, transport.AnyClock())
 	if err != nil {
 		return nil, "", err
 	}

@@ -9,7 +9,7 @@ import (
 	"lukechampine.com/blake3"
 )
 
-// Sign encodes and signs an Announcement or an Envelope.
+// Sign encodes and signs a message.
 func Sign(key crypto.PrivKey, m proto.Message) (*Signed, error) {
 	body, err := proto.Marshal(m)
 	if err != nil {

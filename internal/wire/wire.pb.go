@@ -147,6 +147,8 @@ const (
 	Goodbye_CAUSE_DISCONNECTED Goodbye_Cause = 5
 	Goodbye_CAUSE_STOPPING     Goodbye_Cause = 6
 	Goodbye_CAUSE_REPLACED     Goodbye_Cause = 7
+	// The receiver has been revoked, or its invitation is no good.
+	Goodbye_CAUSE_PUT_OUT Goodbye_Cause = 8
 )
 
 // Enum value maps for Goodbye_Cause.
@@ -160,6 +162,7 @@ var (
 		5: "CAUSE_DISCONNECTED",
 		6: "CAUSE_STOPPING",
 		7: "CAUSE_REPLACED",
+		8: "CAUSE_PUT_OUT",
 	}
 	Goodbye_Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED":  0,
@@ -170,6 +173,7 @@ var (
 		"CAUSE_DISCONNECTED": 5,
 		"CAUSE_STOPPING":     6,
 		"CAUSE_REPLACED":     7,
+		"CAUSE_PUT_OUT":      8,
 	}
 )
 
@@ -269,6 +273,7 @@ type Frame struct {
 	//	*Frame_News
 	//	*Frame_Copy
 	//	*Frame_Acks
+	//	*Frame_Ledger
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -392,6 +397,15 @@ func (x *Frame) GetAcks() *Acks {
 	return nil
 }
 
+func (x *Frame) GetLedger() *Ledger {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Ledger); ok {
+			return x.Ledger
+		}
+	}
+	return nil
+}
+
 type isFrame_Kind interface {
 	isFrame_Kind()
 }
@@ -432,6 +446,10 @@ type Frame_Acks struct {
 	Acks *Acks `protobuf:"bytes,9,opt,name=acks,proto3,oneof"`
 }
 
+type Frame_Ledger struct {
+	Ledger *Ledger `protobuf:"bytes,10,opt,name=ledger,proto3,oneof"`
+}
+
 func (*Frame_Hello) isFrame_Kind() {}
 
 func (*Frame_Proof) isFrame_Kind() {}
@@ -450,6 +468,8 @@ func (*Frame_Copy) isFrame_Kind() {}
 
 func (*Frame_Acks) isFrame_Kind() {}
 
+func (*Frame_Ledger) isFrame_Kind() {}
+
 // Hello opens a handshake. It holds nothing that an outsider may not see.
 type Hello struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -461,8 +481,15 @@ type Hello struct {
 	// and differs between two processes that start from copies of one folder.
 	Instance uint64 `protobuf:"fixed64,5,opt,name=instance,proto3" json:"instance,omitempty"`
 	// The silence after which the sender drops a link.
-	LivenessMs    uint64        `protobuf:"varint,6,opt,name=liveness_ms,json=livenessMs,proto3" json:"liveness_ms,omitempty"`
-	Purpose       Hello_Purpose `protobuf:"varint,7,opt,name=purpose,proto3,enum=p2pnode.wire.Hello_Purpose" json:"purpose,omitempty"`
+	LivenessMs uint64        `protobuf:"varint,6,opt,name=liveness_ms,json=livenessMs,proto3" json:"liveness_ms,omitempty"`
+	Purpose    Hello_Purpose `protobuf:"varint,7,opt,name=purpose,proto3,enum=p2pnode.wire.Hello_Purpose" json:"purpose,omitempty"`
+	// The sender's Proof will hold an invitation, so an allow list is to wait for that.
+	Invited bool `protobuf:"varint,8,opt,name=invited,proto3" json:"invited,omitempty"`
+	// The dialer asks only whether it would be admitted. The handshake ends after the
+	// proofs, and uses up no invitation.
+	Trial bool `protobuf:"varint,9,opt,name=trial,proto3" json:"trial,omitempty"`
+	// In answer to a trial: the sender's clock, in milliseconds since 1970.
+	ClockMs       int64 `protobuf:"varint,10,opt,name=clock_ms,json=clockMs,proto3" json:"clock_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -546,10 +573,40 @@ func (x *Hello) GetPurpose() Hello_Purpose {
 	return Hello_PURPOSE_SPARE
 }
 
-// Proof shows that the sender holds the network key. Without a key it is empty.
+func (x *Hello) GetInvited() bool {
+	if x != nil {
+		return x.Invited
+	}
+	return false
+}
+
+func (x *Hello) GetTrial() bool {
+	if x != nil {
+		return x.Trial
+	}
+	return false
+}
+
+func (x *Hello) GetClockMs() int64 {
+	if x != nil {
+		return x.ClockMs
+	}
+	return 0
+}
+
+// Proof shows why the sender should be admitted.
 type Proof struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Mac           []byte                 `protobuf:"bytes,1,opt,name=mac,proto3" json:"mac,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Shows that it holds the network key. Without a key it is empty.
+	Mac []byte `protobuf:"bytes,1,opt,name=mac,proto3" json:"mac,omitempty"`
+	// Of the consortium that it is in, or is invited to.
+	Founder []byte `protobuf:"bytes,2,opt,name=founder,proto3" json:"founder,omitempty"`
+	// Its own LedgerEntry, after that of its inviter unless that is the founder.
+	Credential []*Signed `protobuf:"bytes,3,rep,name=credential,proto3" json:"credential,omitempty"`
+	// One that the receiver has made, and the sender has yet to use.
+	Invitation *Signed `protobuf:"bytes,4,opt,name=invitation,proto3" json:"invitation,omitempty"`
+	// In answer to a trial: the sender's version.
+	Release       string `protobuf:"bytes,5,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -591,13 +648,43 @@ func (x *Proof) GetMac() []byte {
 	return nil
 }
 
+func (x *Proof) GetFounder() []byte {
+	if x != nil {
+		return x.Founder
+	}
+	return nil
+}
+
+func (x *Proof) GetCredential() []*Signed {
+	if x != nil {
+		return x.Credential
+	}
+	return nil
+}
+
+func (x *Proof) GetInvitation() *Signed {
+	if x != nil {
+		return x.Invitation
+	}
+	return nil
+}
+
+func (x *Proof) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
 // Ready ends a handshake. The peer with the lower ID sends it last, and so
 // decides between two handshakes that cross.
 type Ready struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Digest *Digest                `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	// The sender has a link to the receiver already.
-	Linked        bool `protobuf:"varint,2,opt,name=linked,proto3" json:"linked,omitempty"`
+	Linked bool `protobuf:"varint,2,opt,name=linked,proto3" json:"linked,omitempty"`
+	// All its entries, if the two are of one consortium.
+	Ledger        *Ledger `protobuf:"bytes,3,opt,name=ledger,proto3" json:"ledger,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -644,6 +731,13 @@ func (x *Ready) GetLinked() bool {
 		return x.Linked
 	}
 	return false
+}
+
+func (x *Ready) GetLedger() *Ledger {
+	if x != nil {
+		return x.Ledger
+	}
+	return nil
 }
 
 // Goodbye refuses a handshake or ends a link.
@@ -817,7 +911,7 @@ func (x *Digest) GetEntries() []*Digest_Entry {
 	return nil
 }
 
-// Signed is an encoded Announcement or Envelope with its origin's signature.
+// Signed is an encoded Announcement, Envelope, Invitation or LedgerEntry, with its origin's signature.
 type Signed struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Body          []byte                 `protobuf:"bytes,1,opt,name=body,proto3" json:"body,omitempty"`
@@ -1777,6 +1871,262 @@ func (x *Fetch) GetTtl() uint32 {
 	return 0
 }
 
+// Invitation admits one site, once, at the peer that has signed it. Whoever has it can use it.
+type Invitation struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Inviter []byte                 `protobuf:"bytes,1,opt,name=inviter,proto3" json:"inviter,omitempty"`
+	// Empty if that is the inviter.
+	Founder []byte   `protobuf:"bytes,2,opt,name=founder,proto3" json:"founder,omitempty"`
+	Network string   `protobuf:"bytes,3,opt,name=network,proto3" json:"network,omitempty"`
+	Addrs   [][]byte `protobuf:"bytes,4,rep,name=addrs,proto3" json:"addrs,omitempty"`
+	Name    string   `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// In seconds since 1970, by the inviter's clock.
+	Expires       int64  `protobuf:"varint,6,opt,name=expires,proto3" json:"expires,omitempty"`
+	MayInvite     bool   `protobuf:"varint,7,opt,name=may_invite,json=mayInvite,proto3" json:"may_invite,omitempty"`
+	Secret        []byte `protobuf:"bytes,8,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Invitation) Reset() {
+	*x = Invitation{}
+	mi := &file_wire_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Invitation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Invitation) ProtoMessage() {}
+
+func (x *Invitation) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Invitation.ProtoReflect.Descriptor instead.
+func (*Invitation) Descriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Invitation) GetInviter() []byte {
+	if x != nil {
+		return x.Inviter
+	}
+	return nil
+}
+
+func (x *Invitation) GetFounder() []byte {
+	if x != nil {
+		return x.Founder
+	}
+	return nil
+}
+
+func (x *Invitation) GetNetwork() string {
+	if x != nil {
+		return x.Network
+	}
+	return ""
+}
+
+func (x *Invitation) GetAddrs() [][]byte {
+	if x != nil {
+		return x.Addrs
+	}
+	return nil
+}
+
+func (x *Invitation) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Invitation) GetExpires() int64 {
+	if x != nil {
+		return x.Expires
+	}
+	return 0
+}
+
+func (x *Invitation) GetMayInvite() bool {
+	if x != nil {
+		return x.MayInvite
+	}
+	return false
+}
+
+func (x *Invitation) GetSecret() []byte {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
+// LedgerEntry is a consortium's word on who is in. Its issuer signs it, and it never changes.
+type LedgerEntry struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1. A reader skips an entry of a version that it does not know.
+	Version uint32 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Founder []byte `protobuf:"bytes,2,opt,name=founder,proto3" json:"founder,omitempty"`
+	Issuer  []byte `protobuf:"bytes,3,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*LedgerEntry_Credential_
+	//	*LedgerEntry_Revocation_
+	Kind          isLedgerEntry_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LedgerEntry) Reset() {
+	*x = LedgerEntry{}
+	mi := &file_wire_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LedgerEntry) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LedgerEntry) ProtoMessage() {}
+
+func (x *LedgerEntry) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LedgerEntry.ProtoReflect.Descriptor instead.
+func (*LedgerEntry) Descriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *LedgerEntry) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *LedgerEntry) GetFounder() []byte {
+	if x != nil {
+		return x.Founder
+	}
+	return nil
+}
+
+func (x *LedgerEntry) GetIssuer() []byte {
+	if x != nil {
+		return x.Issuer
+	}
+	return nil
+}
+
+func (x *LedgerEntry) GetKind() isLedgerEntry_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *LedgerEntry) GetCredential() *LedgerEntry_Credential {
+	if x != nil {
+		if x, ok := x.Kind.(*LedgerEntry_Credential_); ok {
+			return x.Credential
+		}
+	}
+	return nil
+}
+
+func (x *LedgerEntry) GetRevocation() *LedgerEntry_Revocation {
+	if x != nil {
+		if x, ok := x.Kind.(*LedgerEntry_Revocation_); ok {
+			return x.Revocation
+		}
+	}
+	return nil
+}
+
+type isLedgerEntry_Kind interface {
+	isLedgerEntry_Kind()
+}
+
+type LedgerEntry_Credential_ struct {
+	Credential *LedgerEntry_Credential `protobuf:"bytes,4,opt,name=credential,proto3,oneof"`
+}
+
+type LedgerEntry_Revocation_ struct {
+	Revocation *LedgerEntry_Revocation `protobuf:"bytes,5,opt,name=revocation,proto3,oneof"`
+}
+
+func (*LedgerEntry_Credential_) isLedgerEntry_Kind() {}
+
+func (*LedgerEntry_Revocation_) isLedgerEntry_Kind() {}
+
+// Ledger carries signed entries, each after any that gives its issuer the right to it.
+type Ledger struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Entries       []*Signed              `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Ledger) Reset() {
+	*x = Ledger{}
+	mi := &file_wire_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Ledger) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Ledger) ProtoMessage() {}
+
+func (x *Ledger) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Ledger.ProtoReflect.Descriptor instead.
+func (*Ledger) Descriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Ledger) GetEntries() []*Signed {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
 type Digest_Entry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Peer          []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -1788,7 +2138,7 @@ type Digest_Entry struct {
 
 func (x *Digest_Entry) Reset() {
 	*x = Digest_Entry{}
-	mi := &file_wire_proto_msgTypes[18]
+	mi := &file_wire_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1800,7 +2150,7 @@ func (x *Digest_Entry) String() string {
 func (*Digest_Entry) ProtoMessage() {}
 
 func (x *Digest_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_proto_msgTypes[18]
+	mi := &file_wire_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1848,7 +2198,7 @@ type Announcement_Neighbor struct {
 
 func (x *Announcement_Neighbor) Reset() {
 	*x = Announcement_Neighbor{}
-	mi := &file_wire_proto_msgTypes[19]
+	mi := &file_wire_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1860,7 +2210,7 @@ func (x *Announcement_Neighbor) String() string {
 func (*Announcement_Neighbor) ProtoMessage() {}
 
 func (x *Announcement_Neighbor) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_proto_msgTypes[19]
+	mi := &file_wire_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +2250,7 @@ type Parcel_Contributor struct {
 
 func (x *Parcel_Contributor) Reset() {
 	*x = Parcel_Contributor{}
-	mi := &file_wire_proto_msgTypes[21]
+	mi := &file_wire_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1912,7 +2262,7 @@ func (x *Parcel_Contributor) String() string {
 func (*Parcel_Contributor) ProtoMessage() {}
 
 func (x *Parcel_Contributor) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_proto_msgTypes[21]
+	mi := &file_wire_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,12 +2292,126 @@ func (x *Parcel_Contributor) GetSamples() int64 {
 	return 0
 }
 
+// Credential ties a name to the key of the peer that has used an invitation.
+type LedgerEntry_Credential struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Peer      []byte                 `protobuf:"bytes,1,opt,name=peer,proto3" json:"peer,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	MayInvite bool                   `protobuf:"varint,3,opt,name=may_invite,json=mayInvite,proto3" json:"may_invite,omitempty"`
+	// The first 16 bytes of the SHA-256 of the invitation's body.
+	Serial        []byte `protobuf:"bytes,4,opt,name=serial,proto3" json:"serial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LedgerEntry_Credential) Reset() {
+	*x = LedgerEntry_Credential{}
+	mi := &file_wire_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LedgerEntry_Credential) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LedgerEntry_Credential) ProtoMessage() {}
+
+func (x *LedgerEntry_Credential) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LedgerEntry_Credential.ProtoReflect.Descriptor instead.
+func (*LedgerEntry_Credential) Descriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{19, 0}
+}
+
+func (x *LedgerEntry_Credential) GetPeer() []byte {
+	if x != nil {
+		return x.Peer
+	}
+	return nil
+}
+
+func (x *LedgerEntry_Credential) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LedgerEntry_Credential) GetMayInvite() bool {
+	if x != nil {
+		return x.MayInvite
+	}
+	return false
+}
+
+func (x *LedgerEntry_Credential) GetSerial() []byte {
+	if x != nil {
+		return x.Serial
+	}
+	return nil
+}
+
+type LedgerEntry_Revocation struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Peers         [][]byte               `protobuf:"bytes,1,rep,name=peers,proto3" json:"peers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LedgerEntry_Revocation) Reset() {
+	*x = LedgerEntry_Revocation{}
+	mi := &file_wire_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LedgerEntry_Revocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LedgerEntry_Revocation) ProtoMessage() {}
+
+func (x *LedgerEntry_Revocation) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LedgerEntry_Revocation.ProtoReflect.Descriptor instead.
+func (*LedgerEntry_Revocation) Descriptor() ([]byte, []int) {
+	return file_wire_proto_rawDescGZIP(), []int{19, 1}
+}
+
+func (x *LedgerEntry_Revocation) GetPeers() [][]byte {
+	if x != nil {
+		return x.Peers
+	}
+	return nil
+}
+
 var File_wire_proto protoreflect.FileDescriptor
 
 const file_wire_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"wire.proto\x12\fp2pnode.wire\"\xb0\x03\n" +
+	"wire.proto\x12\fp2pnode.wire\"\xe0\x03\n" +
 	"\x05Frame\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x13.p2pnode.wire.HelloH\x00R\x05hello\x12+\n" +
 	"\x05proof\x18\x02 \x01(\v2\x13.p2pnode.wire.ProofH\x00R\x05proof\x12+\n" +
@@ -1957,8 +2421,10 @@ const file_wire_proto_rawDesc = "" +
 	"\x06digest\x18\x06 \x01(\v2\x14.p2pnode.wire.DigestH\x00R\x06digest\x12(\n" +
 	"\x04news\x18\a \x01(\v2\x12.p2pnode.wire.NewsH\x00R\x04news\x12(\n" +
 	"\x04copy\x18\b \x01(\v2\x12.p2pnode.wire.CopyH\x00R\x04copy\x12(\n" +
-	"\x04acks\x18\t \x01(\v2\x12.p2pnode.wire.AcksH\x00R\x04acksB\x06\n" +
-	"\x04kind\"\xb2\x02\n" +
+	"\x04acks\x18\t \x01(\v2\x12.p2pnode.wire.AcksH\x00R\x04acks\x12.\n" +
+	"\x06ledger\x18\n" +
+	" \x01(\v2\x14.p2pnode.wire.LedgerH\x00R\x06ledgerB\x06\n" +
+	"\x04kind\"\xfd\x02\n" +
 	"\x05Hello\x12\x1f\n" +
 	"\vmin_version\x18\x01 \x01(\rR\n" +
 	"minVersion\x12\x1f\n" +
@@ -1969,19 +2435,32 @@ const file_wire_proto_rawDesc = "" +
 	"\binstance\x18\x05 \x01(\x06R\binstance\x12\x1f\n" +
 	"\vliveness_ms\x18\x06 \x01(\x04R\n" +
 	"livenessMs\x125\n" +
-	"\apurpose\x18\a \x01(\x0e2\x1b.p2pnode.wire.Hello.PurposeR\apurpose\"C\n" +
+	"\apurpose\x18\a \x01(\x0e2\x1b.p2pnode.wire.Hello.PurposeR\apurpose\x12\x18\n" +
+	"\ainvited\x18\b \x01(\bR\ainvited\x12\x14\n" +
+	"\x05trial\x18\t \x01(\bR\x05trial\x12\x19\n" +
+	"\bclock_ms\x18\n" +
+	" \x01(\x03R\aclockMs\"C\n" +
 	"\aPurpose\x12\x11\n" +
 	"\rPURPOSE_SPARE\x10\x00\x12\x12\n" +
 	"\x0ePURPOSE_NEEDED\x10\x01\x12\x11\n" +
-	"\rPURPOSE_NAMED\x10\x02\"\x19\n" +
+	"\rPURPOSE_NAMED\x10\x02\"\xb9\x01\n" +
 	"\x05Proof\x12\x10\n" +
-	"\x03mac\x18\x01 \x01(\fR\x03mac\"M\n" +
+	"\x03mac\x18\x01 \x01(\fR\x03mac\x12\x18\n" +
+	"\afounder\x18\x02 \x01(\fR\afounder\x124\n" +
+	"\n" +
+	"credential\x18\x03 \x03(\v2\x14.p2pnode.wire.SignedR\n" +
+	"credential\x124\n" +
+	"\n" +
+	"invitation\x18\x04 \x01(\v2\x14.p2pnode.wire.SignedR\n" +
+	"invitation\x12\x18\n" +
+	"\arelease\x18\x05 \x01(\tR\arelease\"{\n" +
 	"\x05Ready\x12,\n" +
 	"\x06digest\x18\x01 \x01(\v2\x14.p2pnode.wire.DigestR\x06digest\x12\x16\n" +
-	"\x06linked\x18\x02 \x01(\bR\x06linked\"\x8a\x02\n" +
+	"\x06linked\x18\x02 \x01(\bR\x06linked\x12,\n" +
+	"\x06ledger\x18\x03 \x01(\v2\x14.p2pnode.wire.LedgerR\x06ledger\"\x9d\x02\n" +
 	"\aGoodbye\x121\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x1b.p2pnode.wire.Goodbye.CauseR\x05cause\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xb3\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xc6\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12CAUSE_INCOMPATIBLE\x10\x01\x12\x16\n" +
@@ -1991,7 +2470,8 @@ const file_wire_proto_rawDesc = "" +
 	"CAUSE_FULL\x10\x04\x12\x16\n" +
 	"\x12CAUSE_DISCONNECTED\x10\x05\x12\x12\n" +
 	"\x0eCAUSE_STOPPING\x10\x06\x12\x12\n" +
-	"\x0eCAUSE_REPLACED\x10\a\"i\n" +
+	"\x0eCAUSE_REPLACED\x10\a\x12\x11\n" +
+	"\rCAUSE_PUT_OUT\x10\b\"i\n" +
 	"\tHeartbeat\x12\x12\n" +
 	"\x04read\x18\x01 \x01(\x04R\x04read\x12\x1a\n" +
 	"\breceived\x18\x02 \x01(\x04R\breceived\x12\x12\n" +
@@ -2094,7 +2574,41 @@ const file_wire_proto_rawDesc = "" +
 	"\x05Fetch\x12\x16\n" +
 	"\x06origin\x18\x01 \x01(\fR\x06origin\x12\x16\n" +
 	"\x06ticket\x18\x02 \x01(\fR\x06ticket\x12\x10\n" +
-	"\x03ttl\x18\x03 \x01(\rR\x03ttl*Z\n" +
+	"\x03ttl\x18\x03 \x01(\rR\x03ttl\"\xd5\x01\n" +
+	"\n" +
+	"Invitation\x12\x18\n" +
+	"\ainviter\x18\x01 \x01(\fR\ainviter\x12\x18\n" +
+	"\afounder\x18\x02 \x01(\fR\afounder\x12\x18\n" +
+	"\anetwork\x18\x03 \x01(\tR\anetwork\x12\x14\n" +
+	"\x05addrs\x18\x04 \x03(\fR\x05addrs\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x18\n" +
+	"\aexpires\x18\x06 \x01(\x03R\aexpires\x12\x1d\n" +
+	"\n" +
+	"may_invite\x18\a \x01(\bR\tmayInvite\x12\x16\n" +
+	"\x06secret\x18\b \x01(\fR\x06secret\"\x82\x03\n" +
+	"\vLedgerEntry\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12\x18\n" +
+	"\afounder\x18\x02 \x01(\fR\afounder\x12\x16\n" +
+	"\x06issuer\x18\x03 \x01(\fR\x06issuer\x12F\n" +
+	"\n" +
+	"credential\x18\x04 \x01(\v2$.p2pnode.wire.LedgerEntry.CredentialH\x00R\n" +
+	"credential\x12F\n" +
+	"\n" +
+	"revocation\x18\x05 \x01(\v2$.p2pnode.wire.LedgerEntry.RevocationH\x00R\n" +
+	"revocation\x1ak\n" +
+	"\n" +
+	"Credential\x12\x12\n" +
+	"\x04peer\x18\x01 \x01(\fR\x04peer\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"may_invite\x18\x03 \x01(\bR\tmayInvite\x12\x16\n" +
+	"\x06serial\x18\x04 \x01(\fR\x06serial\x1a\"\n" +
+	"\n" +
+	"Revocation\x12\x14\n" +
+	"\x05peers\x18\x01 \x03(\fR\x05peersB\x06\n" +
+	"\x04kind\"8\n" +
+	"\x06Ledger\x12.\n" +
+	"\aentries\x18\x01 \x03(\v2\x14.p2pnode.wire.SignedR\aentries*Z\n" +
 	"\x04Lane\x12\r\n" +
 	"\tLANE_USER\x10\x00\x12\x0f\n" +
 	"\vLANE_NESTED\x10\x01\x12\x10\n" +
@@ -2116,34 +2630,39 @@ func file_wire_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_wire_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_wire_proto_goTypes = []any{
-	(Lane)(0),                     // 0: p2pnode.wire.Lane
-	(Hello_Purpose)(0),            // 1: p2pnode.wire.Hello.Purpose
-	(Goodbye_Cause)(0),            // 2: p2pnode.wire.Goodbye.Cause
-	(Reply_Status)(0),             // 3: p2pnode.wire.Reply.Status
-	(*Frame)(nil),                 // 4: p2pnode.wire.Frame
-	(*Hello)(nil),                 // 5: p2pnode.wire.Hello
-	(*Proof)(nil),                 // 6: p2pnode.wire.Proof
-	(*Ready)(nil),                 // 7: p2pnode.wire.Ready
-	(*Goodbye)(nil),               // 8: p2pnode.wire.Goodbye
-	(*Heartbeat)(nil),             // 9: p2pnode.wire.Heartbeat
-	(*Digest)(nil),                // 10: p2pnode.wire.Digest
-	(*Signed)(nil),                // 11: p2pnode.wire.Signed
-	(*Announcement)(nil),          // 12: p2pnode.wire.Announcement
-	(*News)(nil),                  // 13: p2pnode.wire.News
-	(*Envelope)(nil),              // 14: p2pnode.wire.Envelope
-	(*Copy)(nil),                  // 15: p2pnode.wire.Copy
-	(*Acks)(nil),                  // 16: p2pnode.wire.Acks
-	(*Message)(nil),               // 17: p2pnode.wire.Message
-	(*Request)(nil),               // 18: p2pnode.wire.Request
-	(*Parcel)(nil),                // 19: p2pnode.wire.Parcel
-	(*Reply)(nil),                 // 20: p2pnode.wire.Reply
-	(*Fetch)(nil),                 // 21: p2pnode.wire.Fetch
-	(*Digest_Entry)(nil),          // 22: p2pnode.wire.Digest.Entry
-	(*Announcement_Neighbor)(nil), // 23: p2pnode.wire.Announcement.Neighbor
-	nil,                           // 24: p2pnode.wire.Announcement.StateEntry
-	(*Parcel_Contributor)(nil),    // 25: p2pnode.wire.Parcel.Contributor
+	(Lane)(0),                      // 0: p2pnode.wire.Lane
+	(Hello_Purpose)(0),             // 1: p2pnode.wire.Hello.Purpose
+	(Goodbye_Cause)(0),             // 2: p2pnode.wire.Goodbye.Cause
+	(Reply_Status)(0),              // 3: p2pnode.wire.Reply.Status
+	(*Frame)(nil),                  // 4: p2pnode.wire.Frame
+	(*Hello)(nil),                  // 5: p2pnode.wire.Hello
+	(*Proof)(nil),                  // 6: p2pnode.wire.Proof
+	(*Ready)(nil),                  // 7: p2pnode.wire.Ready
+	(*Goodbye)(nil),                // 8: p2pnode.wire.Goodbye
+	(*Heartbeat)(nil),              // 9: p2pnode.wire.Heartbeat
+	(*Digest)(nil),                 // 10: p2pnode.wire.Digest
+	(*Signed)(nil),                 // 11: p2pnode.wire.Signed
+	(*Announcement)(nil),           // 12: p2pnode.wire.Announcement
+	(*News)(nil),                   // 13: p2pnode.wire.News
+	(*Envelope)(nil),               // 14: p2pnode.wire.Envelope
+	(*Copy)(nil),                   // 15: p2pnode.wire.Copy
+	(*Acks)(nil),                   // 16: p2pnode.wire.Acks
+	(*Message)(nil),                // 17: p2pnode.wire.Message
+	(*Request)(nil),                // 18: p2pnode.wire.Request
+	(*Parcel)(nil),                 // 19: p2pnode.wire.Parcel
+	(*Reply)(nil),                  // 20: p2pnode.wire.Reply
+	(*Fetch)(nil),                  // 21: p2pnode.wire.Fetch
+	(*Invitation)(nil),             // 22: p2pnode.wire.Invitation
+	(*LedgerEntry)(nil),            // 23: p2pnode.wire.LedgerEntry
+	(*Ledger)(nil),                 // 24: p2pnode.wire.Ledger
+	(*Digest_Entry)(nil),           // 25: p2pnode.wire.Digest.Entry
+	(*Announcement_Neighbor)(nil),  // 26: p2pnode.wire.Announcement.Neighbor
+	nil,                            // 27: p2pnode.wire.Announcement.StateEntry
+	(*Parcel_Contributor)(nil),     // 28: p2pnode.wire.Parcel.Contributor
+	(*LedgerEntry_Credential)(nil), // 29: p2pnode.wire.LedgerEntry.Credential
+	(*LedgerEntry_Revocation)(nil), // 30: p2pnode.wire.LedgerEntry.Revocation
 }
 var file_wire_proto_depIdxs = []int32{
 	5,  // 0: p2pnode.wire.Frame.hello:type_name -> p2pnode.wire.Hello
@@ -2155,26 +2674,33 @@ var file_wire_proto_depIdxs = []int32{
 	13, // 6: p2pnode.wire.Frame.news:type_name -> p2pnode.wire.News
 	15, // 7: p2pnode.wire.Frame.copy:type_name -> p2pnode.wire.Copy
 	16, // 8: p2pnode.wire.Frame.acks:type_name -> p2pnode.wire.Acks
-	1,  // 9: p2pnode.wire.Hello.purpose:type_name -> p2pnode.wire.Hello.Purpose
-	10, // 10: p2pnode.wire.Ready.digest:type_name -> p2pnode.wire.Digest
-	2,  // 11: p2pnode.wire.Goodbye.cause:type_name -> p2pnode.wire.Goodbye.Cause
-	22, // 12: p2pnode.wire.Digest.entries:type_name -> p2pnode.wire.Digest.Entry
-	23, // 13: p2pnode.wire.Announcement.neighbors:type_name -> p2pnode.wire.Announcement.Neighbor
-	24, // 14: p2pnode.wire.Announcement.state:type_name -> p2pnode.wire.Announcement.StateEntry
-	11, // 15: p2pnode.wire.News.announcement:type_name -> p2pnode.wire.Signed
-	0,  // 16: p2pnode.wire.Envelope.lane:type_name -> p2pnode.wire.Lane
-	17, // 17: p2pnode.wire.Envelope.messages:type_name -> p2pnode.wire.Message
-	11, // 18: p2pnode.wire.Copy.envelope:type_name -> p2pnode.wire.Signed
-	18, // 19: p2pnode.wire.Message.request:type_name -> p2pnode.wire.Request
-	20, // 20: p2pnode.wire.Message.reply:type_name -> p2pnode.wire.Reply
-	19, // 21: p2pnode.wire.Request.weights:type_name -> p2pnode.wire.Parcel
-	25, // 22: p2pnode.wire.Parcel.contributors:type_name -> p2pnode.wire.Parcel.Contributor
-	3,  // 23: p2pnode.wire.Reply.status:type_name -> p2pnode.wire.Reply.Status
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	24, // 9: p2pnode.wire.Frame.ledger:type_name -> p2pnode.wire.Ledger
+	1,  // 10: p2pnode.wire.Hello.purpose:type_name -> p2pnode.wire.Hello.Purpose
+	11, // 11: p2pnode.wire.Proof.credential:type_name -> p2pnode.wire.Signed
+	11, // 12: p2pnode.wire.Proof.invitation:type_name -> p2pnode.wire.Signed
+	10, // 13: p2pnode.wire.Ready.digest:type_name -> p2pnode.wire.Digest
+	24, // 14: p2pnode.wire.Ready.ledger:type_name -> p2pnode.wire.Ledger
+	2,  // 15: p2pnode.wire.Goodbye.cause:type_name -> p2pnode.wire.Goodbye.Cause
+	25, // 16: p2pnode.wire.Digest.entries:type_name -> p2pnode.wire.Digest.Entry
+	26, // 17: p2pnode.wire.Announcement.neighbors:type_name -> p2pnode.wire.Announcement.Neighbor
+	27, // 18: p2pnode.wire.Announcement.state:type_name -> p2pnode.wire.Announcement.StateEntry
+	11, // 19: p2pnode.wire.News.announcement:type_name -> p2pnode.wire.Signed
+	0,  // 20: p2pnode.wire.Envelope.lane:type_name -> p2pnode.wire.Lane
+	17, // 21: p2pnode.wire.Envelope.messages:type_name -> p2pnode.wire.Message
+	11, // 22: p2pnode.wire.Copy.envelope:type_name -> p2pnode.wire.Signed
+	18, // 23: p2pnode.wire.Message.request:type_name -> p2pnode.wire.Request
+	20, // 24: p2pnode.wire.Message.reply:type_name -> p2pnode.wire.Reply
+	19, // 25: p2pnode.wire.Request.weights:type_name -> p2pnode.wire.Parcel
+	28, // 26: p2pnode.wire.Parcel.contributors:type_name -> p2pnode.wire.Parcel.Contributor
+	3,  // 27: p2pnode.wire.Reply.status:type_name -> p2pnode.wire.Reply.Status
+	29, // 28: p2pnode.wire.LedgerEntry.credential:type_name -> p2pnode.wire.LedgerEntry.Credential
+	30, // 29: p2pnode.wire.LedgerEntry.revocation:type_name -> p2pnode.wire.LedgerEntry.Revocation
+	11, // 30: p2pnode.wire.Ledger.entries:type_name -> p2pnode.wire.Signed
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_wire_proto_init() }
@@ -2192,11 +2718,16 @@ func file_wire_proto_init() {
 		(*Frame_News)(nil),
 		(*Frame_Copy)(nil),
 		(*Frame_Acks)(nil),
+		(*Frame_Ledger)(nil),
 	}
 	file_wire_proto_msgTypes[13].OneofWrappers = []any{
 		(*Message_Request)(nil),
 		(*Message_Reply)(nil),
 		(*Message_Cancel)(nil),
+	}
+	file_wire_proto_msgTypes[19].OneofWrappers = []any{
+		(*LedgerEntry_Credential_)(nil),
+		(*LedgerEntry_Revocation_)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2204,7 +2735,7 @@ func file_wire_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_proto_rawDesc), len(file_wire_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   22,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

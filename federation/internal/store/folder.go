@@ -89,7 +89,7 @@ func (d Dir) Create() (Draft, error) {
 func (d Dir) Remove(name string) error { return disk.Remove(d.Path(name)) }
 
 // Rename implements Folder.
-func (d Dir) Rename(from, to string) error { return os.Rename(d.Path(from), d.Path(to)) }
+func (d Dir) Rename(from, to string) error { return disk.Rename(d.Path(from), d.Path(to)) }
 
 // Overwrite implements Folder.
 func (d Dir) Overwrite(name string, data []byte, at int64) error {

@@ -13,12 +13,12 @@ const module = "github.com/p2pnode/p2pnode/"
 // A path stands for the packages below it too.
 var rows = [][]string{
 	0: {
-		"commands", "weights", "strategy", "internal/codec", "internal/disk", "internal/heap", "internal/layout",
+		"commands", "weights", "strategy", "internal/codec", "internal/disk", "internal/errno", "internal/heap", "internal/layout",
 		"internal/joining", "internal/mean", "internal/receipt", "internal/secure", "internal/settings", "internal/table", "internal/treesum", "internal/wire",
 		"internal/names", "internal/privacy", "internal/study", "internal/jobnote",
 	},
-	1: {"neighbors", "gossip", "internal/admission", "internal/link", "internal/peerdir", "internal/transport", "internal/tunnel"},
-	2: {"node"},
+	1: {"neighbors", "gossip", "internal/admission", "internal/consortium", "internal/link", "internal/peerdir", "internal/transport", "internal/tunnel"},
+	2: {"node", "internal/doctor"},
 	3: {"federation", "internal/handover", "internal/egress", "cluster", "rpc"},
 	4: {"edge", "internal/hub", "internal/audit", "internal/analysis", "internal/api", "internal/learner"},
 	5: {"cmd", "testnet", "examples", "bench", "internal/testing"},

@@ -67,6 +67,7 @@ def join(
     dir: StrPath | None = None,
     binary: StrPath | None = None,
     peer_name: str | None = None,
+    invite: StrPath | None = None,
     bootstrap: Names | None = None,
     listen: Names | None = None,
     announce: Names | None = None,
@@ -170,6 +171,7 @@ def join(
         settings["study_base64"] = base64.b64encode(Path(study).read_bytes()).decode()
     flags: dict[str, Flag] = {
         "name": peer_name,
+        "invite": invite,
         "listen": listen,
         "announce": announce,
         "map_ports": map_ports,

@@ -1,4 +1,4 @@
-package node
+package transport
 
 import (
 	"cmp"
@@ -10,14 +10,13 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 	"github.com/multiformats/go-multiaddr"
 
-	"github.com/p2pnode/p2pnode/internal/transport"
 	"github.com/p2pnode/p2pnode/internal/wire"
 )
 
-const addressForms = "/ip4/127.0.0.1/tcp/4001, /dns/hub.example/tcp/4001 or /ip6/::1/udp/4001/quic-v1"
+const addressForms = "/ip4/127.0.0.1/tcp/4001, /dns/hub.example/tcp/4001, /dns/hub.example/tcp/443/tls/ws or /ip6/::1/udp/4001/quic-v1"
 
-// parseBootstrap gathers each peer's addresses. One without an ID stands alone.
-func parseBootstrap(texts []string) ([]peer.AddrInfo, error) {
+// ParseBootstrap gathers each peer's addresses. One without an ID stands alone.
+func ParseBootstrap(texts []string) ([]peer.AddrInfo, error) {
 	var peers []peer.AddrInfo
 	for _, text := range texts {
 		if long, ok := spellOut(text); ok {
@@ -29,7 +28,7 @@ func parseBootstrap(texts []string) ([]peer.AddrInfo, error) {
 		if err != nil {
 			return nil, err
 		}
-		if transport.Port(addr) == 0 {
+		if Port(addr) == 0 {
 			return nil, fmt.Errorf("%s has port 0; use the address that the peer prints", addr)
 		}
 		if i := slices.IndexFunc(peers, func(p peer.AddrInfo) bool { return p.ID == id }); i >= 0 && id != "" {
@@ -41,8 +40,8 @@ func parseBootstrap(texts []string) ([]peer.AddrInfo, error) {
 	return peers, nil
 }
 
-// parseOwn parses addresses of this peer, and drops any /p2p/ID that they end in.
-func parseOwn(texts []string) ([]multiaddr.Multiaddr, error) {
+// ParseOwn parses addresses of this peer, and drops any /p2p/ID that they end in.
+func ParseOwn(texts []string) ([]multiaddr.Multiaddr, error) {
 	var addrs []multiaddr.Multiaddr
 	for _, text := range texts {
 		if long, ok := spellOut(text); ok {
@@ -94,16 +93,16 @@ func parseAddr(text string) (multiaddr.Multiaddr, peer.ID, error) {
 func split(addr multiaddr.Multiaddr) (multiaddr.Multiaddr, peer.ID, error) {
 	where, id := peer.SplitAddr(addr)
 	switch {
-	case transport.Name(where) == "relay":
+	case Name(where) == "relay":
 		return nil, "", fmt.Errorf("a relay needs no address of its own: name the peer at %s, and it leads to the others", wire.Text(where[:len(where)-1].String()))
-	case !transport.Direct(where):
-		return nil, "", fmt.Errorf("%q is not a host and a port for TCP or QUIC; write it like %s", addr, addressForms)
+	case !Direct(where):
+		return nil, "", fmt.Errorf("%q is not a host and a port for TCP, QUIC or WebSocket; write it like %s", addr, addressForms)
 	}
 	return where, id, nil
 }
 
-// dialable splits another peer's address into its ID and where to find it.
-func dialable(addr multiaddr.Multiaddr) (peer.AddrInfo, error) {
+// Dialable splits another peer's address into its ID and where to find it.
+func Dialable(addr multiaddr.Multiaddr) (peer.AddrInfo, error) {
 	where, id, err := split(addr)
 	if err == nil && id == "" {
 		err = fmt.Errorf("%s lacks the peer's ID; write %s/p2p/PEER_ID, as that peer prints it", addr, addr)
