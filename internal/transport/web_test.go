@@ -19,9 +19,11 @@ import (
 	"github.com/gorilla/websocket"
 	"github.com/libp2p/go-libp2p"
 	"github.com/libp2p/go-libp2p/core/crypto"
+	"github.com/libp2p/go-libp2p/core/network"
 	"github.com/libp2p/go-libp2p/core/peer"
 	libp2pws "github.com/libp2p/go-libp2p/p2p/transport/websocket"
 	"github.com/multiformats/go-multiaddr"
+	manet "github.com/multiformats/go-multiaddr/net"
 )
 
 func check(t *testing.T, err error) {
@@ -126,6 +128,50 @@ func TestTheOuterTLSVouchesForNobody(t *testing.T) {
 	defer reply.Body.Close()
 	if reply.StatusCode != http.StatusForbidden {
 		t.Errorf("a page in a browser gets %s", reply.Status)
+	}
+}
+
+// What a hub sends is not masked by WebSocket, so only the inner TLS can hide it.
+func TestWhatOpensTheOuterTLSReadsNothing(t *testing.T) {
+	h, secret := newHost(t), strings.Repeat("a patient's row", 100)
+	h.SetStreamHandler("/test", func(s network.Stream) {
+		_, _ = io.WriteString(s, secret)
+		s.Close()
+	})
+	hub := listenOn(t, h, "/ip4/127.0.0.1/tcp/0/ws")
+	config, err := new(Host).serverTLS()
+	check(t, err)
+	front, err := tls.Listen("tcp", "127.0.0.1:0", config)
+	check(t, err)
+	defer front.Close()
+	opened := make(chan string, 1)
+	go func() {
+		var seen strings.Builder
+		near, err1 := front.Accept()
+		far, err2 := net.Dial("tcp", hostPort(hub.Addrs[0]))
+		if errors.Join(err1, err2) == nil {
+			go func() { _, _ = io.Copy(far, near); far.Close() }()
+			_, _ = io.Copy(near, io.TeeReader(far, &seen))
+			near.Close()
+		}
+		opened <- seen.String()
+	}()
+
+	addr, err := manet.FromNetAddr(front.Addr())
+	check(t, err)
+	site, got := newHost(t), make([]byte, len(secret))
+	through := peer.AddrInfo{ID: hub.ID, Addrs: []multiaddr.Multiaddr{addr.Encapsulate(multiaddr.StringCast("/tls/ws"))}}
+	check(t, site.Visit(t.Context(), through, "/test", func(s io.ReadWriter) error {
+		_, err := io.ReadFull(s, got)
+		return err
+	}))
+	site.Close()
+	seen := <-opened
+	if string(got) != secret || !strings.Contains(seen, "101 Switching Protocols") || len(seen) < len(secret) {
+		t.Fatalf("the site got %q, and %d bytes were opened on the way", got, len(seen))
+	}
+	if strings.Contains(seen, "patient") {
+		t.Error("the hub's words can be read once the outer TLS is off")
 	}
 }
 

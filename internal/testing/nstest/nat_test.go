@@ -21,7 +21,7 @@ import (
 
 const modelSize = 40e6
 
-func write(t *testing.T, name, text string) string {
+func write(t testing.TB, name, text string) string {
 	path := filepath.Join(t.TempDir(), name)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -34,12 +35,13 @@ const (
 
 // machine is a network namespace, which lives as long as the process that holds it.
 type machine struct {
-	t     *testing.T
+	t     testing.TB
 	pid   string
-	ports int // plugged into its bridge
+	ports int      // plugged into its bridge
+	env   []string // that its programs get
 }
 
-func newMachine(t *testing.T) *machine {
+func newMachine(t testing.TB) *machine {
 	t.Helper()
 	holder := exec.Command("unshare", "--net", "sh", "-c", "echo ready; exec cat")
 	stdin, _ := holder.StdinPipe()
@@ -60,10 +62,13 @@ func newMachine(t *testing.T) *machine {
 	return m
 }
 
-// enter makes cmd run on m.
+// enter makes cmd run on m, with no proxy settings but m's own.
 func (m *machine) enter(cmd *exec.Cmd) *exec.Cmd {
 	inside := exec.Command("nsenter", append([]string{"--net", "--target", m.pid, cmd.Path}, cmd.Args[1:]...)...)
-	inside.Env = cmd.Env
+	inside.Env = append(slices.DeleteFunc(cmd.Environ(), func(v string) bool {
+		name, _, _ := strings.Cut(v, "=")
+		return strings.HasSuffix(strings.ToUpper(name), "_PROXY")
+	}), m.env...)
 	return inside
 }
 
@@ -87,14 +92,14 @@ func (m *machine) plug(other *machine, name, addr string) {
 
 // world is an internet with one public machine, and a key that its peers share.
 type world struct {
-	t        *testing.T
+	t        testing.TB
 	internet *machine
 	public   *machine
 	key      string
 	sites    int
 }
 
-func newWorld(t *testing.T) *world {
+func newWorld(t testing.TB) *world {
 	w := &world{t: t, internet: newMachine(t), public: newMachine(t), key: filepath.Join(t.TempDir(), "study.key")}
 	w.internet.sh("ip link add lan up type bridge")
 	w.internet.plug(w.public, "wan", hubIP)
@@ -130,6 +135,14 @@ func (w *world) site(nat string) *site {
 	return s
 }
 
+// open adds a machine with a public address.
+func (w *world) open() (m *machine, ip string) {
+	w.sites++
+	m, ip = newMachine(w.t), fmt.Sprintf("11.0.0.%d", 10+w.sites)
+	w.internet.plug(m, "wan", ip)
+	return m, ip
+}
+
 // host adds a machine to the site.
 func (s *site) host() *machine {
 	m := newMachine(s.t)
@@ -150,15 +163,26 @@ func (m *machine) spawn(args ...string) *proctest.Process {
 	return proctest.Launch(m.t, m.enter(proctest.Command(m.t, args...)))
 }
 
+// hold starts cmd on m with an input that closes even if this process is killed.
+func (m *machine) hold(cmd *exec.Cmd) *proctest.Process {
+	m.t.Helper()
+	cmd = m.enter(cmd)
+	if _, err := cmd.StdinPipe(); err != nil {
+		m.t.Fatal(err)
+	}
+	return proctest.Launch(m.t, cmd)
+}
+
+// run starts a peer in dir.
+func (m *machine) run(dir string, args ...string) *peer {
+	m.t.Helper()
+	return &peer{m.hold(proctest.Command(m.t, append(args, "--dir", dir, "--stop-with-stdin")...)), m, dir}
+}
+
 // launch starts a peer with the world's key.
 func (w *world) launch(on *machine, args ...string) *peer {
 	w.t.Helper()
-	dir := w.t.TempDir()
-	cmd := on.enter(proctest.Command(w.t, append(args, "--dir", dir, "--network-key", w.key, "--stop-with-stdin")...))
-	if _, err := cmd.StdinPipe(); err != nil { // closes even if this process is killed
-		w.t.Fatal(err)
-	}
-	return &peer{proctest.Launch(w.t, cmd), on, dir}
+	return on.run(w.t.TempDir(), append(args, "--network-key", w.key)...)
 }
 
 // start is launch, and waits until the peer takes verbs.
@@ -194,7 +218,7 @@ func (p *peer) until(what string, cond func(api.Status) bool) (s api.Status) {
 	return s
 }
 
-func wantWords(t *testing.T, text string, words ...string) {
+func wantWords(t testing.TB, text string, words ...string) {
 	t.Helper()
 	for _, word := range words {
 		if !strings.Contains(text, word) {
