@@ -41,7 +41,8 @@ func SitesOf(st *study.Study, args []string) ([]Site, error) {
 	take := func(i int, name string) bool {
 		taken := slices.ContainsFunc(sites, func(s Site) bool { return spell.Key(s.Name) == spell.Key(name) })
 		if at := slices.IndexFunc(left, func(listed string) bool { return spell.Key(listed) == spell.Key(name) }); at >= 0 {
-			sites[i].Name, left = left[at], slices.Delete(left, at, at+1)
+			sites[i].Name = left[at]
+			left = slices.Delete(left, at, at+1)
 		} else if st.Sites == nil && !taken && names.Check(name) == nil {
 			sites[i].Name = name
 		}

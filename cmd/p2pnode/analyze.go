@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/p2pnode/p2pnode/federation"
@@ -56,16 +58,16 @@ The exit status is 1 if an analysis has failed. The others are still written.`,
 		},
 	}
 	require(cmd, "data")
-	fs := cmd.Flags()
-	fs.SortFlags = false
-	fs.StringVar(&f.data, "data", "", "this site's CSV `FILE`, workbook or Parquet file")
-	fs.StringVarP(&f.output, "output", "o", "", "write the report, the results and the models into the folder `DIR`")
-	fs.BoolVar(&f.dryRun, "dry-run", false, "print how the data is read and what each analysis reveals, then exit")
-	fs.StringVar(&f.job, "job", "", "run under `NAME` (default: the study's name)")
-	fs.IntVar(&f.sites, "peers", 0, "wait for `N` sites, where the study file does not say")
-	fs.BoolVar(&f.secure, "secure", true, "mask all sums, as analyses always do")
-	addReadFlags(fs, &f.read)
-	f.peer.add(fs)
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&f.data, "data", "", "this site's CSV `FILE`, workbook or Parquet file")
+	flags.StringVarP(&f.output, "output", "o", "", "write the report, the results and the models into the folder `DIR`")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "print how the data is read and what each analysis reveals, then exit")
+	flags.StringVar(&f.job, "job", "", "run under `NAME` (default: the study's name)")
+	flags.IntVar(&f.sites, "peers", 0, "wait for `N` sites, where the study file does not say")
+	flags.BoolVar(&f.secure, "secure", true, "mask all sums, as analyses always do")
+	addReadFlags(flags, &f.read)
+	f.peer.add(flags)
 	return cmd
 }
 
@@ -99,7 +101,9 @@ func (f *analyzeFlags) run(ctx context.Context, stdout io.Writer, studyFile stri
 	} else if f.dryRun {
 		return printPreview(stdout, preview, f.peer.json)
 	}
-	if err := os.MkdirAll(f.output, 0o777); err != nil {
+	if err := checkReportFolder(f.output, st, f.data, studyFile); err != nil {
+		return err
+	} else if err := os.MkdirAll(f.output, 0o777); err != nil {
 		return disk.Explain(f.output, err)
 	} else if _, err := checkOutput(filepath.Join(f.output, resultsFile)); err != nil {
 		return err
@@ -118,7 +122,7 @@ func (f *analyzeFlags) run(ctx context.Context, stdout io.Writer, studyFile stri
 		}
 		err := site.Run(ctx, n, func(r *analysis.Results) error {
 			results = r
-			return f.write(stdout, r, studyFile)
+			return f.write(stdout, n.Logger().With().Str("job", analysis.JobName(name)).Logger(), r)
 		})
 		if err != nil && ctx.Err() != nil {
 			return errors.New(context.Cause(ctx).Error() + " before the study's end; the other sites wait until the same command is run again")
@@ -153,8 +157,32 @@ func studyProgress(n *node.Node, job string) progress {
 	return progress{strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "; "), int64(note.Done), int64(note.Total)}
 }
 
-// write puts results.json last, so that a folder which has it is whole.
-func (f *analyzeFlags) write(stdout io.Writer, results *analysis.Results, studyFile string) error {
+// ofReport reports whether a file's name is one that the results of these analyses may have.
+func ofReport(file string, analyses []string) bool {
+	stem, _, _ := strings.Cut(file, ".")
+	return file == resultsFile || file == report.Page ||
+		slices.Contains([]string{".csv", ".json", ".safetensors"}, filepath.Ext(file)) && slices.Contains(analyses, stem)
+}
+
+// checkReportFolder refuses one in which the results could replace a file that is read.
+func checkReportFolder(dir string, st *study.Study, read ...string) error {
+	var analyses []string
+	for _, a := range st.Analyses {
+		analyses = append(analyses, strings.ToLower(a.Name)) // as some file systems ignore case
+	}
+	entries, _ := os.ReadDir(dir) // one that cannot be read cannot be written either
+	for _, e := range entries {
+		path := filepath.Join(dir, e.Name())
+		if ofReport(strings.ToLower(e.Name()), analyses) && slices.ContainsFunc(read, func(file string) bool { return sameFile(path, file) }) {
+			return usagef("the results could replace %s, which is being read; give -o a folder of its own", path)
+		}
+	}
+	return nil
+}
+
+// write takes an earlier results.json away first and puts the new one last, so that a folder
+// which has it is whole.
+func (f *analyzeFlags) write(stdout io.Writer, log zerolog.Logger, results *analysis.Results) error {
 	var text bytes.Buffer
 	if err := printJSON(&text, results); err != nil {
 		return err
@@ -170,12 +198,20 @@ func (f *analyzeFlags) write(stdout io.Writer, results *analysis.Results, studyF
 	}
 	written := append(slices.Sorted(maps.Keys(files)), resultsFile)
 	files[resultsFile] = text.Bytes()
+	if err := os.Remove(filepath.Join(f.output, resultsFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	for _, name := range written {
-		path := filepath.Join(f.output, name)
-		if !filepath.IsLocal(name) || sameFile(path, f.data) || sameFile(path, studyFile) {
-			return fmt.Errorf("%s would replace a file that is being read; give -o a folder of its own", path)
-		} else if err := disk.WriteFile(path, files[name], disk.ForUser); err != nil {
+		if name != filepath.Base(name) || !ofReport(name, results.Order) { // another site may have named it
+			return fmt.Errorf("the results have a file %q, which no analysis writes; give all sites the same version", name)
+		} else if err := disk.WriteFile(filepath.Join(f.output, name), files[name], disk.ForUser); err != nil {
 			return err
+		}
+	}
+	entries, _ := os.ReadDir(f.output) // it has just been written to
+	for _, e := range entries {
+		if files[e.Name()] == nil && ofReport(e.Name(), results.Order) {
+			log.Warn().Msg(filepath.Join(f.output, e.Name()) + " is not from this run, and could pass for one of its results; remove it")
 		}
 	}
 	if f.peer.json {
@@ -184,15 +220,6 @@ func (f *analyzeFlags) write(stdout io.Writer, results *analysis.Results, studyF
 	out := newColumns(stdout)
 	printResults(out, results)
 	out.row(fmt.Sprintf("Wrote %s. Open %s in a browser.", counted(len(written), "file"), filepath.Join(f.output, "report.html")))
-	// Whatever an earlier run has left there could pass for this one's.
-	if entries, _ := os.ReadDir(f.output); len(entries) > len(written) {
-		entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool {
-			return files[e.Name()] != nil || !slices.ContainsFunc(results.Order, func(name string) bool { return strings.HasPrefix(e.Name(), name) })
-		})
-		for _, e := range entries {
-			out.row(fmt.Sprintf("%s is not from this run.", filepath.Join(f.output, e.Name())))
-		}
-	}
 	return out.flush()
 }
 

@@ -49,6 +49,13 @@ func (f *testnetFlags) rehearse(cmd *cobra.Command) (err error) {
 	} else if cfg.Sites, err = testnet.SitesOf(cfg.Study, args); err != nil {
 		return usageError{err}
 	}
+	read := []string{path}
+	for _, site := range cfg.Sites {
+		read = append(read, site.File)
+	}
+	if err := checkReportFolder(cfg.Output, cfg.Study, read...); err != nil {
+		return err
+	}
 	cfg.Job = cmp.Or(cfg.Study.Name, defaultJob)
 	if _, err := analysis.Plan(cfg.Study, cfg.Job, len(args)); err != nil {
 		return usagef("%s: %w", path, err)

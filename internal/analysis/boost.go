@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/p2pnode/p2pnode/internal/analysis/boost"
 	"github.com/p2pnode/p2pnode/internal/analysis/formula"
@@ -80,7 +81,10 @@ func (s *Site) growTrees(ctx context.Context, a study.Analysis, outcome formula.
 	} else if err := s.checkGaps(ctx, d); err != nil {
 		return err
 	}
-	d.Classes = len(classes)
+	if err := s.joinRareLevels(ctx, d, r); err != nil {
+		return err
+	}
+	d.Classes, r.Notes = len(classes), append(r.Notes, notesForXGBoost(d.Features)...)
 
 	o := boost.Options{
 		Rounds: a.Trees, Patience: a.EarlyStopping, Depth: cmp.Or(a.Depth, defaultDepth), Rate: cmp.Or(a.Rate, defaultRate),
@@ -91,7 +95,10 @@ func (s *Site) growTrees(ctx context.Context, a study.Analysis, outcome formula.
 	}
 	o.Progress = func(round int) { s.progress(fmt.Sprintf("tree %d of up to %d", round, o.Rounds)) }
 	parts := []func(row int) bool{func(int) bool { return true }}
-	h := s.holdout(a, classes, d.Outcome)
+	h, err := s.holdout(ctx, a, classes, d.Outcome, r)
+	if err != nil {
+		return err
+	}
 	for part := 0; h != nil && part < len(h.names); part++ {
 		parts = append(parts, func(row int) bool { return h.part[row] != part })
 	}
@@ -128,6 +135,61 @@ func (s *Site) growTrees(ctx context.Context, a study.Analysis, outcome formula.
 		}
 	}
 	return s.scoreHoldout(ctx, h, r)
+}
+
+// joinRareLevels gives the rows of a small level, or a small number that lack one, the commonest
+// level. Otherwise they would be what remains once trees have split off each of the others.
+func (s *Site) joinRareLevels(ctx context.Context, d *boost.Data, r *Result) error {
+	var all []int64
+	starts := make([]int, len(d.Features))
+	place := func(feature int, v float64) int {
+		if math.IsNaN(v) {
+			return len(d.Features[feature].Levels)
+		}
+		return int(v)
+	}
+	for i, f := range d.Features {
+		if starts[i] = len(all); f.Levels != nil {
+			all = append(all, make([]int64, len(f.Levels)+1)...)
+			for _, v := range d.Columns[i] {
+				all[starts[i]+place(i, v)]++
+			}
+		}
+	}
+	if len(all) == 0 {
+		return nil
+	} else if err := s.sum(ctx, all, nil); err != nil {
+		return err
+	}
+	for i, f := range d.Features {
+		if f.Levels == nil {
+			continue
+		}
+		counts := all[starts[i]:][:len(f.Levels)+1]
+		if !slices.ContainsFunc(counts, s.policy.small) {
+			continue
+		}
+		commonest := slices.Index(counts, slices.Max(counts[:len(f.Levels)]))
+		d.Columns[i] = slices.Clone(d.Columns[i])
+		for row, v := range d.Columns[i] {
+			if s.policy.small(counts[place(i, v)]) {
+				d.Columns[i][row] = float64(commonest)
+			}
+		}
+		r.Notes = append(r.Notes, fmt.Sprintf("Where fewer than %d rows have a level of %s, or lack one, the trees were grown as if they had its commonest.", s.policy.minCount, spell.Quote(f.Name)))
+	}
+	return nil
+}
+
+// notesForXGBoost warns of names that XGBoost's Python package would misread or refuse.
+func notesForXGBoost(features []boost.Feature) (notes []string) {
+	if slices.ContainsFunc(features, func(f boost.Feature) bool { return !spell.IsASCII(strings.Join(f.Levels, "")) }) {
+		notes = append(notes, "XGBoost cannot match levels by name, since some are not ASCII. Give it each column's categories in the study's order, or its predictions will be wrong.")
+	}
+	if slices.ContainsFunc(features, func(f boost.Feature) bool { return strings.ContainsAny(f.Name, "[]<") }) {
+		notes = append(notes, "XGBoost refuses a data frame whose columns have [, ] or < in their names. To use the trees there, rename those in the study.")
+	}
+	return notes
 }
 
 // classesOf returns an outcome's classes, or nil for a quantity. Numbers that are all 0 or 1

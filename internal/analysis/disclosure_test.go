@@ -3,6 +3,7 @@ package analysis
 import (
 	"fmt"
 	"math/rand/v2"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -106,6 +107,7 @@ func TestAColumnThatStandsForTheSiteNeedsSiteLevel(t *testing.T) {
 		"two levels at one site alone": {wards(lines{"a,#,#,1": 9, "b,#,#,1": 9}, lines{"c,#,#,1": 9}, lines{"c,#,#,1": 9}, lines{"c,#,#,1": 9}), "group"},
 		"a level of two sites":         {wards(lines{"a,#,#,1": 9}, mixed, lines{"b,#,#,1": 9, "c,#,#,1": 9}), "group"},
 		"a number for each site":       {wards(lines{"a,1,#,1": 9, "b,1,#,1": 9, "c,1,#,1": 9}, lines{"a,0,#,1": 9}, lines{"a,0,#,1": 9}), "x"},
+		"that, but for one row":        {wards(lines{"a,1,#,1": 9, "b,1,#,1": 9, "c,1,#,1": 9, "c,2,#,1": 1}, lines{"a,0,#,1": 9}, lines{"a,5,#,1": 9}), "x"},
 		"a rare level at one site":     {wards(mixed, lines{"a,#,#,1": 9}, lines{"a,#,#,1": 9}), ""},
 		"one site of a single value":   {wards(mixed, mixed, lines{"a,1,#,1": 9}), ""},
 	} {
@@ -211,5 +213,22 @@ func TestACurveShowsNoSingleEvent(t *testing.T) {
 	r = analyzed(t, "site-level: true\n"+wardColumns+"analyses: {a: {kaplan-meier: days, event: died, by: group, at: [9, 10.5]}}", files...)
 	if all, a, b := r.Curves[0].At, r.Curves[1].At, r.Curves[2].At; !all[0].Survival.Shown() || !a[1].Survival.Shown() || b[1].Survival.Shown() || all[1].Survival.Shown() {
 		t.Errorf("all rows have %+v, a %+v and b %+v", all, a, b)
+	}
+}
+
+func TestARareLevelIsNotWhatRemainsOfAModel(t *testing.T) {
+	common := map[string]int{"a,1#,#,1": 9, "b,5#,#,1": 8}
+	files := wards(common, common, map[string]int{"a,1#,#,1": 9, "b,5#,#,1": 8, "c,900,1,1": 1})
+	r := analyzed(t, wardColumns+"analyses: {a: {boost: x ~ group, trees: 20, depth: 1}}", files...)
+	// Every tree must part the same rows, or two of them would differ by the one.
+	covers := map[string]bool{}
+	for _, tree := range regexp.MustCompile(`"sum_hessian":\[[^,]+,([^,]+),([^,]+)\]`).FindAllStringSubmatch(string(r.Files[".json"]), -1) {
+		covers[tree[1]], covers[tree[2]] = true, true
+	}
+	if len(covers) != 2 {
+		t.Errorf("the leaves have %v rows: %s", covers, r.Error)
+	}
+	if r := analyzed(t, wardColumns+"analyses: {a: {glm: x ~ group, validate: 3}}", files...); r.Error != "" || r.Validation != nil {
+		t.Errorf("a model with a suppressed term has the validation %+v: %s", r.Validation, r.Error)
 	}
 }

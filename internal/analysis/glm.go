@@ -111,11 +111,12 @@ func glm(s *Site, a study.Analysis) (*task, error) {
 		if err != nil {
 			return err
 		}
-		if !slices.Contains(d.rare, true) {
-			file, err := m.file(d, coefficients)
-			if r.Files = map[string][]byte{".safetensors": file}; err != nil {
-				return err
-			}
+		if slices.Contains(d.rare, true) {
+			return nil // a validation's means, or the file, would give the suppressed estimates back
+		}
+		file, err := m.file(d, coefficients)
+		if r.Files = map[string][]byte{".safetensors": file}; err != nil {
+			return err
 		}
 		return m.validate(ctx, a, fr, d, coefficients, r)
 	}

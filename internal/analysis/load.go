@@ -96,7 +96,7 @@ func (s *Site) Read(path, site string, opts table.Options) (*Preview, error) {
 	if err != nil {
 		return nil, err
 	}
-	opts.Names = s.study.Columns.Header()
+	opts.Names = book.Header()
 	t, err := table.Open(path, opts)
 	if err != nil {
 		return nil, err

@@ -145,10 +145,7 @@ var errRegroup = errors.New("a site has come back")
 
 func (c *connection) untilPublished(ctx context.Context, publish func(*Results) error) error {
 	for mismatches := 0; ; {
-		if err := c.gather(ctx); err != nil {
-			return err
-		}
-		err := c.watched(ctx, func(ctx context.Context) error {
+		err := c.gatherAndWatch(ctx, func(ctx context.Context) error {
 			c.used, c.pooled = true, c.sumOverJob
 			results, err := c.attempt(ctx)
 			if changed, ok := errors.AsType[changedData](err); ok && changed.seat != c.seat {
@@ -200,6 +197,20 @@ func (c *connection) look() (present map[peer.ID]presence, absent []peer.ID) {
 	}
 	present[c.node.ID()] = c.own
 	return present, slices.DeleteFunc(slices.Clone(c.roster), func(id peer.ID) bool { return present[id].Token != "" })
+}
+
+// gatherAndWatch makes an attempt. A site that has published has only so much patience.
+func (c *connection) gatherAndWatch(ctx context.Context, attempt func(context.Context) error) error {
+	gathering := ctx
+	if c.published.Load() {
+		var stop context.CancelFunc
+		gathering, stop = context.WithTimeoutCause(ctx, patience, errGone)
+		defer stop()
+	}
+	if err := c.gather(gathering); err != nil {
+		return cmp.Or(context.Cause(gathering), err)
+	}
+	return c.watched(ctx, attempt)
 }
 
 // gather returns once all sites are ready for the same attempt.

@@ -107,7 +107,7 @@ func (d *design) report(e estimate, p policy, r *Result) error {
 		if r.LogLikelihood, r.AIC, r.Overall = None(), None(), nil; r.Deviances != nil {
 			r.Deviances = &Deviances{None(), None(), None()}
 		}
-		r.Notes = append(r.Notes, fmt.Sprintf("The estimates of %s would tell of fewer than %d rows. They are suppressed, with the measures of fit, and no file of the model is written. Merge rare levels to see them.",
+		r.Notes = append(r.Notes, fmt.Sprintf("The estimates of %s would tell of fewer than %d rows. They are suppressed, with the measures of fit and any validation, and no file of the model is written. Merge rare levels to see them.",
 			spell.List(hidden, 10), p.minCount))
 	}
 	for i, v := range d.Variables {

@@ -200,8 +200,8 @@ func deLong(cells []pool.Cell) (area, spread float64) {
 	var eventsBelow, othersBelow, ofEvents, ofOthers float64
 	for _, c := range cells {
 		e, o := float64(c.Marked), float64(c.Rows-c.Marked)
-		ofEvents += e * math.Pow((othersBelow+o/2)/others-area, 2)
-		ofOthers += o * math.Pow(1-(eventsBelow+e/2)/events-area, 2)
+		eventOff, otherOff := (othersBelow+o/2)/others-area, 1-(eventsBelow+e/2)/events-area
+		ofEvents, ofOthers = ofEvents+e*eventOff*eventOff, ofOthers+o*otherOff*otherOff
 		eventsBelow, othersBelow = eventsBelow+e, othersBelow+o
 	}
 	return area, math.Sqrt(ofEvents/(events-1)/events + ofOthers/(others-1)/others)
@@ -233,20 +233,22 @@ func (s scorer) join(cells []pool.Cell, most int64) (groups []pool.Cell) {
 	return groups
 }
 
-// calibrate compares predicted and observed means in groups of a series.
+// calibrate compares predicted and observed means in groups of a series. It gives none if
+// one of them would rest on a few unusual values.
 func (s scorer) calibrate(ctx context.Context, groups []pool.Cell, series pool.Series, outcome, predicted []float64) ([]Calibrated, error) {
-	sums := make([]float64, 3*len(groups))
+	unusual, sums := make([]int64, 2*len(groups)), make([]float64, 3*len(groups))
 	for row, v := range series.Values {
 		i := sort.Search(len(groups)-1, func(i int) bool { return pool.Single(v) <= groups[i].High() })
 		shifted := outcome[row] - float64(groups[i].High())
 		if series.Marked != nil {
 			shifted = outcome[row]
 		}
+		countUnusual(unusual[2*i:], outcome[row])
 		sums[3*i] += predicted[row]
 		sums[3*i+1] += shifted
 		sums[3*i+2] += shifted * shifted
 	}
-	if err := s.sum(ctx, nil, sums); err != nil {
+	if err := s.sum(ctx, unusual, sums); err != nil || slices.ContainsFunc(unusual, s.policy.small) {
 		return nil, err
 	}
 	all := make([]Calibrated, len(groups))
@@ -308,17 +310,28 @@ func (s scorer) recalibrate(ctx context.Context, series pool.Series) (_, _ Numbe
 	return found(intercept, interceptStep), found(slope, slopeStep), nil
 }
 
+// countUnusual counts a value that is not 0, and one that is not 1. Where few are either, as
+// with costs or counts, a mean gives those few away.
+func countUnusual(counts []int64, v float64) {
+	for usual := range 2 {
+		if v != float64(usual) {
+			counts[usual]++
+		}
+	}
+}
+
 func (s scorer) quantity(ctx context.Context, outcome, predicted []float64) (Score, error) {
 	score := noScore(0)
-	counts, means := []int64{int64(len(outcome))}, make([]float64, 2)
+	counts, means := []int64{int64(len(outcome)), 0, 0}, make([]float64, 2)
 	for row, p := range predicted {
+		countUnusual(counts[1:], outcome[row])
 		means[0], means[1] = means[0]+outcome[row], means[1]+p
 	}
 	if err := s.sum(ctx, counts, means); err != nil {
 		return score, err
 	}
 	n := float64(counts[0])
-	if score.Rows = s.policy.count(counts[0]); score.Rows <= 0 {
+	if score.Rows = s.policy.count(counts[0]); score.Rows <= 0 || slices.ContainsFunc(counts, s.policy.small) {
 		return score, nil
 	}
 	means[0], means[1] = means[0]/n, means[1]/n

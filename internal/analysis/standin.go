@@ -33,7 +33,7 @@ func holdings(needs []need) (all []holding, counts []int64) {
 
 // checkStandIns refuses a column that is the site in all but name, such as the hospital or
 // its number of beds. Sums by its levels, or of products with it, are single sites' sums.
-// Only zeros and ones are summed to find that out, unless a column is constant at every site.
+// Only zeros and ones are summed to find that out, unless a column varies at fewer than three sites.
 func (s *Site) checkStandIns(ctx context.Context, needs []need, f *frame) error {
 	if s.policy.siteLevel {
 		return nil
@@ -73,8 +73,8 @@ func (s *Site) checkStandIns(ctx context.Context, needs []need, f *frame) error 
 					answers[apart+i] = 0
 				}
 			}
-		case len(h.levels) == 0 && *h.varies == 0:
-			mark := *own[i].any * int64(xxhash.Sum64String(fmt.Sprint(last[i]+0))>>44)
+		case len(h.levels) == 0 && *h.varies < minHidden && *h.any-*h.varies > 1:
+			mark := (*own[i].any - *own[i].varies) * int64(xxhash.Sum64String(fmt.Sprint(last[i]+0))>>44)
 			suspect, answers[marks+i], answers[squares+i] = true, mark, mark*mark
 		}
 	}
@@ -84,7 +84,7 @@ func (s *Site) checkStandIns(ctx context.Context, needs []need, f *frame) error 
 		return err
 	}
 	for i, n := range needs {
-		if answers[apart+i] > 0 || *all[i].any*answers[squares+i] != answers[marks+i]*answers[marks+i] {
+		if answers[apart+i] > 0 || (*all[i].any-*all[i].varies)*answers[squares+i] != answers[marks+i]*answers[marks+i] {
 			return fmt.Errorf("%s tells the sites apart, so its sums would reveal one site's; leave it out, or accept that with site-level: true", spell.Quote(n.Column))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/analysis/formula"
 	"github.com/p2pnode/p2pnode/internal/analysis/pool"
 	"github.com/p2pnode/p2pnode/internal/study"
+	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 const foldSeed = 1
@@ -51,11 +52,39 @@ type holdout struct {
 	predicted [][]float64
 }
 
-// holdout returns nil for an analysis with no validation.
-func (s *Site) holdout(a study.Analysis, classes []string, outcome []float64) *holdout {
+// holdout returns nil for an analysis with no validation, or with a note for one in which
+// some model would have rows of only one class.
+func (s *Site) holdout(ctx context.Context, a study.Analysis, classes []string, outcome []float64, r *Result) (*holdout, error) {
 	if !a.LeaveSiteOut && a.Folds == 0 {
-		return nil
+		return nil, nil
 	}
+	h := s.divide(a, classes, outcome)
+	if len(classes) != 2 {
+		return h, nil
+	}
+	own := make([]int64, 2*len(h.names))
+	for row, part := range h.part {
+		own[2*part+int(outcome[row])] = 1
+	}
+	if err := s.sum(ctx, own, nil); err != nil {
+		return nil, err
+	}
+	for class, name := range classes {
+		var holders []string
+		for part := range h.names {
+			if own[2*part+class] > 0 {
+				holders = append(holders, h.names[part])
+			}
+		}
+		if len(holders) == 1 {
+			r.Notes = append(r.Notes, fmt.Sprintf("The model could not be validated. Without %s, no row has the outcome %s; validate by folds, or by fewer.", holders[0], spell.Quote(name)))
+			return nil, nil
+		}
+	}
+	return h, nil
+}
+
+func (s *Site) divide(a study.Analysis, classes []string, outcome []float64) *holdout {
 	h := &holdout{folds: a.Folds, classes: classes, outcome: outcome, part: slices.Repeat([]int{s.index}, len(outcome))}
 	for range max(len(classes), 1) {
 		h.predicted = append(h.predicted, make([]float64, len(outcome)))
@@ -85,9 +114,9 @@ func (m *linearModel) validate(ctx context.Context, a study.Analysis, f *frame, 
 			return err
 		}
 	}
-	h := m.holdout(a, classes, outcome)
+	h, err := m.holdout(ctx, a, classes, outcome, r)
 	if h == nil {
-		return nil
+		return err
 	}
 	for part, name := range h.names {
 		m.progress(fmt.Sprintf("validation %d of %d", part+1, len(h.names)))
@@ -113,7 +142,7 @@ func (m *linearModel) validate(ctx context.Context, a study.Analysis, f *frame, 
 			}
 		}
 	}
-	err := m.scoreHoldout(ctx, h, r)
+	err = m.scoreHoldout(ctx, h, r)
 	if errors.Is(err, errNotFinite) {
 		r.Validation, r.Notes, err = nil, append(r.Notes, "The model could not be validated, since it predicts no finite number for some held-out rows."), nil
 	}
@@ -199,7 +228,7 @@ func (s *Site) scoreSites(ctx context.Context, h *holdout) ([]Score, error) {
 }
 
 // hideRemainder keeps a site's suppressed score from being had as the total less the other
-// sites'. It takes what adds up from the smallest of those, until they have enough of each
+// sites'. It takes the scores from the smallest of those, until they have enough of each
 // kind of row between them.
 func hideRemainder(scores []Score, p policy) {
 	rowsHidden := slices.ContainsFunc(scores, func(s Score) bool { return !s.Rows.Shown() })
@@ -223,10 +252,11 @@ func hideRemainder(scores []Score, p policy) {
 		} else {
 			events, others = s.Rows, s.Rows
 		}
-		if s.Observed, s.Predicted, s.Intercept = None(), None(), None(); s.Ranking != nil {
-			s.Events, s.Brier = Suppressed, None()
+		// An AUC is a fraction of the pairs, and so gives the number of events back.
+		if s.Observed, s.Predicted, s.Intercept, s.Slope = None(), None(), None(), None(); s.Ranking != nil {
+			s.Ranking = noScore(2).Ranking
 		} else {
-			s.Errors = &Errors{None(), None(), s.R2}
+			s.Errors = noScore(0).Errors
 		}
 		if rowsHidden {
 			s.Rows = Suppressed

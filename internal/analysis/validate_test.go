@@ -92,7 +92,7 @@ func TestASiteWithFewEventsIsNotGivenAwayByTheOthers(t *testing.T) {
 	if few := sites[1]; few.Rows != 50 || few.Events.Shown() || few.AUC.Shown() || few.Observed.Shown() || few.Brier.Shown() {
 		t.Errorf("the site with one event shows %s", must(json.Marshal(few)))
 	}
-	if next := sites[2]; next.Events.Shown() || next.Observed.Shown() || !next.AUC.Shown() || sites[0].Events != 40 || sites[3].Events != 0 {
+	if next := sites[2]; next.Events.Shown() || next.Observed.Shown() || next.AUC.Shown() || sites[0].Events != 40 || sites[3].Events != 0 {
 		t.Errorf("the sites show %s", must(json.Marshal(sites)))
 	}
 }
@@ -138,5 +138,31 @@ func TestPredictReadsATableAsTheStudyDid(t *testing.T) {
 	}
 	if _, err := OpenTrees([]byte(`{"analyses": {}}`)); err == nil || !strings.Contains(err.Error(), "no trees") {
 		t.Errorf("another JSON file gives %v", err)
+	}
+}
+
+func TestAMeanOfAQuantityRestsOnEnoughUnusualValues(t *testing.T) {
+	outcome, predicted := make([]float64, 100), make([]float64, 100)
+	for row := range predicted {
+		predicted[row] = float64(row)
+	}
+	score := func() Score {
+		return must(scorer{alone, policy{minCount: 3}}.quantity(t.Context(), outcome, predicted))
+	}
+	if outcome[5] = 925; score().Observed.Shown() || score().RMSE.Shown() {
+		t.Errorf("one patient's bill shows in %+v", score())
+	}
+	if outcome[50], outcome[95] = 30, 40; !score().Observed.Shown() || score().Calibration != nil {
+		t.Errorf("three bills in three groups give %+v", score())
+	}
+}
+
+func TestAModelStandsIfOneSiteHasAllTheEvents(t *testing.T) {
+	trees := fmt.Sprintf(wardStudy, true, ", validate: sites")
+	for _, study := range []string{trees, strings.Replace(trees, "boost: y ~ ., trees: 5, depth: 2, rate: 0.5", "glm: y ~ x", 1)} {
+		r := analyzed(t, study, ward(80, 40), ward(50, 0), ward(60, 0))
+		if r.Error != "" || r.Files == nil || r.Validation != nil || !strings.Contains(fmt.Sprint(r.Notes), `Without site1, no row has the outcome "yes"`) {
+			t.Errorf("got %s", must(json.Marshal(r)))
+		}
 	}
 }

@@ -78,7 +78,7 @@ func (p *parser) unexpected() error {
 	if len(p.tokens) == 0 {
 		return errors.New("the formula ends too soon; add the missing term or bracket")
 	}
-	return fmt.Errorf("the formula cannot have %s there; join terms with +, : or *, and put a name with spaces or signs in `backticks`", spell.Quote(p.tokens[0]))
+	return fmt.Errorf("the formula cannot have %s there; join terms with +, : or *, and put a name with spaces or signs in backticks", spell.Quote(p.tokens[0]))
 }
 
 // sum reads terms that are added and taken away.

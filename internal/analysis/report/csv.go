@@ -79,7 +79,7 @@ func sheetsOf(r *analysis.Result) sheets {
 }
 
 func (s *sheet) describe(r *analysis.Result) {
-	for _, name := range r.Description.Order {
+	for _, name := range r.Order {
 		for _, group := range groupsOf(r) {
 			c := group.Columns[name]
 			s.add("column", name, "group", group.Name, "level", "", "n", c.N, "missing", c.Missing)

@@ -24,7 +24,7 @@ func (s *section) describe(r *analysis.Result) {
 		g.Foot += " SMD is the standardized mean difference."
 	}
 	var tests []string
-	for _, name := range r.Description.Order {
+	for _, name := range r.Order {
 		all := r.Columns[name]
 		detail := func(label string, cell func(*analysis.Summary) string) {
 			cells := []string{label}

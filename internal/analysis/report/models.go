@@ -36,6 +36,9 @@ func (s *section) validation(v *analysis.Validation) {
 	}
 	g.Caption += " Each row is predicted by a model that was fitted without it."
 	g.Foot = "Observed and predicted are means. A model that is well calibrated has an intercept of 0 and a slope of 1."
+	if v.Folds == 0 && v.Ranking != nil {
+		g.Foot += " The AUC of all rows also compares those of different sites, which different models predicted. Where the sites' risks differ, go by each site's."
+	}
 	g.Head = []string{"", "Rows", "Events", "AUC (95% CI)", "Brier", "Observed", "Predicted", "Intercept", "Slope"}
 	if v.Errors != nil {
 		copy(g.Head[2:], []string{"RMSE", "MAE", "R²"})

@@ -8,6 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 
 def analyze(folder: Path, study: dict[str, Any], files: Sequence[Path]) -> dict[str, Any]:
     """Returns the analyses of results.json, which must be the same bytes at every site."""
@@ -45,3 +47,20 @@ def analyze(folder: Path, study: dict[str, Any], files: Sequence[Path]) -> dict[
     assert len(texts) == 1, "the sites' results differ"
     analyses: dict[str, Any] = json.loads(texts.pop())["analyses"]
     return analyses
+
+
+def deal(folder: Path, rows: pd.DataFrame, sites: int) -> list[Path]:
+    """Writes a file for each site, and gives row i to site i mod sites."""
+    files = [folder / f"s{i}.csv" for i in range(sites)]
+    for i, file in enumerate(files):
+        rows.iloc[i::sites].to_csv(file, index=False)
+    return files
+
+
+def predict(model: Path, data: Path, *, probabilities: bool) -> pd.DataFrame:
+    """Returns the table that `p2pnode predict` writes."""
+    out = model.with_suffix(".predicted.csv")
+    flags = ["--probabilities"] if probabilities else []
+    command = [os.environ["P2PNODE_BIN"], "predict", *flags, str(model), str(data), "-o", str(out)]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return pd.read_csv(out)
