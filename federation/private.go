@@ -13,6 +13,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/sums/lanes"
 	"github.com/p2pnode/p2pnode/internal/jobnote"
 	"github.com/p2pnode/p2pnode/internal/privacy"
+	"github.com/p2pnode/p2pnode/internal/secure"
 	"github.com/p2pnode/p2pnode/internal/settings"
 	"github.com/p2pnode/p2pnode/internal/study"
 	"github.com/p2pnode/p2pnode/node"
@@ -171,6 +172,8 @@ func (c Config) checkPrivate() error {
 		return errors.New("`epsilon` adds no noise to a model that was trained otherwise; it is for a program that makes noisy sums, and gives `sampling-rate` and `steps` too")
 	case c.Colluders >= quorum.Majority(peers):
 		return fmt.Errorf("`colluders` is %d, which is a majority of %d sites; they could take off the masks, so give at most %d", c.Colluders, peers, peers/2)
+	case c.Colluders > 1 && peers > secure.MaxCertain:
+		return fmt.Errorf("`colluders` is %d, but the masks of over %d sites hold for certain against only one; give 1", c.Colluders, secure.MaxCertain)
 	}
 	return nil
 }

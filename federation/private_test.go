@@ -37,7 +37,7 @@ func wantNoise(t *testing.T, p *testPeer, total Total, n int) {
 	spent := p.job.Status().Privacy
 	values, _ := weights.Values[float64](total.Values["g"])
 	mean, variance := stat.MeanVariance(values, nil)
-	want := math.Pow(spent.Noise*noisyClip, 2) * float64(n) / float64(n-spent.Colluders)
+	want := spent.Noise * noisyClip * spent.Noise * noisyClip * float64(n) / float64(n-spent.Colluders)
 	// These are 5 standard errors.
 	if len(total.Contributors) != n || math.Abs(variance/want-1) > 0.08 || math.Abs(mean-100*float64(n)) > 5*math.Sqrt(want/noisySize) {
 		t.Fatalf("%d contributors gave the mean %v and the variance %v; want %d and %v", len(total.Contributors), mean, variance, n, want)
@@ -133,6 +133,7 @@ func TestAPrivateJobTakesNothingButNoisySums(t *testing.T) {
 	for text, other := range map[string]Config{
 		"gives `sampling-rate` and `steps` too": {Epsilon: 1},
 		"a majority of 3 sites":                 private(2, 2),
+		"certain against only one":              {Peers: 33, Epsilon: 1, SamplingRate: 1, Steps: 1, Colluders: 2},
 		"sets a privacy budget":                 {Study: cfg.Study},
 	} {
 		other.Name = "other"

@@ -86,5 +86,11 @@ func TestPrivateSiteThatIsKilledTwentyTimesKeepsToItsBudget(t *testing.T) {
 		}
 	}
 	wantExit(t, start(0, "--rounds=16"), 1, "is spread over 8 rounds")
-	wantExit(t, start(0, "--job=second"), 1, "the study's budget is 1.5, earlier jobs at this site have used 1, and --epsilon is 1")
+	for _, dry := range []string{"--dry-run=false", "--dry-run"} {
+		wantExit(t, start(0, "--job=second", dry), 1, "the study's budget is 1.5, earlier jobs at this site have used 1, and --epsilon is 1")
+	}
+	// One of the sites adds up, and sends its part only within the totals.
+	for _, dir := range dirs {
+		wantWords(t, proctest.Run(t, "audit", "--dir", dir, "--job", defaultJob), "noised, ")
+	}
 }

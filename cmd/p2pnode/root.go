@@ -50,7 +50,7 @@ variable beats the file.`,
 			}
 			if work == nil {
 				var done bool
-				if work, done, err = train.prepare(cmd, &job, peer.node.Name); err != nil || done {
+				if work, done, err = train.prepare(cmd, &job, peer.node); err != nil || done {
 					return err
 				}
 				if work != nil {

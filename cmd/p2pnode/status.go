@@ -80,8 +80,10 @@ func printJobStatus(out columns, job federation.Status) {
 	if p := job.Progress; p != nil && job.State != federation.Finished {
 		out.row("", strings.TrimRight(fmt.Sprintf("  step %d of %d: %s", min(p.Done+1, p.Total), p.Total, p.Step), ": "))
 	}
-	if p := job.Privacy; p != nil {
+	if p := job.Privacy; p != nil && job.Hash == "" { // the word of some trainer, whose total is its own
 		out.row("", "  "+spent(p))
+	} else if p != nil {
+		out.row("", "  "+spent(p)+spentInAll(p))
 	}
 	if doing := activity(job); doing != "" {
 		out.row("", "  "+doing)
@@ -98,8 +100,11 @@ func printJobStatus(out columns, job federation.Status) {
 
 // spent says what a private job has cost this site's rows.
 func spent(p *federation.Privacy) string {
-	return fmt.Sprintf("spent ε %v of %v at δ %v, in %d of %d steps; all jobs on this site's table come to at most ε %v",
-		privacy.Shown(p.Epsilon), p.MaxEpsilon, p.Delta, p.Steps, p.MaxSteps, privacy.Shown(p.TotalEpsilon))
+	return fmt.Sprintf("spent ε %v of %v at δ %v, in %d of %d steps", privacy.Shown(p.Epsilon), p.MaxEpsilon, p.Delta, p.Steps, p.MaxSteps)
+}
+
+func spentInAll(p *federation.Privacy) string {
+	return fmt.Sprintf("; this site's private jobs on these rows come to at most ε %v", privacy.Shown(p.TotalEpsilon))
 }
 
 // trainersOf counts the roster or, on a peer that stores none, the trainers that are alive.

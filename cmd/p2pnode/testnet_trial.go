@@ -44,7 +44,7 @@ func newTrialPeerCommand() *cobra.Command {
 			if train.hooks, err = part.Hooks(cmd.OutOrStdout()); err != nil {
 				return err
 			}
-			work, done, err := train.prepare(cmd, &job, peer.node.Name)
+			work, done, err := train.prepare(cmd, &job, peer.node)
 			if err != nil || done {
 				return err
 			}

@@ -98,7 +98,7 @@ func (f *trainFlags) add(fs *pflag.FlagSet) {
 
 // prepare reads the data before the peer starts, so that bad input fails at
 // once. It returns no work for a plain peer, and done after a dry run.
-func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (work func(context.Context, *node.Node) error, done bool, err error) {
+func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, own node.Config) (work func(context.Context, *node.Node) error, done bool, err error) {
 	jobCfg, err := job.config()
 	if err != nil {
 		return nil, false, err
@@ -115,7 +115,7 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (wo
 		})
 		return nil, false, err
 	}
-	if cfg.Study, cfg.Columns.Site = job.study, name; job.study != nil && !cmd.Flags().Changed("min-count") {
+	if cfg.Study, cfg.Columns.Site = job.study, own.Name; job.study != nil && !cmd.Flags().Changed("min-count") {
 		cfg.Columns.MinCount = cmp.Or(job.study.MinCount, cfg.Columns.MinCount)
 	}
 	if jobCfg.Rounds == 0 {
@@ -150,6 +150,9 @@ func (f *trainFlags) prepare(cmd *cobra.Command, job *jobFlags, name string) (wo
 		}
 	}
 	if f.dryRun {
+		if err := checkBudget(job.study, jobCfg, own.Dir); err != nil {
+			return nil, false, err
+		}
 		return nil, true, printDryRun(cmd.OutOrStdout(), site, jobCfg.Secure, asJSON)
 	}
 	var out outFile

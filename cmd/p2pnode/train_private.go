@@ -9,6 +9,8 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/learner"
+	"github.com/p2pnode/p2pnode/internal/privacy"
+	"github.com/p2pnode/p2pnode/internal/study"
 )
 
 // makePrivate gives the learner and the job the settings of a private job, but for the
@@ -31,6 +33,20 @@ func makePrivate(fs *pflag.FlagSet, cfg *learner.Config, job *federation.Config)
 		return usagef("%w", err)
 	}
 	return nil
+}
+
+// checkBudget gives a dry run the answer that the study's budget would give the job.
+func checkBudget(st *study.Study, job federation.Config, dir string) error {
+	if st == nil || st.Budget == 0 {
+		return nil
+	} else if job.Epsilon == 0 {
+		return usagef("the study sets a privacy budget, which a job without noise would overrun; give --epsilon")
+	}
+	ledger, err := privacy.LedgerIn(dir).Read()
+	if err != nil || ledger.Has(job.Name) {
+		return err
+	}
+	return ledger.Afford(privacy.Entry{Cohort: job.Cohort, Epsilon: job.Epsilon}, st.Budget)
 }
 
 var eachPrivateStep = []string{
@@ -59,6 +75,6 @@ func printPrivateShares(out columns, site *learner.Site, plan string) {
 
 func printPrivacy(out columns, s *learner.Summary) {
 	p := s.Privacy
-	out.row("It has " + spent(p) + ".")
+	out.row("It has " + spent(p) + spentInAll(p) + ".")
 	out.row(fmt.Sprintf("Each step had noise %v on a sample at the rate %v.", p.Noise, p.SamplingRate))
 }

@@ -57,9 +57,9 @@ func (d *descent) round(ctx context.Context, m *weights.Model, data *share, roun
 		floats.AddScaled(tallies, 1.0/tallyUnit, tally)
 		net.Move(-d.pace(step, tallies[0]/float64(step-first+1))/mlp.Unit, gradient)
 	}
-	// With fewer rows than this, the ratios would be mostly noise.
+	// With fewer rows than this, the noise in an accuracy would have a deviation of over 4 points.
 	rows, noise := tallies[0], d.Noise*stepClip/tallyUnit*math.Sqrt(float64(end-first))
-	if rows < 10*noise {
+	if rows < 40*noise {
 		return nil, nil
 	}
 	metrics = map[string]float64{"loss": max(maxLoss*tallies[2]/rows, 0)}

@@ -6,12 +6,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/rs/zerolog"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/learner/schema"
 	"github.com/p2pnode/p2pnode/internal/privacy"
 	"github.com/p2pnode/p2pnode/internal/settings"
+	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -135,7 +138,57 @@ func (s *Site) advancePrivately(ctx context.Context, job *federation.Job, data *
 	return job.Average(privacy.Noised(ctx), job.Model(), 1, federation.Metrics(metrics))
 }
 
-// concludePrivately is conclude for a private job, whose only score is the last round's.
-func concludePrivately(job *federation.Job, sum *Summary) {
+// concludePrivately is conclude for a private job, whose only score is the last round's. Any
+// step moves the model, so a round that has not has lost all of its steps.
+func concludePrivately(ctx context.Context, n *node.Node, job *federation.Job, sum *Summary) error {
 	sum.Model, sum.AllSites, sum.Privacy = job.Model(), pooledOf(sum.Metrics), job.Status().Privacy
+	history, err := federation.History(ctx, n, sum.Job)
+	lost := lostRounds(history)
+	if lost > 0 && lost == sum.Round {
+		return errors.New("the model is untrained: all sites stopped within its rounds, whose steps cannot be taken twice. " +
+			"Start another `job` with more `rounds`, each of which saves the model; its ε is added to this one's")
+	} else if lost > 0 {
+		sum.Warnings = append(slices.Clip(sum.Warnings), fmt.Sprintf("%d of the %d rounds lost their steps, as when all sites stop within one, so the model has had less training than its ε allows", lost, sum.Round))
+	}
+	return err
+}
+
+func lostRounds(history []federation.Manifest) (lost int) {
+	for i := 1; i < len(history); i++ {
+		if history[i].Hash == history[i-1].Hash {
+			lost++
+		}
+	}
+	return lost
+}
+
+// checkCohort refuses to count a table as of other people than it was in an earlier job.
+func (s *Site) checkCohort(dir, cohort string) error {
+	if cohort == "" {
+		return nil
+	}
+	ledger, err := privacy.LedgerIn(dir).Read()
+	now := schema.Digests(s.Findings)
+	for _, e := range ledger {
+		if e.Cohort == "" || e.Cohort == cohort || e.Taken == 0 {
+			continue
+		}
+		then, _ := readRecord(dir, federation.Manifest{Job: e.Job, JobID: e.JobID}) // one that is lost shows nothing
+		if then != nil && sameRows(then.Columns, now) {
+			return fmt.Errorf("%w: %s has the rows of job %q, whose `cohort` is %q; give that one, so that their ε is added up", federation.ErrInvalid, s.Table.Name, e.Job, e.Cohort)
+		}
+	}
+	return err
+}
+
+// sameRows reports whether two tables share a column, and differ in none that both have.
+func sameRows(a, b map[string]string) (shared bool) {
+	for name, digest := range a {
+		if digest != "" && b[name] != "" {
+			if shared = digest == b[name]; !shared {
+				break
+			}
+		}
+	}
+	return shared
 }

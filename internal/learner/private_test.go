@@ -167,6 +167,31 @@ func TestAPrivateJobLearnsAndALatecomerSpendsLess(t *testing.T) {
 	}
 }
 
+func TestATableKeepsItsCohortAndALostModelIsRefused(t *testing.T) {
+	t.Parallel()
+	job := federation.Config{Name: "first", Peers: 3, Rounds: 1, Epsilon: 8, Steps: 3, SamplingRate: 0.9, Cohort: "adults"}
+	cfg, sites, paths := privately(t, ranged, &job), trainers(t, 3, t.TempDir), threeClinics(t)
+	all := func() (runs []func() (*Summary, error)) {
+		for i, site := range sites {
+			runs = append(runs, site.train(t, paths[i], cfg, job, nil))
+		}
+		return runs
+	}
+	oneModel(t, all()...)
+
+	job.Name, job.Cohort = "second", "adult"
+	if _, err := sites[0].train(t, paths[0], cfg, job, nil)(); err == nil || !strings.Contains(err.Error(), `has the rows of job "first"`) {
+		t.Errorf("another cohort for the same rows gave %v", err)
+	}
+	// Steps of no length leave the model as those do that are lost.
+	job.Cohort, cfg.Rate = "adults", 1e-300
+	for _, run := range all() {
+		if _, err := run(); err == nil || !strings.Contains(err.Error(), "the model is untrained") {
+			t.Errorf("a job that did not move its model gave %v", err)
+		}
+	}
+}
+
 // noised stands in for the noisy sum of all sites' rows, with the grid and the noise that
 // ship. So many shares are added, each for the given contributors and colluders.
 func noised(noise float64, shares, contributors, colluders int) func(context.Context, map[string]weights.Tensor) (map[string]weights.Tensor, error) {

@@ -79,6 +79,9 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	if _, err := federation.Join(joining.Trial(ctx), n, cfg, nil); err != nil {
 		return nil, err
 	}
+	if err := s.checkCohort(n.Dir(), cfg.Cohort); err != nil {
+		return nil, err
+	}
 	if err := federation.Serve(n); err != nil {
 		return nil, err
 	}
@@ -118,8 +121,11 @@ func (s *Site) Train(ctx context.Context, n *node.Node, cfg federation.Config, g
 	}
 	summary := &Summary{Manifest: job.Manifest(), Resumed: resumed, Forked: forked, Contributed: job.Status().Contributed, Warnings: s.Warnings}
 	if s.cfg.Private != nil {
-		concludePrivately(job, summary)
-	} else if err := s.conclude(ctx, n, job, data, summary, job.Round() > first && slices.Contains(summary.Roster, n.ID()), log); err != nil {
+		err = concludePrivately(ctx, n, job, summary)
+	} else {
+		err = s.conclude(ctx, n, job, data, summary, job.Round() > first && slices.Contains(summary.Roster, n.ID()), log)
+	}
+	if err != nil {
 		return nil, err
 	}
 	summary.BytesSent = n.Stats().BytesSent

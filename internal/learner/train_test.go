@@ -1,6 +1,7 @@
 package learner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -118,7 +119,7 @@ func (tr *trainer) train(t *testing.T, path string, cfg Config, job federation.C
 }
 
 func (tr *trainer) run(t *testing.T, site *Site, job federation.Config, given *weights.Model) func() (*Summary, error) {
-	job.Name, job.Init = "study", given != nil
+	job.Name, job.Init = cmp.Or(job.Name, "study"), given != nil
 	ctx, cancel := context.WithCancel(nettest.Context(t))
 	wait := sync.OnceValues(func() (*Summary, error) { return site.Train(ctx, tr.Node, job, given) })
 	go func() { _, _ = wait() }()

@@ -14,7 +14,8 @@
 //     at most the clip. [OnGrid] turns that into integers which it moves by at most [Clip].
 //  3. A step may take several attempts, also across restarts, and each has noise of its own.
 //     All are sealed, and one is opened: the comment of package sums says why. A majority
-//     of the roster could open the others, so no site gives while c is one.
+//     of the roster could open the others, so no site gives while c is a majority. Nor does
+//     any where masks are drawn by lot, as among over 32 sites, unless c is 1.
 //  4. The observer thus learns the sum of the other contributors' parts. Each of the n has
 //     added a variance of at least (σ·Clip)²/(n - c), where n is that of the very attempt,
 //     so those that do not collude have added (σ·Clip)² or more. Every site knows its own

@@ -121,10 +121,11 @@ func (all Entries) Has(job string) bool {
 
 // Total adds up a cohort's jobs. One that has taken a step counts in full, since whoever
 // stopped it early may have done so for what they saw. Unlike a tighter rule, a plain sum
-// also holds where each job was chosen in the light of the last.
+// also holds where each job was chosen in the light of the last. A job that names no cohort
+// may be of anyone's rows, so it overlaps every other.
 func (all Entries) Total(cohort string) (epsilon, delta float64) {
 	for _, e := range all {
-		if e.Cohort == cohort && e.Taken > 0 {
+		if (e.Cohort == cohort || e.Cohort == "" || cohort == "") && e.Taken > 0 {
 			epsilon, delta = epsilon+e.Epsilon, delta+e.Delta
 		}
 	}
@@ -136,7 +137,7 @@ func (all Entries) Afford(job Entry, budget float64) error {
 	const rounding = 1e-9 // so that 0.1 and 0.2 fit into 0.3
 	if used, _ := all.Total(job.Cohort); budget > 0 && job.Taken == 0 && used+job.Epsilon > budget+rounding {
 		return fmt.Errorf("%w: the study's budget is %v, earlier jobs at this site have used %.6g, and `epsilon` is %v; "+
-			"lower that, or if this table is of other people, name them with `cohort`", ErrSpent, budget, used, job.Epsilon)
+			"lower that. Jobs count apart only if each names another `cohort` of people", ErrSpent, budget, used, job.Epsilon)
 	}
 	return nil
 }

@@ -97,14 +97,14 @@ func TestRoundingTakesNoRowPastTheClip(t *testing.T) {
 }
 
 func job(id string, epsilon float64) Entry {
-	return Entry{Job: "j", JobID: id, Epsilon: epsilon, Delta: 1e-5, Noise: 9, Rate: 0.5, Steps: 3, Colluders: 1}
+	return Entry{Job: "j", JobID: id, Cohort: "adults", Epsilon: epsilon, Delta: 1e-5, Noise: 9, Rate: 0.5, Steps: 3, Colluders: 1}
 }
 
 func TestTheLedgerCountsEachSumOnceAndStopsAtTheLimits(t *testing.T) {
 	dir := t.TempDir()
 	charge := func(e Entry, base string, sum int) error { return LedgerIn(dir).Charge(e, 0.3, base, sum) }
-	other := job("d", 0.3)
-	other.Cohort = "children"
+	other, unnamed := job("d", 0.3), job("e", 0.01)
+	other.Cohort, unnamed.Cohort = "children", ""
 	if err := errors.Join(
 		LedgerIn(dir).Enter(job("never began", 0.3), 0.3),
 		charge(job("a", 0.1), "x", 0), charge(job("a", 0.1), "x", 1), charge(job("a", 0.1), "x", 0), charge(job("a", 0.1), "x", 1),
@@ -116,6 +116,7 @@ func TestTheLedgerCountsEachSumOnceAndStopsAtTheLimits(t *testing.T) {
 		"a fourth step":        charge(job("a", 0.1), "y", 1),
 		"an earlier round":     charge(job("a", 0.1), "x", 0),
 		"a job past the total": charge(job("c", 0.01), "y", 0),
+		"a job on anyone":      charge(unnamed, "y", 0),
 		"one that was entered": charge(job("never began", 0.3), "y", 0),
 	} {
 		if !errors.Is(err, ErrSpent) {
@@ -128,7 +129,7 @@ func TestTheLedgerCountsEachSumOnceAndStopsAtTheLimits(t *testing.T) {
 		t.Error("a job has changed its cohort")
 	}
 	all, err := LedgerIn(dir).Read()
-	if epsilon, delta := all.Total(""); err != nil || math.Abs(epsilon-0.3) > 1e-12 || delta != 2e-5 || all[all.Find("j", "a")].Taken != 3 {
+	if epsilon, delta := all.Total("adults"); err != nil || math.Abs(epsilon-0.3) > 1e-12 || delta != 2e-5 || all[all.Find("j", "a")].Taken != 3 {
 		t.Errorf("got %+v, %v", all, err)
 	}
 }

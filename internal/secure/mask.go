@@ -40,9 +40,9 @@ type Attempt struct {
 	Contributors, Holders []PublicKey
 }
 
-// Up to maxCertain holders, no coalition short of a majority can get at an update. With
-// more, each contributor has up to drawn partners, and as many seal.
-const maxCertain, drawn = 32, 16
+// MaxCertain is the most holders among whom no coalition short of a majority can get at an
+// update. With more, each contributor has up to drawn partners, and as many seal.
+const MaxCertain, drawn = 32, 16
 
 // Threshold is how many holders it takes to open the attempt.
 func (a *Attempt) Threshold() int { return len(a.Holders)/2 + 1 }
@@ -70,7 +70,7 @@ func (a *Attempt) Masks(p *Party, step string) (Mask, error) {
 // contributors stays masked as long as one of them has an honest partner outside it.
 func (a *Attempt) partners(me int) (partners []int) {
 	n := len(a.Contributors)
-	if len(a.Holders) > maxCertain && n > drawn+1 {
+	if len(a.Holders) > MaxCertain && n > drawn+1 {
 		for ring := range drawn / 2 {
 			order := a.draw(byte(ring))
 			at := slices.Index(order, me)

@@ -26,7 +26,7 @@ const (
 // are too many for a coalition that is short of a majority.
 func (a *Attempt) Sealers() []int {
 	count := a.Threshold()
-	if len(a.Holders) > maxCertain {
+	if len(a.Holders) > MaxCertain {
 		count = drawn
 	}
 	return a.draw(drawn)[:min(count, len(a.Contributors))]

@@ -115,7 +115,7 @@ var Job = Table{
 	},
 	{
 		Name: "cohort", Kind: Text, Needs: needsEpsilon,
-		Help:   "with `epsilon`, a `NAME` for the people in this table; the jobs on each cohort are added up (default: all jobs in the peer's folder)",
+		Help:   "with `epsilon`, a `NAME` for the people in this table; jobs that name different cohorts are not added up",
 		Checks: []Check{holds(func(v string) bool { return len(v) <= maxCohort && utf8.ValidString(v) }, fmt.Sprintf("give up to %d bytes of text", maxCohort))},
 	},
 }

@@ -24,7 +24,9 @@ def test_noisy_sums_have_their_noise_and_end_with_the_steps(join_all):
     totals = together(step, jobs)
     assert all(np.array_equal(total["g"], totals[0]["g"]) for total in totals)
     assert totals[0]["g"].mean() == pytest.approx(15, abs=0.01)
-    assert totals[0]["g"].var() == pytest.approx(1.5 * (0.1 * first.privacy["noise"]) ** 2, rel=0.08)
+    assert totals[0]["g"].var() == pytest.approx(
+        1.5 * (0.1 * first.privacy["noise"]) ** 2, rel=0.08
+    )
     assert totals[0]["n"] == pytest.approx(21, abs=1)
 
     results = together(lambda job, model: job.average(model, samples=500), jobs, models)
@@ -47,3 +49,9 @@ def test_noisy_sums_have_their_noise_and_end_with_the_steps(join_all):
 def test_a_job_is_never_less_private_than_it_was_asked_to_be(peers, name, keywords, words):
     with pytest.raises(p2pnode.Error, match=words):
         p2pnode.join(name, {"w": np.zeros(2)}, dir=peers[0].dir, **keywords)
+
+
+def test_a_private_study_needs_a_folder_for_its_ledger(tmp_path):
+    (study := tmp_path / "study.yaml").write_text("budget: 1")
+    with pytest.raises(ValueError, match="give dir="):
+        p2pnode.join("j", {"w": np.zeros(2)}, study=study, epsilon=1, sampling_rate=1, steps=1)

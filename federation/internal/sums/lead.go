@@ -113,6 +113,8 @@ func (m *Machine) lead() {
 		switch {
 		case r.hopeless():
 			m.giveUp(g, r, r.whyMissed(k))
+		case r.terms.tooMany():
+			m.giveUp(g, r, fmt.Sprintf("the roster of %s has over %d sites, whose masks hold for certain against only one; start a job with `colluders` 1", k, secure.MaxCertain))
 		case r.terms.tooFew() && len(r.callers) >= r.enough:
 			m.giveUp(g, r, fmt.Sprintf("the roster is too small for the noise of %s; go on to the next round, which takes in the sites that have come", k))
 		case r.terms.Every:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/sums/lanes"
 	"github.com/p2pnode/p2pnode/internal/privacy"
+	"github.com/p2pnode/p2pnode/internal/secure"
 )
 
 // Noise has the contributors to a sum share one noise among them. The sum is secure, allows
@@ -23,6 +24,10 @@ func (n Noise) fewestSites() int { return max(MinSecure, 2*n.Colluders) }
 
 // tooFew reports whether the sum is to have noise, and its roster is too small for that.
 func (t *terms) tooFew() bool { return t.Noise != Noise{} && len(t.Sites) < t.Noise.fewestSites() }
+
+// tooMany reports whether colluders could, by the luck of a draw, hold all of a site's masks.
+// No δ accounts for that. One alone never can, since every site has two partners or more.
+func (t *terms) tooMany() bool { return t.Noise.Colluders > 1 && len(t.Sites) > secure.MaxCertain }
 
 // addTo returns a contributor's numbers with its share of the noise.
 func (n Noise) addTo(numbers lanes.Numbers, contributors int, seed [32]byte) lanes.Numbers {

@@ -29,7 +29,7 @@ func peersOf(callers []caller) []peer.ID {
 func (m *Machine) fits(c *call, p *plan) bool {
 	peers, sites := peersOf(p.Contributors), c.terms.Sites
 	switch {
-	case !slices.Contains(p.Contributors, m.caller()), c.terms.tooFew():
+	case !slices.Contains(p.Contributors, m.caller()), c.terms.tooFew(), c.terms.tooMany():
 		return false
 	case c.terms.Every:
 		return slices.Equal(peers, sites) && p.Ballot == ballot{} && p.Holders == nil

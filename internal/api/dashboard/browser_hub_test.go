@@ -5,6 +5,7 @@ package dashboard_test
 import (
 	"encoding/json"
 	"io"
+	"math"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/jobnote"
@@ -96,6 +98,23 @@ func TestBrowserWatchesFromAHub(t *testing.T) {
 	b.await(`text("#job-error").includes("Cannot download")`)
 	b.do(chromedp.KeyEvent(kb.Escape))
 	b.await(`text("#job-error") === ""`)
+}
+
+func TestBrowserShowsWhatAPrivateJobHasSpent(t *testing.T) {
+	ctx, hub := nettest.Context(t), proctest.Start(t)
+	jobs := make([]*federation.Job, 3)
+	var sites errgroup.Group
+	for i := range jobs {
+		n := nettest.Start(t, node.Config{Dir: t.TempDir(), Bootstrap: []string{hub.Addr()}})
+		sites.Go(func() (err error) {
+			if jobs[i], err = federation.Join(ctx, n, federation.Config{Name: "j", Epsilon: 2, SamplingRate: 1, Steps: 4}, vector(0)); err == nil {
+				_, err = jobs[i].NoisySum(ctx, vector(1).Tensors, 1)
+			}
+			return err
+		})
+	}
+	must(t, sites.Wait())
+	openTab(t, pageOf(hub)).await(`text("#job-epsilon") === "ε = 2, δ = 0.00001; spent %v"`, math.Ceil(1000*jobs[0].Status().Privacy.Epsilon)/1000)
 }
 
 func TestBrowserShowsWhyASiteIsOutAndHowAJobIsProtected(t *testing.T) {

@@ -133,6 +133,11 @@ def join(
 
     The other keywords are the flags of the peer that is started: see ``p2pnode --help``.
     """
+    if epsilon and study is not None and dir is None and not os.environ.get("P2PNODE_DIR"):
+        raise ValueError(
+            "a study's privacy budget is counted in the site's folder, and without dir= "
+            "each run may get another: give dir=, the same for every job on these rows"
+        )
     local, frozen, buffers = _listed(local) or (), _listed(frozen), _listed(buffers)
     given = model
     if not isinstance(init, bool):

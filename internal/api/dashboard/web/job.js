@@ -18,7 +18,8 @@ export function showJob(job, members, online) {
   const isPrivate = Boolean(job?.secure && !job.trainer && !job.hash);
   byId("job-secure").hidden = !job?.secure;
   byId("job-epsilon").hidden = !job?.epsilon;
-  fill(byId("job-epsilon"), job?.epsilon && `ε = ${job.epsilon}, δ = ${job.delta ?? 0}`);
+  const spent = job?.privacy ? `; spent ${Math.ceil(job.privacy.epsilon * 1000) / 1000}` : "";
+  fill(byId("job-epsilon"), job?.epsilon && `ε = ${job.epsilon}, δ = ${job.delta ?? 0}${spent}`);
   const roundless = Boolean(job?.progress && job.round === 0);
   byId("job-private").hidden = !isPrivate;
   fill(byId("job-private"), `This peer ${roundless ? "is no site of this secure job, so it sees none of its results" : "does not train in this secure job, so it sees neither the model nor its metrics"}.`);
