@@ -237,3 +237,12 @@ func TestInvitationsWorkBesideAKeyAndAList(t *testing.T) {
 	wantError(t, far.Connect(nettest.Context(t), hub.Addrs()[0]), "`allow` file")
 	wantError(t, hub2.Connect(nettest.Context(t), keyed.Addrs()[0]), "only one of the two peers has an invitation")
 }
+
+func TestAnInvitedSiteIsShownByTheNameThatRevokesIt(t *testing.T) {
+	hub := nettest.Start(t, node.Config{InvitedOnly: true})
+	basel := join(t, hub, "basel", site, node.Config{Name: "zurich"})
+	nettest.Eventually(t, "the hub knows basel", func() bool { return hub.Names()[basel.ID()] != "" })
+	if shown := hub.Names()[basel.ID()]; shown != "basel" {
+		t.Errorf("it is shown as %q", shown)
+	}
+}

@@ -39,10 +39,16 @@ func (n *Node) ListNames(key string, list map[string]peer.ID) error {
 	return nil
 }
 
+// hearNames takes an invited site by the name that Revoke knows it by, whatever it calls itself.
 func (n *Node) hearNames(members []Member) {
+	ledger := n.ledger.View()
 	n.names.Hear(func(yield func(peer.ID, []byte) bool) {
 		for _, m := range members {
-			if !yield(m.ID, m.State[nameKey]) {
+			name := m.State[nameKey]
+			if site, invited := ledger.Site(m.ID); invited {
+				name = []byte(site.Name)
+			}
+			if !yield(m.ID, name) {
 				return
 			}
 		}

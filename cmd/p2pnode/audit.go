@@ -87,8 +87,9 @@ func printAudit(out columns, r *audit.Report, entries bool) {
 		site = fmt.Sprintf("%s (%s)", name, site)
 	}
 	out.row(fmt.Sprintf("Job %s, at the site %s", r.Job, site))
-	printSent(out, "Sent from this site's own data:", r.Totals, true)
-	printSent(out, "Sent besides, of what the sites have made together or others have sent:", r.Totals, false)
+	printSent(out, "Sent from this site's own data:", r.Totals, egress.What.Own)
+	printSent(out, "Sent as sums over the sites, with this site's data in them wherever it contributed:", r.Totals, egress.What.Joint)
+	printSent(out, "Sent besides:", r.Totals, func(w egress.What) bool { return !w.Own() && !w.Joint() })
 	if entries && len(r.Entries) > 0 {
 		out.row()
 		out.row("TIME", "ROUND", "WHAT", "TO", "PROTECTION", "BYTES", "DETAIL")
@@ -107,6 +108,7 @@ func printAudit(out columns, r *audit.Report, entries bool) {
 	}
 	if out.row(); len(r.Entries) > 0 {
 		out.row(fmt.Sprintf("That is %s in all. Meanwhile the transport sent %s, with its encryption, heartbeats and any other job.", byteCount(r.SentBytes), byteCount(r.TransportBytes)))
+		out.row("Any peer that passed on what is clear, such as a hub, could read it too.")
 		out.row()
 	}
 	if r.Chain != nil {
@@ -127,9 +129,9 @@ func printAudit(out columns, r *audit.Report, entries bool) {
 	}
 }
 
-func printSent(out columns, title string, totals []audit.Total, own bool) {
+func printSent(out columns, title string, totals []audit.Total, belongs func(egress.What) bool) {
 	for _, t := range totals {
-		if t.What.Own() != own {
+		if !belongs(t.What) {
 			continue
 		}
 		if title != "" {

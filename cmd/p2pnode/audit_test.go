@@ -25,7 +25,7 @@ func TestAStudyIsAuditedAfterAllItsPeersHaveStopped(t *testing.T) {
 	for i, name := range names {
 		dir := filepath.Join(root, name)
 		sites = append(sites, proctest.Spawn(t, "--dir", dir, "--bootstrap", hub.Addr(), "--study", savedBytes(t, []byte(study)),
-			"--data", savedBytes(t, []byte(siteTable(i))), "--label", "diagnosis", "--rounds", "3", "-o", dir+".model"))
+			"--data", savedBytes(t, []byte(siteTable(i)+strings.Repeat("Ada,1.5,true,clerk,Well\n", i))), "--label", "diagnosis", "--rounds", "3", "-o", dir+".model"))
 	}
 	for _, site := range sites {
 		site.Output()
@@ -40,8 +40,10 @@ func TestAStudyIsAuditedAfterAllItsPeersHaveStopped(t *testing.T) {
 	hub.Wait()
 
 	report := strings.Join(strings.Fields(proctest.Run(t, "audit", "--dir", bern, "--job=heart", "--model", fromHub, "--entries")), " ")
-	wantWords(t, report, "at the site bern", "table summary zurich clear", "offer any member clear 3", "samples=", "zurich 3 of 3 rounds",
+	wantWords(t, report, "at the site bern", "offer any member clear 3", "samples=", "zurich 3 of 3 rounds",
 		"have signed 4 of them", "result of round 3", "No fault was found.")
+	// The summaries differ by a row, so whichever site starts the job fetches the other's.
+	wantWords(t, report+proctest.Run(t, "audit", "--dir", filepath.Join(root, "zurich"), "--job=heart"), "table summary", "sums over the sites")
 	for _, dir := range []string{bern, hub.Dir} {
 		history := decoded[[]api.Round](t, proctest.Run(t, "history", "--dir", dir, "--job=heart", "--json"))
 		if len(history) != 4 || history[3].Time.Before(began) || history[3].Time.After(time.Now()) {

@@ -35,7 +35,7 @@ that the site can reach: the invitation holds its addresses.
 Whoever has the invitation can use it, so send it over a private channel. It
 replaces any unused one of that name.`,
 		Example: `  p2pnode invite zurich -o zurich.invite
-  p2pnode --invite zurich.invite    # at the site
+  p2pnode --invite zurich.invite
   p2pnode invite hub2 --may-invite -o hub2.invite`,
 		Args: needs("NAME"),
 	}, func(ctx context.Context, v *verb, args []string) (err error) {

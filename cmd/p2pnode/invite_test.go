@@ -75,6 +75,8 @@ func TestSitesPrintsAStudysListAndItsFingerprint(t *testing.T) {
 	}
 	bern := proctest.Start(t, "--invite", file)
 	bern.Await("joined by invitation")
+	onlyBern := savedStudy(t, "sites: 3\ncolumns: {x: {at: {bern: {from: y}}}}\nanalyses: {t: {describe: [x]}}")
+	wantWords(t, proctest.Run(t, "analyze", onlyBern, "--dir", bern.Dir, "--data", savedBytes(t, []byte("y\n1\n")), "--dry-run"), "would use 1 of")
 	hub2 := startInvited(t, hub, "hub2", "--may-invite")
 	odd := startInvited(t, hub2, "null")
 	wantExit(t, bern.Verb("invite", "friend"), exitFailed, "no right")

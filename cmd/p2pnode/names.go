@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,8 @@ import (
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
+	"github.com/p2pnode/p2pnode/internal/admission"
+	"github.com/p2pnode/p2pnode/internal/consortium"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
 	"github.com/p2pnode/p2pnode/internal/study"
@@ -28,7 +31,10 @@ func (f *peerFlags) takeStudy(s *study.Study, trains bool) (err error) {
 			return err
 		}
 	}
-	if s == nil || s.Sites == nil {
+	if s == nil {
+		return nil
+	} else if s.Sites == nil {
+		f.node.Name = cmp.Or(f.node.Name, f.invitedName())
 		return nil
 	}
 	owner, reserved := s.Sites[f.node.Name]
@@ -56,6 +62,28 @@ func (f *peerFlags) takeStudy(s *study.Study, trains bool) (err error) {
 		return usagef("the study file gives the name %q to %s, which is not the peer in %s; give that site's --dir, or another --name", f.node.Name, owner, shellWord(f.node.Dir))
 	}
 	return nil
+}
+
+// invitedName is the name that the peer will have by its invitation, if any. What cannot be
+// read is left to the node, which says why.
+func (f *peerFlags) invitedName() string {
+	if f.node.Invite != "" {
+		if inv, err := admission.ReadInvitation(f.node.Invite); err == nil {
+			return inv.Name
+		}
+		return ""
+	}
+	dir := f.node.Dir
+	if dir == "" && len(f.node.Bootstrap) == 0 {
+		dir, _ = slot(1)
+	}
+	ledger, err := consortium.Read(dir)
+	if dir == "" || err != nil {
+		return ""
+	}
+	self, _ := peerdir.ID(dir)
+	site, _ := ledger.Site(self)
+	return site.Name
 }
 
 // logNames holds the names for the log, which cannot ask the node: that may be

@@ -38,7 +38,7 @@ The peer need not be running.
 
 Given a study file, print the sites that it lists, and say which is this folder's.
 Two people who read each other the same fingerprint have the same list.`,
-		Example: "  p2pnode sites >> heart.yaml\n  p2pnode sites heart.yaml",
+		Example: "  p2pnode sites\n  p2pnode sites heart.yaml",
 		Args: func(cmd *cobra.Command, args []string) error {
 			return needs()(cmd, args[min(1, len(args)):])
 		},

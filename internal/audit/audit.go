@@ -232,22 +232,20 @@ func (r *Report) checkCover(s *federation.Stored, record *egress.Contents) {
 		}
 	}
 	var silent []int
-	timed := false
+	recorded := false
 	for _, round := range s.Rounds {
 		ours := slices.ContainsFunc(round.Contributors, func(c weights.Contributor) bool { return c.ID == r.Site })
 		if ours && !offered[round.Round] && round.Round > summedUpTo {
-			silent, timed = append(silent, round.Round), timed || !round.Time.IsZero()
+			silent = append(silent, round.Round)
 		}
+		// A round has a time only if it came to a release that keeps a record.
+		recorded = recorded || !round.Time.IsZero() && (ours || round.Round == 0 && slices.Contains(round.Roster, r.Site))
 	}
-	if len(silent) == 0 {
-		return
-	}
-	text := fmt.Sprintf("there is no record of what this site sent in %d of its rounds, from %d to %d", len(silent), silent[0], silent[len(silent)-1])
-	// A round has a time only if it came to a release that keeps a record.
-	if timed && record == nil {
-		r.Faults = append(r.Faults, text+": the record has been removed")
-	} else {
-		r.caveat("%s. An earlier release kept none, or a part of it is lost", text)
+	if recorded && (record == nil || len(record.Entries)+len(record.Signed)+len(record.Gaps)+len(record.Damage) == 0) {
+		r.Faults = append(r.Faults, "there is no record of what this site sent in the job: the record has been removed")
+	} else if len(silent) > 0 {
+		r.caveat("there is no record of what this site sent in %d of its rounds, from %d to %d. An earlier release kept none, or a part of it is lost or was removed",
+			len(silent), silent[0], silent[len(silent)-1])
 	}
 }
 

@@ -232,6 +232,9 @@ func TestSignaturesAndTheRecordCannotBeTakenAway(t *testing.T) {
 	signatures, record := only(t, dir, "jobs", "*", "signatures"), only(t, dir, "sent", "*.log")
 	earlier, err := os.ReadFile(signatures)
 	must(t, err)
+	state := only(t, dir, "jobs", "*", "state")
+	earlierState, err := os.ReadFile(state)
+	must(t, err)
 	s.train(3)
 	s.stop()
 
@@ -241,7 +244,9 @@ func TestSignaturesAndTheRecordCannotBeTakenAway(t *testing.T) {
 	another, err := os.ReadFile(only(t, s.sites[2].Dir(), "jobs", "*", "signatures"))
 	must(t, err)
 	wantFault(t, spoiled(t, dir, signatures, another), "file of signatures has been changed")
-	wantFault(t, spoiled(t, dir, record, nil), "3 of its rounds.* the record has been removed")
+	wantFault(t, spoiled(t, dir, record, nil), "the record has been removed")
+	wantFault(t, spoiled(t, dir, record, []byte{}), "the record has been removed")
+	wantFault(t, spoiled(t, dir, state, earlierState), "lost rounds 2 to 3")
 	must(t, os.Remove(record))
 	wantFault(t, spoiled(t, dir, signatures, nil), "signatures of rounds 0 to 3 have been removed")
 

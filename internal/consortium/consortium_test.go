@@ -99,7 +99,7 @@ func TestAnInvitationIsUsedOnce(t *testing.T) {
 	for i := range 32 {
 		p := newPeer(t, "", nil).self
 		race.Go(func() {
-			if at := []*Ledger{hub, hub2}[i%2]; at.Redeem(inv.signed, p, false) == nil && at.Redeem(inv.signed, p, false) == nil {
+			if at := []*Ledger{hub, hub2}[i%2]; errors.Join(at.Redeem(inv.signed, p, false), at.Redeem(inv.signed, p, false)) == nil {
 				winners.Add(1)
 			}
 		})

@@ -48,6 +48,10 @@ func (w What) Own() bool {
 	return w == Update || w == Scales || w == Integers || w == Offer || w == Numbers || w == Summary
 }
 
+// Joint reports whether content is a sum over the sites. The site that makes one sends its own
+// part in no other form.
+func (w What) Joint() bool { return w == Result || w == Total }
+
 // Protection is what keeps content from the peers that get it or pass it on. Every link is
 // encrypted besides.
 type Protection string

@@ -226,7 +226,7 @@ func Jobs(peerDir string) (jobs []string) {
 			continue
 		}
 		rows := bufio.NewScanner(f)
-		if rows.Scan() && rows.Scan() {
+		if rows.Scan(); rows.Scan() { // a record starts with a line break
 			if first, _, whole := decode(rows.Bytes(), 0); whole {
 				jobs = append(jobs, first.Job)
 			}

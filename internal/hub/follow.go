@@ -170,7 +170,7 @@ func (h *Hub) copy(own federation.Status, a account, withModel bool) error {
 	if withModel && a.ModelBytes > 0 && r.ModelBytes == 0 && head.Round > 0 && !r.Status.Secure {
 		noModel = h.copyModel(ctx, a, &r)
 	}
-	if reflect.DeepEqual(old.lasting(), r.summary.lasting()) {
+	if reflect.DeepEqual(old.lasting(), r.lasting()) {
 		return noModel
 	}
 	r.Updated = time.Now()

@@ -95,11 +95,11 @@ func (t *webTransport) open(ctx context.Context, addr multiaddr.Multiaddr) (_ *w
 	if hasTLS(addr) {
 		scheme, target = "wss://", strings.TrimSuffix(target, ":443")
 	}
-	ws, reply, err := (&websocket.Dialer{ //nolint:bodyclose // It has been read.
+	ws, reply, err := (&websocket.Dialer{
 		NetDial:         func(string, string) (net.Conn, error) { return c, nil },
 		TLSClientConfig: &tls.Config{InsecureSkipVerify: true},
 		WriteBufferSize: messageBuffer,
-	}).DialContext(ctx, scheme+target, http.Header{"User-Agent": {userAgent}})
+	}).DialContext(ctx, scheme+target, http.Header{"User-Agent": {userAgent}}) //nolint:bodyclose // It has been read.
 	if err == nil {
 		return newWebConn(ws, socket), nil
 	}

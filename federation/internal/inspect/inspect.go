@@ -62,6 +62,8 @@ func Read(peerDir, dir, name string) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The head comes last, so that it is no older than any signature.
+	evidence, pagesErr := j.readPages(peerDir)
 	j.Glimpse, err = store.Peek(store.Dir(dir))
 	switch {
 	case errors.Is(err, store.ErrDamaged) || errors.Is(err, fs.ErrNotExist) && len(j.whole) > 1:
@@ -71,9 +73,8 @@ func Read(peerDir, dir, name string) (*Job, error) {
 	case j.Head.IsZero():
 		return nil, fs.ErrNotExist
 	}
-	evidence, err := j.readPages(peerDir)
-	if err != nil {
-		return nil, err
+	if pagesErr != nil {
+		return nil, pagesErr
 	}
 	if err := j.followChain(); err != nil {
 		return nil, err

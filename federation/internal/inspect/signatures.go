@@ -90,6 +90,11 @@ func (j *Job) checkSignatures(e evidence) {
 	if len(removed) > 0 {
 		j.fault("the signatures of %s have been removed", span(removed[0], removed[len(removed)-1]))
 	}
+	if n := len(j.Rounds); n > 0 && j.Rounds[n-1].ID() == j.Head {
+		if head := j.Rounds[n-1]; e.stored[head.JobID] > head.Round {
+			j.fault("the folder has lost %s, which the record says that it held", span(head.Round+1, e.stored[head.JobID]))
+		}
+	}
 }
 
 func (j *Job) checkPage(r *Round, p *signing.Page) {

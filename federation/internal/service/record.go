@@ -79,9 +79,9 @@ func itemsOf(traffic []treesum.Traffic, own egress.What, masked, noised bool) (i
 		items[at].Bytes += bytes
 	}
 	for _, t := range traffic {
-		item := egress.Item{What: egress.Result, To: t.To, Protection: egress.Clear}
+		item := egress.Item{What: egress.Result, To: t.To, Protection: egress.Clear, Noised: noised}
 		if t.Own {
-			item.What, item.Noised = own, noised
+			item.What = own
 		} else if t.Up {
 			item.What = egress.Relayed
 		}
@@ -119,8 +119,10 @@ func (o *Owner) recordMessage(to peer.ID, msg *sums.Message) (ended func(bytes i
 		if more := len(r.Terms.Layout) - len(names); more > 0 {
 			names = append(names, fmt.Sprint(more, " more"))
 		}
-		item.What, item.Noised, item.Detail = egress.Numbers, o.noised(), strings.Join(names, ", ")
+		item.What, item.Detail = egress.Numbers, strings.Join(names, ", ")
 		protect(r.Terms.Secure, egress.Masked)
+		// Of two sites, each has the other's numbers from the total.
+		protect(r.Terms.Secure && len(r.Terms.Sites) < sums.MinSecure, egress.Encrypted)
 	case r != nil && r.Vote != nil:
 		item.What = egress.Total
 		protect(r.Terms.Secure, egress.Masked)
@@ -135,6 +137,7 @@ func (o *Owner) recordMessage(to peer.ID, msg *sums.Message) (ended func(bytes i
 	default:
 		return record.Control
 	}
+	item.Noised = item.What != egress.Shares && o.noised()
 	end := record.Begin(msg.Key.Round, item)
 	return func(bytes int) {
 		if item.Bytes = int64(bytes); bytes == 0 {

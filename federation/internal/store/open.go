@@ -54,6 +54,9 @@ func Open(folder Folder, warn func(error)) (*Store, Contents, error) {
 	}
 	if head != nil {
 		c.History = s.Ancestry(head)
+		if oldest := c.History[0]; s.damaged[Blob{Manifest, oldest.Parent}] != nil {
+			warn(fmt.Errorf("the manifest of round %d is damaged, so this peer drops its history before round %d: %w", oldest.Round-1, oldest.Round, s.damaged[Blob{Manifest, oldest.Parent}]))
+		}
 	}
 	if v != nil {
 		c.honor(v.Pledge)
