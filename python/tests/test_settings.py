@@ -46,7 +46,7 @@ def test_each_job_setting_is_a_keyword_that_reaches_the_peer(peers, monkeypatch)
     assert "min_peers" in settings
     for keyword in settings:
         assert not sent().get(keyword), f"{keyword} has a default of its own"
-        assert sent(**{keyword: "w"})[keyword] in ("w", ["w"]), keyword
+        assert sent(**{keyword: "7"})[keyword] in ("7", ["7"], 7), keyword
 
 
 def test_errors_name_keywords(peers, name, tmp_path):

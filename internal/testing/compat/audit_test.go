@@ -24,7 +24,7 @@ func TestAnAuditSaysWhatTheReleaseDidNotSign(t *testing.T) {
 		t.Error("the two versions have written different files")
 	}
 	for v, words := range map[version][]string{
-		current: {"NOT SIGNED: rounds 0 to 3", "a release that does not sign", "update "},
+		current: {"NOT SIGNED: rounds 0 to 3", "a release that does not sign", "offer "},
 		release: {"NOT SIGNED: rounds 0 to 3", "An earlier release stored them", "no record of what this site sent in 3 of its rounds"},
 	} {
 		report := current.run(t, "audit", "--dir", dirs[v], "--job=j", "--model", filepath.Join(dirs[v], "model"))
