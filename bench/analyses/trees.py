@@ -50,7 +50,7 @@ def main() -> None:
 
     def matrix(rows: pd.DataFrame) -> xgboost.DMatrix:
         x = rows.astype({c: pd.CategoricalDtype(levels[c]) for c in levels}).drop(columns="income")
-        return xgboost.DMatrix(x, rows.income == "more", enable_categorical=True)
+        return xgboost.DMatrix(x[sorted(x)], rows.income == "more", enable_categorical=True)
 
     start = time.perf_counter()
     options = {"objective": "binary:logistic", "max_depth": DEPTH, "eta": RATE}

@@ -34,7 +34,7 @@ func localSites(t testing.TB, studyFile string, files ...string) []*Site {
 			t.Fatal(err)
 		}
 		s, data := newSite(st), must(table.Open(path, table.Options{Names: st.Columns.Header()}))
-		s.rows, s.values = data.Rows, must(readColumns(data, must(s.book.At(names[i]))))
+		s.rows, s.values = data.Rows, must(data.Values(must(s.book.At(names[i]))))
 		s.names, s.index, s.pooled = names, i, sums[i]
 		sites = append(sites, s)
 	}

@@ -105,7 +105,7 @@ func (m *Model) read(t *table.Table, site string) (columns [][]float64, outcome 
 		return nil, nil, err
 	}
 	book = slices.DeleteFunc(slices.Clone(book), func(c codebook.Column) bool { return c.Name == m.Outcome.Column && t.Source(c) == nil })
-	values, err := readColumns(t, book)
+	values, err := t.Values(book)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -10,6 +10,7 @@ import (
 const (
 	maxKnown = 4096 // distinct cells, beyond which a column keeps each row's text
 	pageRows = 32
+	slabSize = 8 << 10
 )
 
 // cells holds a column's text in about the room that it takes in a CSV file, or
@@ -25,7 +26,8 @@ type cells struct {
 	pages    []string
 	lastPage []byte
 	lastRows int
-	open     struct { // the page that was read last
+	slab     *strings.Builder // keeps pages together, as reading a column waits mostly for memory
+	open     struct {         // the page that was read last
 		number int
 		text   string
 	}
@@ -69,14 +71,27 @@ func (s *cells) page() {
 func (s *cells) addText(cell string) {
 	s.lastPage = append(binary.AppendUvarint(s.lastPage, uint64(len(cell))), cell...)
 	if s.lastRows++; s.lastRows == pageRows {
-		s.pages, s.lastPage, s.lastRows = append(s.pages, packPage(s.lastPage)), s.lastPage[:0], 0
+		s.endPage()
 	}
+}
+
+func (s *cells) endPage() {
+	var room [pageRows * 8]byte
+	form, page := packPage(s.lastPage, room[:0])
+	size := len(form) + len(page)
+	if s.slab == nil || s.slab.Cap()-s.slab.Len() < size {
+		s.slab = &strings.Builder{}
+		s.slab.Grow(max(slabSize, size))
+	}
+	s.slab.WriteString(form)
+	s.slab.Write(page)
+	s.pages, s.lastPage, s.lastRows = append(s.pages, s.slab.String()[s.slab.Len()-size:]), s.lastPage[:0], 0
 }
 
 // finish comes after the last add, and before the first read.
 func (s *cells) finish() {
 	if s.lastRows > 0 {
-		s.pages = append(s.pages, packPage(s.lastPage))
+		s.endPage()
 	}
 	s.codes, s.lastPage, s.lastRows = nil, nil, 0
 }
@@ -113,8 +128,7 @@ const (
 	symbols = "0123456789.,-+eE"
 )
 
-func packPage(page []byte) string {
-	packed := append(make([]byte, 0, 1+pageRows*8), halved...)
+func packPage(page, packed []byte) (form string, stored []byte) {
 	left := 0 // characters of the cell
 	for i, b := range page {
 		half := int(b)
@@ -125,14 +139,14 @@ func packPage(page []byte) string {
 		}
 		switch {
 		case half < 0 || half > 15:
-			return asText + string(page)
+			return asText, page
 		case i%2 == 0:
 			packed = append(packed, byte(half))
 		default:
 			packed[len(packed)-1] |= byte(half) << 4
 		}
 	}
-	return string(packed)
+	return halved, packed
 }
 
 // unpackPage may add an empty cell at the end, which no row reaches.

@@ -37,6 +37,38 @@ func (t *Table) Source(c codebook.Column) *Column {
 // Read finds each column in the table and checks all its cells. The error lists
 // every fault of every column. The codebook must come from [codebook.Codebook.At].
 func (t *Table) Read(b codebook.Codebook) ([]Variable, error) {
+	return t.read(b, func(r *cellReader) []string { return r.faults(t) })
+}
+
+// Values is Read for a caller that keeps every row's value, by column. It reads each cell once.
+func (t *Table) Values(b codebook.Codebook) (map[string][]float64, error) {
+	columns := map[string][]float64{}
+	_, err := t.read(b, func(r *cellReader) []string {
+		faulty, values := false, make([]float64, t.Rows)
+		value := func(g Group) float64 {
+			v, f := r.read(g.Cell)
+			faulty = faulty || f != sound
+			return v
+		}
+		if r.source.cells.paged {
+			for g := range r.source.Groups() {
+				values[g.Row] = value(g)
+			}
+		} else {
+			of := Map(r.source, value)
+			for row := range values {
+				values[row] = of(row)
+			}
+		}
+		if columns[r.Name] = values; faulty {
+			return r.faults(t)
+		}
+		return nil
+	})
+	return columns, err
+}
+
+func (t *Table) read(b codebook.Codebook, check func(*cellReader) (faults []string)) ([]Variable, error) {
 	var variables []Variable
 	var faults, lacking []string
 	for _, c := range b {
@@ -50,7 +82,7 @@ func (t *Table) Read(b codebook.Codebook) ([]Variable, error) {
 			faults = append(faults, strings.TrimPrefix(err.Error(), t.Name+": "))
 			continue
 		}
-		faults = append(faults, r.faults(t)...)
+		faults = append(faults, check(r)...)
 		variables = append(variables, Variable{c, source, func(cell string) float64 {
 			v, _ := r.read(cell)
 			return v

@@ -1,6 +1,7 @@
 package table
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
 	"math/bits"
@@ -97,20 +98,30 @@ func parseDressed(cell string) number {
 // parsePlain is a short cut for most cells: digits that fit in 64 bits, with perhaps a
 // minus and a point. It returns no number for any other cell.
 func parsePlain(cell string) number {
-	digits, negative := strings.CutPrefix(cell, "-")
-	at, all := -1, uint64(0)
-	for i := range len(digits) {
+	// A sign is hard for the processor to guess, so it is counted and not branched on.
+	minus := 0
+	if cell != "" && cell[0] == '-' {
+		minus = 1
+	}
+	digits, at, all := cell[minus:], -1, uint64(0)
+	for i := 0; i < len(digits); i++ {
 		if digit := digits[i] - '0'; digit < 10 && all < 1e18 {
 			all = 10*all + uint64(digit)
 		} else if digits[i] != '.' || at >= 0 || i == 0 {
 			return number{}
 		} else {
-			at = i
+			for at = i; i+8 < len(digits) && all < 1e11; i += 8 {
+				eight, ok := eightDigits(digits[i+1:])
+				if !ok {
+					break
+				}
+				all = 1e8*all + eight
+			}
 		}
 	}
 	decimals, whole, sign := len(digits)-at-1, float64(all), 1.0
-	if negative && all != 0 {
-		sign = -1
+	if all != 0 {
+		sign = float64(1 - 2*minus)
 	}
 	switch {
 	case digits == "" || at >= 0 && decimals >= len(powersOfFive):
@@ -123,6 +134,16 @@ func parsePlain(cell string) number {
 	return number{point: sign * shiftPoint(all, decimals), marks: point}
 }
 
+// eightDigits reads the first eight bytes of s in one word, by adding up neighbors three times.
+func eightDigits(s string) (_ uint64, ok bool) {
+	const zeros, sixes, highs = 0x3030303030303030, 0x0606060606060606, 0xf0f0f0f0f0f0f0f0
+	w := binary.LittleEndian.Uint64([]byte(s[:8]))
+	ok, w = w&highs == zeros && (w+sixes)&highs == zeros, w-zeros
+	w = (10*w + w>>8) & 0x00ff00ff00ff00ff
+	w = (100*w + w>>16) & 0x0000ffff0000ffff
+	return (10000*w + w>>32) & 0xffffffff, ok
+}
+
 // powersOfFive are those that fit in 64 bits.
 var powersOfFive = func() (powers [28]uint64) {
 	powers[0] = 1
@@ -132,14 +153,14 @@ var powersOfFive = func() (powers [28]uint64) {
 	return powers
 }()
 
-// shiftPoint returns the float that is nearest to digits over a power of ten. It takes 63
-// bits or more of the quotient, and sets the last if there is a remainder, so that the
+// shiftPoint returns the float that is nearest to digits over a power of ten. It takes 62
+// or 63 bits of the quotient, and sets the last if there is a remainder, so that the
 // conversion rounds as the exact quotient would.
 func shiftPoint(digits uint64, decimals int) float64 {
 	five := powersOfFive[decimals]
 	up, down := bits.LeadingZeros64(digits), bits.LeadingZeros64(five)
-	quotient, remainder := bits.Div64(digits<<up>>1, digits<<up<<63, five<<down)
-	return float64(quotient|min(remainder, 1)) * math.Float64frombits(uint64(1023+down-up-63-decimals)<<52)
+	quotient, remainder := bits.Div64(digits<<up>>2, digits<<up<<62, five<<down)
+	return float64(int64(quotient|min(remainder, 1))) * math.Float64frombits(uint64(1023+down-up-62-decimals)<<52)
 }
 
 func plainRune(r rune) rune {
