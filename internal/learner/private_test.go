@@ -298,7 +298,7 @@ var compared = struct {
 // A step's exact sum does not depend on how the rows are dealt, so one table stands for all sites.
 func TestKindsOfNoise(t *testing.T) {
 	if *compared.data == "" {
-		t.Skip("a measurement: see docs/privacy.md")
+		t.Skip("a measurement: see docs/performance.md")
 	}
 	text, err := os.ReadFile(*compared.study)
 	if err != nil {
