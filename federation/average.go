@@ -126,37 +126,49 @@ func newOffer(kind engine.Kind, updates []Update, opts []Option) (*engine.Call, 
 	return c, nil
 }
 
+var errCalling = fmt.Errorf("%w: another call of Average, Follow, Turn or Sum is under way, or a Pending's Result has not been taken", ErrBusy)
+
 // call runs one of the calls that may hand over a model. If it hands over none, the
 // result is zero.
 func (j *Job) call(ctx context.Context, c *engine.Call) (Result, error) {
-	ctx, cancel := j.cfg.limit(ctx)
-	defer cancel()
 	if !j.calling.TryLock() {
-		return Result{}, fmt.Errorf("%w: another call of Average, Follow, Turn or Sum is under way", ErrBusy)
+		return Result{}, errCalling
 	}
 	defer j.calling.Unlock()
 	if err := j.guard(ctx, c); err != nil {
 		return Result{}, err
 	}
 	began := time.Now()
-	c.Trainer = j.trainer
-	pending := newCall(ctx, j.self, c)
-	if !j.owner.Do(pending.begin) {
-		return Result{}, ErrClosed
-	}
-	r, err := pending.wait(ctx, j.owner, j.cfg)
+	r, err := j.run(ctx, c)
 	if err != nil || r.Train {
-		return Result{}, shown(j.node).InError(err)
+		return Result{}, err
 	}
 	if arrival := receipt.Asked(ctx); arrival != nil {
 		arrival.OnConfirm(func() { j.stepped.Store(false) }) // until then, the call may be repeated
 	} else {
 		j.stepped.Store(false)
 	}
+	return j.take(r, began), nil
+}
+
+func (j *Job) run(ctx context.Context, c *engine.Call) (*engine.Result, error) {
+	ctx, cancel := j.cfg.limit(ctx)
+	defer cancel()
+	c.Trainer = j.trainer
+	pending := newCall(ctx, j.self, c)
+	if !j.owner.Do(pending.begin) {
+		return nil, ErrClosed
+	}
+	r, err := pending.wait(ctx, j.owner, j.cfg)
+	return r, shown(j.node).InError(err)
+}
+
+// take moves the job on to a result's round.
+func (j *Job) take(r *engine.Result, began time.Time) Result {
 	j.mu.Lock()
 	j.held = r
 	j.mu.Unlock()
-	return j.report(r, began), nil
+	return j.report(r, began)
 }
 
 // report tells the user of a change in the roster, and gives a result its public form.

@@ -17,7 +17,7 @@ import (
 )
 
 // Job is one trainer's handle on a job. Its methods are safe for concurrent
-// use, but only one call of Average, AverageAll, Follow, Turn or Sum can be under way.
+// use, but only one call of Average, AverageAll, Submit, Follow, Turn or Sum can be under way.
 type Job struct {
 	owner   *service.Owner
 	trainer *engine.Trainer

@@ -127,6 +127,7 @@ func TestAPrivateJobTakesNothingButNoisySums(t *testing.T) {
 	refused(ErrInvalid, "make a noisy sum")(first.job.Sum(ctx, count(1)))
 	refused(ErrInvalid, "make a noisy sum")(first.job.Evaluate(ctx, map[string]float64{"loss": 1}, 1))
 	refused(ErrBadUpdate, "no noisy sum has been made")(first.job.Average(ctx, vector(1), 7))
+	refused(ErrInvalid, "cannot run during a round")(first.job.Submit(ctx, vector(1), 7))
 	refused(ErrBadUpdate, "has the number NaN")(first.job.NoisySum(ctx, numbers{"g": weights.Of([]float64{math.NaN()})}, 1))
 	refused(ErrBadUpdate, "the clip is 0")(first.job.NoisySum(ctx, count(1), 0))
 	refused(ErrInvalid, "adds no noise")(Average(ctx, first.Node, cfg, nil, vector(1), 7))

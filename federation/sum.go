@@ -66,7 +66,7 @@ func (j *Job) sum(ctx context.Context, prepare func() (*sums.Call, error)) (Tota
 	ctx, cancel := j.cfg.limit(ctx)
 	defer cancel()
 	if !j.calling.TryLock() {
-		return Total{}, fmt.Errorf("%w: another call of Average, Follow, Turn or Sum is under way", ErrBusy)
+		return Total{}, errCalling
 	}
 	defer j.calling.Unlock()
 	c, err := prepare()

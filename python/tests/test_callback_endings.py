@@ -32,8 +32,9 @@ def sites(peers, name):
     ("secure", "stop_after", "last"),
     [(False, [2, 2, 2], 2), (False, [2, 3, None], 5), (True, [2, None, None], 2)],
 )
-def test_sites_that_are_stopped_early_end_alike(sites, secure, stop_after, last):
-    assert sites([5] * 3, stop_after, secure=secure) == {(last, last)}
+@pytest.mark.parametrize("overlap", [False, True])
+def test_sites_that_are_stopped_early_end_alike(sites, secure, stop_after, last, overlap):
+    assert sites([5] * 3, stop_after, secure=secure, overlap=overlap) == {(last, last)}
 
 
 @pytest.mark.parametrize("secure", [False, True])
@@ -42,7 +43,7 @@ def test_a_script_goes_on_only_if_it_has_more_epochs(sites, secure):
     assert sites([4] * 3, secure=secure) == {(4, 4)}
 
 
-@pytest.mark.parametrize("mode", [{}, {"select": 2}, {"buffer": 2}])
+@pytest.mark.parametrize("mode", [{}, {"overlap": True}, {"select": 2}, {"buffer": 2}])
 def test_the_jobs_last_round_ends_the_training(sites, mode):
     [(_, last)] = sites([50] * 3, rounds=4, **mode)
     assert last == 4

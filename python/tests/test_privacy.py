@@ -15,6 +15,8 @@ def test_noisy_sums_have_their_noise_and_end_with_the_steps(join_all):
     assert first.sample(200).tolist() != first.sample(200).tolist()
     with pytest.raises(p2pnode.BadUpdateError, match="no noisy sum has been made"):
         first.average(models[0], samples=5)
+    with pytest.raises(ValueError, match="cannot run during a round"):
+        first.submit(models[0], samples=5)
     with pytest.raises(p2pnode.Error, match="make a noisy sum"):
         first.sum({"n": 1})
 

@@ -18,14 +18,11 @@ func infinityError(tensor string, index int, v float64) error {
 	return fmt.Errorf("tensor %q holds %v at index %d, where the job's model has no such infinity; training may have diverged, and a mask belongs in the starting model", tensor, v, index)
 }
 
-// Data checks an update's layout and values, and returns its tensors' data in
-// the job's order. An infinity is allowed only where the job's model has it.
-// model loads that model, or gives nil if the job has none yet; it is called only
-// for a tensor whose infinities are not those of the job's start.
-func (s *Spec) Data(update *weights.Model, model func() (*weights.Model, error)) ([][]byte, error) {
+// fits checks an update's layout.
+func (s *Spec) fits(update *weights.Model) error {
 	l, err := describe(update)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if len(s.frozen) > 0 {
 		frozen := make(map[string]bool, len(s.frozen))
@@ -35,7 +32,18 @@ func (s *Spec) Data(update *weights.Model, model func() (*weights.Model, error))
 		l = slices.DeleteFunc(l, func(e layout.Entry) bool { return frozen[e.Name] })
 	}
 	if err := l.Diff(s.layout, "in this update", "in the job"); err != nil {
-		return nil, fmt.Errorf("%w: %w", weights.ErrMismatch, err)
+		return fmt.Errorf("%w: %w", weights.ErrMismatch, err)
+	}
+	return nil
+}
+
+// Data checks an update's layout and values, and returns its tensors' data in
+// the job's order. An infinity is allowed only where the job's model has it.
+// model loads that model, or gives nil if the job has none yet; it is called only
+// for a tensor whose infinities are not those of the job's start.
+func (s *Spec) Data(update *weights.Model, model func() (*weights.Model, error)) ([][]byte, error) {
+	if err := s.fits(update); err != nil {
+		return nil, err
 	}
 	data := make([][]byte, len(s.layout))
 	for i, e := range s.layout {

@@ -24,8 +24,9 @@ from ._errors import (
     SpentError,
     WaitTimeoutError,
 )
-from ._job import Job, Result
+from ._job import Job
 from ._join import join
+from ._result import Pending, Result
 from ._sum import Total
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "MismatchError",
     "MissedError",
     "PeerError",
+    "Pending",
     "Result",
     "SpentError",
     "Total",

@@ -15,6 +15,7 @@ from typing import Any
 from ._errors import Error
 from ._job import Job
 from ._join import join
+from ._result import Pending
 from ._tensors import Model
 
 # The metric by which a site says that it has no training left. Its mean tells all sites alike
@@ -44,13 +45,20 @@ class Follower:
     """The job, from the start of training on. It is closed when training ends."""
 
     def __init__(
-        self, name: str, *, every: int | None = None, samples: int | None = None, **keywords: Any
+        self,
+        name: str,
+        *,
+        every: int | None = None,
+        samples: int | None = None,
+        overlap: bool = False,
+        **keywords: Any,
     ) -> None:
         """
         Args:
             name: The job's name.
             every: The optimizer steps in a round. The default is an epoch.
             samples: This process's weight in a round. The default is the examples that it saw.
+            overlap: Whether to train on during each round but the last, as by ``Job.submit``.
             keywords: Those of ``p2pnode.join``.
         """
         super().__init__()
@@ -59,6 +67,9 @@ class Follower:
             raise ValueError(f"every={every} must be at least 1; leave it out for an epoch")
         if (keywords.get("buffer") or keywords.get("select")) and not keywords.get("rounds"):
             raise ValueError("with buffer= or select=, give rounds= too, for sites to end together")
+        if overlap and keywords.get("select"):
+            raise ValueError("with select=, a site must wait to learn of its turn: drop overlap=")
+        self._overlap = overlap
         self._name, self._every, self._samples, self._keywords = name, every, samples, keywords
 
     def _begin(self, model: Model, state: dict[str, Any], steps: float, epochs: float) -> Position:
@@ -69,6 +80,7 @@ class Follower:
             planned = math.ceil(planned)
         self._position, self._planned, self._steps = Position(), planned, steps
         self._seen, self._over, self._passes = 0, False, ExitStack()
+        self._pending: Pending | None = None
         own = self._keywords.get("site_state")
         state = {f"p2pnode.{k}": v for k, v in (state | {"position": self._position}).items()}
         entries = state if own is None else ChainMap(own, state)
@@ -87,14 +99,25 @@ class Follower:
     def _round(self, model: Model, step: int, epoch: int, last: bool = False) -> None:
         """Average, and if that was this site's last round, wait for the job's."""
         job = self._job
-        if self._over:  # the framework took another step before it stopped
+        self._land(model)
+        if self._over:  # the framework has trained on since the last round
             job.load(model, round=job.round)
             return
         last = last or step >= self._steps or job.round + 1 >= self._planned
         self._position.load_state_dict({"step": step, "epoch": epoch, "planned": self._planned})
         seen, self._seen = self._seen, 0
-        if self._average(model, seen if self._samples is None else self._samples, last):
+        samples = seen if self._samples is None else self._samples
+        if self._overlap and samples and not last and job.round + 1 != self._keywords.get("rounds"):
+            self._pending = job.submit(model, samples, {_DONE: False})
+        elif self._average(model, samples, last):
             self._advance(model, last or job.round >= self._planned)
+
+    def _land(self, model: Model) -> None:
+        """Take the result of a round that has run during training."""
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result(model)
+            self._advance(model, done=False)
 
     def _advance(self, model: Model, done: bool, heed_others: bool = True) -> None:
         """Return when this site is to train, or when the job has had its last round."""
@@ -134,6 +157,7 @@ class Follower:
 
     def _end(self, model: Model, step: int, epoch: int) -> None:
         """For a training that ran its course, or that another callback stopped."""
+        self._land(model)
         if not self._over and step > self._position.step:
             self._round(model, step, epoch, last=True)
         self._advance(model, done=True)

@@ -7,66 +7,27 @@ import operator
 import os
 import sys
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
 from types import TracebackType
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar
 from urllib.parse import urlencode
 
 import numpy as np
 
-from ._errors import Error, FinishedError, PeerError
+from ._errors import Error, FinishedError, MismatchError, PeerError, WaitTimeoutError
 from ._link import Link, Report
+from ._pending import Flight
 from ._ranks import Ranks
+from ._result import Held, Pending, Result, result_of
 from ._safetensors import Upload
 from ._sharing import Sharing
 from ._site_state import SiteState
 from ._sum import Total, add_ranks, arrays, poisson_sample
-from ._tensors import Bytes, Model, Slot, Weights
+from ._tensors import Bytes, Form, Model, Slot, Weights
 
 T = TypeVar("T")
 
 _log = logging.getLogger("p2pnode")
-
-
-class _Held:
-    """A model as it was after loading. If that made a new one, the caller must take it."""
-
-    def __init__(self, model: Model = None, given: Model = None) -> None:
-        self.model, self.overlooked = model, model is not given
-
-    def take(self) -> Model:
-        self.overlooked = False
-        return self.model
-
-
-@dataclass(frozen=True)
-class Result:
-    """What a round gave."""
-
-    round: int
-    """The round's number. The first is 1."""
-    hash: str
-    """The hash of the round's model, equal on every peer."""
-    samples: int
-    """The contributors' samples, added up."""
-    contributors: Mapping[str, int]
-    """Each contributor's samples, by peer ID."""
-    metrics: Mapping[str, float]
-    """The sample-weighted mean of each metric that was reported."""
-    included: bool
-    """Whether this update counted. The model is the job's newest all the same."""
-    stale: bool
-    """True if this update was dropped for being older than ``max_staleness``."""
-    forked: bool
-    """True if this peer gave up its side of a network partition for the other's history."""
-    manifest: Mapping[str, Any]
-    """The round's manifest, as ``p2pnode history --json`` shows it."""
-
-    @property
-    def model(self) -> Model:
-        """The model that was given, or a new one where that cannot be changed, as in JAX."""
-        return self.__dict__["_held"].take()
 
 
 class Job:
@@ -86,12 +47,15 @@ class Job:
         self._link: Link | None = None
         self._report: Report = {}
         self._resumed = self._left = False
-        self._held = _Held()
+        self._held = Held()
         self._kept: tuple[int, ...] = ()
         self._offers = self._until = 0
         self._warn_alone, self._alone = warn_alone, False
         self._sampling_rate: float | None = None
         self._pid = os.getpid()
+        self._pending: Pending | None = None
+        self._flight: Flight | None = None
+        self._ahead = False  # whether the model has progress on top of the round's
 
     @property
     def model(self) -> Model:
@@ -144,8 +108,17 @@ class Job:
         """
         for number in self._rounds(last):
             yield number
-            if self._site_state:  # again, for what followed average, such as a scheduler's step
+            if self._pending and self.round + 1 >= last:
+                self._until = last
+                try:
+                    self._pending.result(self._held.model)
+                finally:
+                    self._until = 0
+            # Again, for what followed average, such as a scheduler's step.
+            if self._site_state and not self._pending:
                 self._site_state.save(self.round, self.round - 1)
+        if self._ahead:
+            self._fetch(self._held.model, {"round": str(self.round)})
 
     def _rounds(self, last: int) -> Generator[int, None, None]:
         while self.round < last and not self._report["finished"]:
@@ -155,12 +128,12 @@ class Job:
             # Or else a slow trainer's last update would make a round that the rest never see.
             self._until = last
             try:
-                yield self.round + 1
+                yield self.round + 1 + bool(self._pending)
             finally:
                 self._until = 0
             if self._offers == offers:
                 raise RuntimeError(
-                    "each pass of job.rounds() must call job.average(); "
+                    "each pass of job.rounds() must call job.average() or job.submit(); "
                     "to sit a round out, call it with samples=0"
                 )
 
@@ -176,38 +149,45 @@ class Job:
         on; with 0 this trainer only receives. If the round fails, the model is left as it was.
         A call that was interrupted can be made again, and its update is still counted once.
         """
-        self._check_taken()
-        query = self._pool("average", samples, metrics or {})
-        if self.round < self._until < sys.maxsize:
-            query["until"] = str(int(self._until))
-        self._offers += 1
-        weights = self._sharing.weights(model)
-        tensors = self._sharing.update(weights)
-        if self._site_state:
-            self._held = _Held(model, model)
-            self._site_state.save(self.round + 1, self.round)
+        query, weights, tensors = self._offer("average", model, samples, metrics)
         try:
             self._exchange("average", query, weights, tensors)
         except FinishedError:
             if not self._until:
                 raise
             self._load_final(model)
-        manifest = self._report["manifest"]
-        result = Result(
-            round=manifest["round"],
-            hash=manifest["hash"],
-            samples=manifest["samples"],
-            contributors={c["id"]: c["samples"] for c in manifest["contributors"]},
-            metrics=manifest.get("metrics") or {},
-            included=self._report["included"],
-            stale=self._report["stale"],
-            forked=self._report["forked"],
-            manifest=manifest,
-        )
-        # It is no field, so that asdict and comparisons do not go through a whole model.
-        result.__dict__["_held"] = self._held
-        self._warn_of(result)
-        return result
+        return self._result()
+
+    def submit(
+        self,
+        model: Model,
+        samples: SupportsIndex,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+    ) -> Pending:
+        """Offer a copy of the model and return at once, so that training goes on during the round.
+
+        Take ``pending.result(model)`` before the job's next call. That loads the round's model
+        with the progress made meanwhile on top. A loop over ``rounds`` ends without that progress,
+        so that every site has the same model.
+        """
+        if self._selects:
+            raise ValueError(
+                "with select=, a site does not know whether it is to train until the round has "
+                "ended: use average"
+            )
+        if self._sampling_rate:
+            raise ValueError("a private job's steps cannot run during a round: use average")
+        query, _, tensors = self._offer("submit", model, samples, metrics)
+        staged = self._ranks.stage(tensors)
+        self._held = Held(model, model)
+        self._forms = {name: slot.form for name, slot in tensors.items()}
+
+        def start(link: Link) -> None:
+            self._flight = Flight(link, query, staged, self._report)
+
+        self._ask(start)
+        self._pending = Pending(self._flown, self._land)
+        return self._pending
 
     def sum(self, values: Mapping[str, Any], *, every_site: bool = False) -> Total:
         """Add named numbers and arrays over the sites, and return the totals under those names.
@@ -305,6 +285,8 @@ class Job:
             return
         try:
             self._meet("close")
+            if self._pending:  # the others may be counting on its update
+                self._ask(lambda _: self._flight and self._flight.wait())
             self._ask(Link.leave)
         finally:
             self._abandon()
@@ -328,8 +310,8 @@ class Job:
         if self._link:
             self._link.session.abandon()
 
-    def _start(self, model: Model, sharing: Sharing) -> None:
-        self._sharing = sharing
+    def _start(self, model: Model, sharing: Sharing, buffers: Collection[str]) -> None:
+        self._sharing, self._buffers = sharing, frozenset(buffers)
         weights = sharing.weights(model)
         self._exchange("join", {}, weights, sharing.start(weights))
         self._resumed = self._report["resumed"]
@@ -341,7 +323,60 @@ class Job:
             job = self._report["manifest"]["job_id"]
             self._site_state.restore(folder / "site-state" / job, self.round, _LocalTensors(self))
 
-    def _warn_of(self, result: Result) -> None:
+    def _offer(
+        self,
+        call: str,
+        model: Model,
+        samples: SupportsIndex,
+        metrics: Mapping[str, SupportsFloat] | None,
+    ) -> tuple[dict[str, str], Weights, dict[str, Slot]]:
+        """Begin a call that offers an update."""
+        self._check_taken()
+        query = self._pool(call, samples, metrics or {})
+        if self.round < self._until < sys.maxsize:
+            query["until"] = str(int(self._until))
+        self._offers += 1
+        weights = self._sharing.weights(model)
+        tensors = self._sharing.update(weights)
+        if self._site_state:
+            self._held = Held(model, model)
+            self._site_state.save(self.round + 1, self.round)
+        return query, weights, tensors
+
+    def _flown(self, pending: Pending) -> bool:
+        if pending is not self._pending:
+            return True
+        self._meet("done")
+        return self._ask(lambda _: self._flight is None or self._flight.done())
+
+    def _land(self, pending: Pending, model: Model) -> Result:
+        if pending is not self._pending:
+            raise RuntimeError("this round has failed, and has no result: offer the model again")
+        self._meet("result")
+        weights = self._sharing.weights(model)
+        tensors = self._sharing.update(weights)
+        if self._forms != (forms := {name: slot.form for name, slot in tensors.items()}):
+            raise MismatchError("result was given another model than submit: give it the same")
+        flight = self._flight
+        try:
+            report = self._ask(lambda _: flight.wait() if flight else {})
+        except Error as error:
+            if not isinstance(error, WaitTimeoutError):
+                self._pending = self._flight = None
+            if not (isinstance(error, FinishedError) and self._until):
+                raise
+            self._load_final(model)
+            return self._result()
+        self._pending = self._flight = None
+        trained = {} if report["finished"] else self._ranks.stage(tensors)
+        arrived = flight.model(trained, self._buffers) if flight else {}
+        self._take(report, weights, forms, arrived)
+        self._ahead = bool(trained)
+        self._tell(report)
+        return self._result()
+
+    def _result(self) -> Result:
+        result = result_of(self._report, self._held)
         was_alone, self._alone = self._alone, len(result.contributors) == 1
         if self._warn_alone and self._alone and not was_alone:
             _log.warning(
@@ -356,6 +391,7 @@ class Job:
                 RuntimeWarning,
                 stacklevel=3,
             )
+        return result
 
     def _await_turn(self) -> bool:
         """True once this trainer is to train, or False once a newer model has been loaded."""
@@ -378,7 +414,8 @@ class Job:
         forms = {name: slot.form for name, slot in self._sharing.update(weights).items()}
         arrived: dict[str, Bytes] = {}
         report = self._ask(lambda link: link.fetch(query, forms, arrived))
-        self._held = _Held(weights.write(self._ranks.spread(forms, arrived)), model)
+        self._held = Held(weights.write(self._ranks.spread(forms, arrived)), model)
+        self._ahead = False
         return report
 
     def _exchange(
@@ -396,14 +433,27 @@ class Job:
         if report is None:
             return False
         body = None  # which may hold a copy of the model
-        joining_at = report["manifest"]["round"] if step == "join" else None
+        self._take(report, weights, forms, arrived, joining=step == "join")
+        self._tell(report)
+        return True
+
+    def _take(
+        self,
+        report: Report,
+        weights: Weights,
+        forms: Mapping[str, Form],
+        arrived: dict[str, Bytes],
+        joining: bool = False,
+    ) -> None:
+        joining_at = report["manifest"]["round"] if joining else None
         incoming = self._sharing.watch(weights, self._ranks.spread(forms, arrived), joining_at)
-        self._held = _Held(weights.write(incoming), weights.model)
-        self._report = report
+        self._held = Held(weights.write(incoming), weights.model)
+        self._report, self._ahead = report, False
+
+    def _tell(self, report: Report) -> None:
         self._sharing.warn_of_replaced()
         if self._after_scale is not None and report["scaled"]:
             self._after_scale(self)
-        return True
 
     def _pool(
         self, call: str, samples: SupportsIndex, metrics: Mapping[str, SupportsFloat]
@@ -424,6 +474,8 @@ class Job:
         """Begin a call that every rank makes, and return each rank's value."""
         if self._left:
             raise PeerError(f"this process has left job {self._name!r}: join it again")
+        if self._pending and call not in ("state", "done", "result", "close"):
+            raise RuntimeError(f"a round is under way: call pending.result(model) before {call}")
         return self._ranks.gather(call, value)
 
     def _ask(self, request: Callable[[Link], T]) -> T:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
@@ -29,6 +29,7 @@ from ._session import Session
 from ._sharing import BASE, EXTRA, Names, Sharing
 from ._site_state import SiteState
 from ._tensors import Model, matching
+from ._trees import statistics
 
 Duration: TypeAlias = float | str | timedelta
 
@@ -223,14 +224,14 @@ def join(
     try:
         site.lead(connect)
         try:
-            job._start(model, sharing)
+            job._start(model, sharing, _buffers(layout, forms))
         except MismatchError as refusal:
             for older in _older_ways(str(refusal), model, sharing, share_frozen):
                 other = Sharing(model, local, frozen, *older)
                 retry = settings | _layout(model, other, buffers)
                 job._ask(functools.partial(Link.reopen, settings=retry))
                 with contextlib.suppress(MismatchError):
-                    job._start(model, other)
+                    job._start(model, other, _buffers(retry, other.weights(model).slots))
                     break
             else:
                 raise _with_remedy(refusal) from None
@@ -261,6 +262,11 @@ def _layout(model: Model, sharing: Sharing, buffers: Names | None) -> dict[str, 
         ),
     }
     return layout | {"settings": sharing.hashes} if sharing.hashes else layout
+
+
+def _buffers(layout: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    listed = layout["buffers"]
+    return statistics(names) if listed is None else list(listed)
 
 
 def _older_ways(

@@ -21,7 +21,7 @@ Report = dict[str, Any]
 
 class Link:
     def __init__(self, name: str, session: Session, progress: bool) -> None:
-        self.session, self._show_progress = session, progress
+        self._name, self.session, self._show_progress = name, session, progress
         self._sums = Sums()
         self._path = f"/v1/jobs/{quote(name, safe='')}"
 
@@ -71,6 +71,10 @@ class Link:
             self.session.client.request("POST", path, None, tick, headers=holds(held)) as reply,
         ):
             return None if reply.status == HTTPStatus.NO_CONTENT else json.load(reply)
+
+    def silent(self) -> Link:
+        """The same session, for a thread that is not to say what it waits for."""
+        return Link(self._name, self.session, progress=False)
 
     def reopen(self, settings: Mapping[str, object]) -> None:
         self.session = self.session.reopen(settings)

@@ -11,8 +11,12 @@ import numpy as np
 
 from ._tensors import Bytes, Model, Slot, Weights, bytes_of, little_endian, unsupported
 
-# What the peer takes for buffers when it is told of none.
 _STATISTICS = ("*running_mean", "*running_var", "*moving_mean*", "*moving_variance*")
+
+
+def statistics(names: Iterable[str]) -> list[str]:
+    """What the peer takes for buffers when it is told of none."""
+    return [name for name in names if any(fnmatchcase(name, it) for it in _STATISTICS)]
 
 
 def is_a(value: object, module: str, kind: str) -> bool:
@@ -73,7 +77,7 @@ class Tree(Weights):
         flax = {name for name in self.slots if "batch_stats" in name.replace(".", "/").split("/")}
         if self._as_given or not flax:
             return None
-        return [n for n in names if n in flax or any(fnmatchcase(n, p) for p in _STATISTICS)]
+        return [n for n in names if n in flax or statistics([n])]
 
     def commit(self) -> Weights:
         return Tree(self._rebuild(), self._as_given)

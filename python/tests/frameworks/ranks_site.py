@@ -53,7 +53,8 @@ with join() as job:
             input()
         elif number == 1:
             dist.distributed_c10d._set_pg_timeout(timedelta(seconds=TIMEOUT))
-        result = job.average(model, samples=10 + rank, metrics={"rank": rank})
+        offer = model, 10 + rank, {"rank": rank}
+        result = job.average(*offer) if number == 1 else job.submit(*offer).result(model)
         if kind != "single":
             dist.distributed_c10d._set_pg_timeout(timedelta(minutes=2))
         log.append({"before": before, "after": weights(), "round": job.round})
