@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--pace", type=float, default=1.5, help="the seconds of an epoch")
-    parser.add_argument("--link", type=float, default=1.3, help="the models a link moves in them")
+    parser.add_argument("--link", type=float, default=1.6, help="the models a link moves in them")
     args = parser.parse_args()
     rate = args.link * sum(it.nbytes for it in start(0).values()) / args.pace
 
