@@ -155,7 +155,8 @@ func (f *fitting) prepare(ctx context.Context, all []*ensemble) error {
 		case f.Classes == 0:
 			e.model.base = float32(mean)
 			for _, row := range e.rows {
-				squares[i] += math.Pow(f.Outcome[row]-mean, 2)
+				off := f.Outcome[row] - mean
+				squares[i] += off * off
 			}
 		}
 		e.margins = slices.Repeat([]float32{e.model.start()}, len(f.Outcome)*outputs(f.Classes))
@@ -285,7 +286,8 @@ func (f *fitting) loss(e *ensemble) (total float64) {
 	width, predictions := outputs(f.Classes), make([]float64, max(f.Classes, 1))
 	for _, row := range e.watched {
 		if respond(predictions, e.margins[int(row)*width:][:width]); f.Classes == 0 {
-			total += math.Pow(predictions[0]-f.Outcome[row], 2)
+			miss := predictions[0] - f.Outcome[row]
+			total += miss * miss
 		} else {
 			total -= math.Log(max(predictions[int(f.Outcome[row])], 1e-16))
 		}
