@@ -38,7 +38,7 @@ def test_each_job_setting_is_a_keyword_that_reaches_the_peer(peers, monkeypatch)
 
     def sent(**keywords):
         with pytest.raises(SentError) as caught:
-            p2pnode.join("study", model(), dir=peers[0].dir, **keywords)
+            p2pnode.join("study", {"7": np.zeros(2)}, dir=peers[0].dir, **keywords)
         return caught.value.args[0]
 
     monkeypatch.setattr(Client, "request", intercept)
