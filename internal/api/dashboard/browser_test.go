@@ -55,7 +55,12 @@ func (b *tab) download() *weights.Model {
 	var files []string
 	proctest.Eventually(b.t, "the model is saved", func() bool {
 		files, _ = filepath.Glob(filepath.Join(b.downloads, "*-round-*.safetensors"))
-		return len(files) > 0
+		if len(files) == 0 {
+			return false
+		}
+		// The browser holds the name with an empty file, until it renames the download to it.
+		info, err := os.Stat(files[0])
+		return err == nil && info.Size() > 0
 	})
 	m, err := weights.ReadFile(files[0])
 	must(b.t, err)
