@@ -63,8 +63,11 @@ if rank == 0:
     with p2pnode.join(name, model, peers=1, dir=sys.argv[2]) as job:
         model.weight.data += 3
         job.average(model, samples=1)
-dist.broadcast(model.weight.data, 0)
+weight = model.weight.data
+dist.broadcast(weight, 0)
 assert model.weight == 8
+# A thread of gloo's that outlives the script, and frees a tensor then, aborts the process.
+del wrapped
 dist.destroy_process_group()
 """
 
