@@ -140,7 +140,7 @@ func TestDoctorSaysWhatToAskFor(t *testing.T) {
 	w := newWorld(t)
 	const otherPort = "/dns4/" + hubName + "/tcp/8443/tls/ws"
 	hub, clinic := w.hub(append(bothWays, "--announce", otherPort)...), w.hospital("")
-	invitation, right, proxy := hub.invite("zurich"), clinic.proxy(passwordInURL), clinic.subnet+".1:3128"
+	invitation, right, proxy := hub.invite("zurich"), clinic.proxy(), clinic.subnet+".1:3128"
 	unproxied := []string{"to let this machine look " + hubName + " up", "the address of a web proxy"}
 	cases := []struct {
 		env    []string
@@ -150,7 +150,8 @@ func TestDoctorSaysWhatToAskFor(t *testing.T) {
 	}{
 		{env: nil, status: 1, words: append(unproxied, "to allow outgoing TCP to "+hubIP+", port 4001", "no way to it is open")},
 		{env: []string{right, "NO_PROXY=other.test,.example"}, status: 1, words: unproxied},
-		{env: []string{clinic.proxy("wrong")}, status: 1, words: []string{"a user name and a password for the proxy " + proxy}},
+		// Squid keeps one verdict for each user, so a wrong password for zurich would race the right one.
+		{env: []string{"HTTPS_PROXY=http://stranger:wrong@" + proxy}, status: 1, words: []string{"a user name and a password for the proxy " + proxy}},
 		{env: []string{"HTTPS_PROXY=" + clinic.subnet + ".1:8080"}, status: 1, words: []string{"no proxy listens at"}},
 		{env: []string{right, "NO_PROXY=other.test"}, words: []string{
 			publicWeb + ": open through the proxy " + proxy, "to allow CONNECT to " + hubName + ":8443", "admits this site", "as at the hub", "can be written",

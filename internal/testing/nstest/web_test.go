@@ -99,14 +99,14 @@ func (w *world) hospital(rules string) *hospital {
 	return h
 }
 
-func (h *hospital) proxy(password string) string {
-	return fmt.Sprintf("HTTPS_PROXY=http://zurich:%s@%s.1:3128", password, h.subnet)
+func (h *hospital) proxy() string {
+	return fmt.Sprintf("HTTPS_PROXY=http://zurich:%s@%s.1:3128", passwordInURL, h.subnet)
 }
 
 // host adds a machine that is set up for the proxy.
 func (h *hospital) host() *machine {
 	m := h.site.host()
-	m.env = []string{h.proxy(passwordInURL)}
+	m.env = []string{h.proxy()}
 	return m
 }
 
