@@ -10,6 +10,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/service"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/receipt"
 )
 
@@ -31,7 +32,8 @@ type answer struct {
 
 func newCall(ctx context.Context, self peer.ID, c *engine.Call) *pendingCall {
 	p := &pendingCall{c, make(chan answer, 1), make(chan Change, 1), receipt.Asked(ctx)}
-	c.Receipt = p.confirmation != nil
+	c.Receipt, c.Loan = p.confirmation != nil, heap.Borrowed(ctx)
+	c.WantsFile = c.Receipt && p.confirmation.WantsFile
 	c.Done = func(r *engine.Result, err error) { p.answers <- answer{r, err} }
 	c.Barrier = func(from *round.Manifest, next []peer.ID) {
 		p.barriers <- change(rosterOf(from, self), next)
@@ -76,6 +78,7 @@ func (p *pendingCall) wait(ctx context.Context, owner *service.Owner, cfg Config
 	// The engine remembers its result until that is confirmed, and need not keep the model.
 	result := *a.result
 	if a.result.Model = nil; p.confirmation != nil {
+		p.confirmation.File = result.File
 		p.confirmation.OnConfirm(func() { owner.Do(func(e *engine.Engine) { e.Confirm(a.result) }) })
 	}
 	return &result, nil

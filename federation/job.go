@@ -11,6 +11,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
 	"github.com/p2pnode/p2pnode/federation/internal/service"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
@@ -58,7 +59,9 @@ func Join(ctx context.Context, n *node.Node, cfg Config, initial *weights.Model)
 	}
 	if j.held.Model == nil {
 		// The job was started by Average with no model, and its first round is open.
-		j.held.Model = initial.Clone()
+		if j.held.Model = initial; heap.Borrowed(ctx) == nil {
+			j.held.Model = initial.Clone()
+		}
 	}
 	if j.account != nil {
 		if err := j.account.open(j); err != nil {

@@ -47,6 +47,8 @@ func Read(r io.Reader) (*Model, error) {
 	size := int64(-1)
 	if sized, ok := r.(interface{ Len() int }); ok {
 		size = int64(sized.Len())
+	} else if placed, ok := r.(*heap.Reader); ok {
+		size = placed.Size
 	}
 	return read(r, size, false)
 }
@@ -63,17 +65,18 @@ func read(src io.Reader, size int64, stored bool) (*Model, error) {
 	if size >= 0 && int64(need) > size {
 		return nil, fmt.Errorf("the file is truncated: its tensors need %d bytes and it has %d in all; save or copy it again", need, size)
 	}
-	if err := heap.Fits(need); err != nil {
-		return nil, err
-	}
-	if !stored {
-		if r, err = readAhead(r, l); err != nil {
+	placed, _ := src.(*heap.Reader)
+	if !placed.Spills() || heap.Affords(need) {
+		if err = heap.Fits(need); err == nil && !stored {
+			r, err = readAhead(r, l)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 
 	// One allocation holds all the tensors, each aligned whatever the file did.
-	free, err := heap.Take(need + 8*len(l))
+	free, err := placed.Take(need + 8*len(l))
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 	"strings"
 
@@ -28,7 +27,10 @@ func newAverageCommand() *cobra.Command {
 		Short: "Join a job for one round with a safetensors file, and write the result",
 		Long: `Join a job for one round with the safetensors file IN, and write the round's
 model to OUT. The peer stays a trainer of the job, so the next round waits for
-the next average here, unless the peer is stopped or has forgotten the job.`,
+the next average here, unless the peer is stopped or has forgotten the job.
+
+IN may also be a folder of shards, or their index. If OUT is then a folder, or
+does not end in .safetensors, it gets the model in the same shards.`,
 		Example: "  p2pnode average --job study --peers 3 --samples 1200 mine.safetensors -o ours.safetensors",
 		Args:    needs("IN"),
 	}, f.run)
@@ -48,25 +50,26 @@ func (f *averageFlags) run(ctx context.Context, v *verb, args []string) error {
 	if err != nil {
 		return err
 	}
-	out, err := checkOutput(f.output)
+	update, err := openUpload(args[0])
 	if err != nil {
 		return err
 	}
-	out.passing = true
-	update, err := openUpload(args[0], &offer.Update)
+	defer update.close()
+	offer.Update = update.File
+	out, err := update.target(f.output)
 	if err != nil {
 		return err
 	}
-	defer update.Close()
 	if f.job.initFile != "" {
-		initial, err := openUpload(f.job.initFile, &offer.Init)
+		initial, err := openUpload(f.job.initFile)
 		if err != nil {
 			return err
 		}
-		defer initial.Close()
-		if offer.Init.Size <= 0 {
+		defer initial.close()
+		if offer.Init = initial.File; offer.Init.Size <= 0 {
 			return fmt.Errorf("--init %s is empty or not a plain file; give a safetensors file", f.job.initFile)
 		}
+		offer.Init.Data = offer.Init.Again()
 	}
 	c, err := v.dial(ctx)
 	if err != nil {
@@ -121,24 +124,4 @@ func (f *averageFlags) offer() (o api.Offer, err error) {
 		}
 	}
 	return o, nil
-}
-
-// openUpload opens a file to be streamed, never held in memory.
-func openUpload(path string, upload *api.File) (io.Closer, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	info, err := f.Stat()
-	if err == nil && info.IsDir() {
-		err = fmt.Errorf("%s is a folder; give a safetensors file", path)
-	}
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	*upload = api.File{Data: f, Size: -1}
-	if info.Mode().IsRegular() {
-		upload.Size = info.Size()
-	}
-	return f, nil
 }

@@ -16,11 +16,11 @@ import (
 
 // startStatic starts n static peers, links each to the earlier ones that
 // linksOf names, and waits until every peer sees every link.
-func startStatic(t *testing.T, n int, linksOf func(i int) []int) []*proctest.Peer {
+func startStatic(t *testing.T, n int, linksOf func(i int) []int, flags ...string) []*proctest.Peer {
 	t.Helper()
 	peers, links := make([]*proctest.Peer, n), 0
 	for i := range peers {
-		args := []string{"--static"}
+		args := append([]string{"--static"}, flags...)
 		for _, j := range linksOf(i) {
 			args = append(args, "--bootstrap", peers[j].Addr())
 			links++

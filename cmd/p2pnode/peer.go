@@ -18,6 +18,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
 	"github.com/p2pnode/p2pnode/internal/consortium"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
 )
@@ -31,6 +32,7 @@ var errStdinClosed = errors.New("standard input closed")
 type peerFlags struct {
 	node          node.Config
 	api, metrics  string
+	memory        memoryFlag
 	log           logFlags
 	json          bool
 	stopWithStdin bool
@@ -61,6 +63,7 @@ func (f *peerFlags) add(fs *pflag.FlagSet) {
 	fs.StringVar(&c.Role, "role", "", "a `NAME` that group calls can select")
 	fs.IntVar(&c.Inbound, "inbound", 64, "run at most `N` commands for other peers at once")
 	fs.IntVar(&c.Outbound, "outbound", 256, "have at most `N` messages, and N calls, on their way at once")
+	fs.Var(&f.memory, "memory", "keep this peer within `SIZE`, such as 200MB, by working on larger models in files (default: half of what the machine or container has)")
 	fs.StringVar(&f.api, "api", "127.0.0.1:0", "serve the local API on `HOST:PORT`, which must be loopback")
 	fs.StringVar(&f.metrics, "metrics", "", "serve /metrics and /healthz, with no token, on `HOST:PORT`")
 	fs.BoolVar(&f.stopWithStdin, "stop-with-stdin", false, "stop when standard input closes, so as not to outlive a parent process")
@@ -123,6 +126,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 			err = errors.Join(err, closeErr)
 		}
 	}()
+	heap.SetBudget(int64(f.memory), n.Dir())
 	if err := errors.Join(n.ListNames("study", f.sites), federation.Serve(n)); err != nil {
 		return err
 	}

@@ -81,8 +81,13 @@ func showProgress(ctx context.Context, describe func(context.Context) progress) 
 	}
 }
 
+// modelTarget replaces a model with what fill writes, or leaves it as it was.
+type modelTarget interface {
+	write(fill func(io.Writer) error) error
+}
+
 // receiveModel writes what fetch gets to out, and shows progress meanwhile.
-func receiveModel(ctx context.Context, c *api.Client, job string, out outFile, fetch func(io.Writer) (api.Report, error)) (report api.Report, err error) {
+func receiveModel(ctx context.Context, c *api.Client, job string, out modelTarget, fetch func(io.Writer) (api.Report, error)) (report api.Report, err error) {
 	var file countingWriter
 	defer showProgress(ctx, func(ctx context.Context) progress {
 		if n := file.written.Load(); n > 0 {
@@ -99,6 +104,10 @@ func receiveModel(ctx context.Context, c *api.Client, job string, out outFile, f
 		return progress{}
 	})()
 	err = out.write(func(w io.Writer) (err error) {
+		if _, splits := w.(api.Splitter); splits {
+			report, err = fetch(w)
+			return err
+		}
 		file.w = w
 		report, err = fetch(&file)
 		return err
@@ -114,6 +123,13 @@ type countingWriter struct {
 func (c *countingWriter) Write(p []byte) (int, error) {
 	n, err := c.w.Write(p)
 	c.written.Add(int64(n))
+	return n, err
+}
+
+// ReadFrom lets the system copy from file to file.
+func (c *countingWriter) ReadFrom(r io.Reader) (int64, error) {
+	n, err := io.Copy(c.w, r)
+	c.written.Add(n)
 	return n, err
 }
 

@@ -1,12 +1,15 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"strconv"
 
+	"github.com/p2pnode/p2pnode/internal/errno"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -70,25 +73,21 @@ func (l lines) send(v any) {
 
 // readModel reads a model straight from the socket into its tensors. The size
 // is that of the model's file, or -1.
-func readModel(r io.Reader, size int64, what string) (*weights.Model, error) {
+func readModel(ctx context.Context, r io.Reader, size int64, what string) (*weights.Model, error) {
 	if size >= 0 {
-		r = sized{io.LimitReader(r, size), size}
+		r = io.LimitReader(r, size)
 	}
-	m, err := weights.Read(r)
-	if err != nil {
+	loan := heap.Borrowed(ctx)
+	body := &heap.Reader{Reader: r, Size: size, Spill: loan != nil}
+	m, err := weights.Read(body)
+	if errno.DiskFull(err) {
+		return nil, err
+	} else if err != nil {
 		return nil, errorf(http.StatusBadRequest, "bad_model", "%s: %v", what, err)
 	}
+	loan.Hold(body.Block)
 	return m, nil
 }
-
-// sized lets weights.Read refuse a header that claims more than was sent,
-// before it allocates.
-type sized struct {
-	io.Reader
-	size int64
-}
-
-func (s sized) Len() int { return int(s.size) }
 
 // writeModel sends a model straight from its tensors. If the client asked for
 // it, the report goes first, as one line: a manifest can be too long for a
@@ -111,6 +110,15 @@ func deliverModel(w http.ResponseWriter, m *weights.Model, report Report, withRe
 	h := w.Header()
 	h.Set("Content-Type", "application/octet-stream")
 	h.Set("Content-Length", strconv.FormatInt(int64(len(line))+m.Size(), 10))
+	describeModel(h, report)
+	// The client sees a failed write as a body shorter than its length.
+	if _, err = w.Write(line); err == nil {
+		_, err = m.WriteTo(w)
+	}
+	return err == nil && http.NewResponseController(w).Flush() == nil, nil
+}
+
+func describeModel(h http.Header, report Report) {
 	h.Set("P2pnode-Round", strconv.Itoa(report.Manifest.Round))
 	h.Set("P2pnode-Hash", report.Manifest.Hash)
 	if report.Outcome != nil {
@@ -118,11 +126,6 @@ func deliverModel(w http.ResponseWriter, m *weights.Model, report Report, withRe
 		h.Set("P2pnode-Stale", strconv.FormatBool(report.Stale))
 		h.Set("P2pnode-Forked", strconv.FormatBool(report.Forked))
 	}
-	// The client sees a failed write as a body shorter than its length.
-	if _, err = w.Write(line); err == nil {
-		_, err = m.WriteTo(w)
-	}
-	return err == nil && http.NewResponseController(w).Flush() == nil, nil
 }
 
 // list makes JSON show an empty list as [] and not as null.

@@ -4,15 +4,20 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/api/byfile"
 )
 
 // copyBuffer stays in a core's cache between the read and the write.
@@ -60,6 +65,16 @@ func (c *Client) ModelAt(ctx context.Context, job string, round int, out io.Writ
 type File struct {
 	Data io.Reader
 	Size int64
+	// Again gives Data from its start. Starting weights need it beside an update that is Open.
+	Again func() io.Reader
+	// Open, if set, is the files that hold Data's tensors, for a peer that can read them itself.
+	Open []*os.File
+}
+
+// Splitter is a writer that takes a model better from a file. check says, once it has read
+// that, whether to trust what it has read.
+type Splitter interface {
+	Split(model *os.File, check func() error) error
 }
 
 // Offer is one update for one round.
@@ -83,6 +98,17 @@ func (c *Client) Average(ctx context.Context, o Offer, out io.Writer) (Report, e
 	for name, value := range o.Metrics {
 		q.Set(metricPrefix+name, strconv.FormatFloat(value, 'g', -1, 64))
 	}
+	path, header := jobPath(o.Config.Name)+"/average?"+q.Encode(), http.Header{receiptHeader: {askReceipt}}
+	if named := c.name(o.Update.Open); named != "" {
+		report, err := c.download(ctx, http.MethodPost, path+"&"+named, header, o.Init, out)
+		// An older peer knows no such parameter. Either refusal comes before the offer.
+		if e, ok := errors.AsType[*Error](err); !ok || e.Code != unreachableFile && e.Code != "bad_request" {
+			return report, err
+		}
+		if o.Init.Data != nil {
+			o.Init.Data = o.Init.Again()
+		}
+	}
 	// A body that is a bare *os.File goes out by sendfile, with no copy here.
 	body := o.Update
 	if o.Init.Data != nil {
@@ -91,7 +117,47 @@ func (c *Client) Average(ctx context.Context, o Offer, out io.Writer) (Report, e
 			body.Size += o.Init.Size
 		}
 	}
-	return c.download(ctx, http.MethodPost, jobPath(o.Config.Name)+"/average?"+q.Encode(), http.Header{receiptHeader: {askReceipt}}, body, out)
+	return c.download(ctx, http.MethodPost, path, header, body, out)
+}
+
+// name returns the parameters that name files to the peer, or "" if there are none.
+func (c *Client) name(files []*os.File) string {
+	q := url.Values{}
+	for _, f := range files {
+		q.Add(fileParameter, byfile.Name(f))
+	}
+	// The result will lie in the peer's own folder, of which this may be a stand-in.
+	if _, err := os.Stat(filepath.Join(c.dir, "identity.json")); err != nil || slices.Contains(q[fileParameter], "") {
+		return ""
+	}
+	return q.Encode()
+}
+
+// copyStored writes the model that a report names to out.
+func (c *Client) copyStored(ctx context.Context, name string, out io.Writer) error {
+	path := filepath.Join(c.dir, name)
+	f, err := os.Open(path)
+	if err != nil {
+		return fmt.Errorf("cannot read the round's model: %w; run the same command again", err)
+	}
+	defer f.Close()
+	// A peer renames a model that it is done with before it writes over it.
+	check := func() error {
+		if _, err := os.Stat(path); err != nil {
+			return errors.New("the peer has dropped the round's model before it was copied; run the same command again")
+		}
+		return context.Cause(ctx)
+	}
+	if s, ok := out.(Splitter); ok {
+		return s.Split(f, check)
+	}
+	for err == nil && ctx.Err() == nil {
+		_, err = io.CopyN(out, f, 64<<20)
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	return check()
 }
 
 // Confirm tells the peer that the model which came with a report is in place.
@@ -119,6 +185,9 @@ func (c *Client) download(ctx context.Context, method, path string, header http.
 	report := Report{receipt: resp.Header.Get(receiptHeader)}
 	if err := json.Unmarshal(line, &report); err != nil {
 		return Report{}, err
+	}
+	if report.File != "" {
+		return report, c.copyStored(ctx, report.File, out)
 	}
 	// Not io.Copy, whose error does not say whether the peer or the disk failed.
 	for buf := make([]byte, copyBuffer); ; {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/audit"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/receipt"
@@ -132,7 +133,9 @@ func (s *Server) getModel(w http.ResponseWriter, r *http.Request) error {
 	if err := q.done(); err != nil {
 		return err
 	}
-	model, manifest, err := s.model(r.Context(), r.PathValue("job"), round)
+	ctx, end := heap.Borrow(r.Context())
+	defer end()
+	model, manifest, err := s.model(ctx, r.PathValue("job"), round)
 	if err != nil {
 		return err
 	}
@@ -144,7 +147,7 @@ func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	initSize := q.int64("init_size")
 	cfg := q.settings(r.PathValue("job"))
 	samples, metrics := q.offer()
-	withReport := q.bool("report")
+	withReport, files := q.bool("report"), q.files()
 	ask := r.Header.Get(receiptHeader)
 	if ask != "" && ask != askReceipt {
 		q.fail("the header %s is %.40q; send %q, or leave it out", receiptHeader, ask, askReceipt)
@@ -156,22 +159,23 @@ func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 
+	ctx, end := heap.Borrow(r.Context())
+	defer end()
 	var initial *weights.Model
 	var err error
 	if cfg.Init = initSize > 0; cfg.Init {
-		if initial, err = readModel(r.Body, initSize, "the starting weights"); err != nil {
+		if initial, err = readModel(ctx, r.Body, initSize, "the starting weights"); err != nil {
 			return err
 		}
 	}
-	update, err := readModel(r.Body, r.ContentLength-initSize, "the update")
-	if err != nil {
+	ctx, delivery := receipt.Ask(ctx)
+	var result federation.Result
+	err = withUpdate(ctx, files, r.Body, r.ContentLength-initSize, func(ctx context.Context, update *weights.Model) (err error) {
+		if err = s.receipts.awaitReply(ctx, cfg.Name); err == nil {
+			result, err = federation.Average(ctx, s.node, cfg, initial, update, samples, federation.Metrics(metrics))
+		}
 		return err
-	}
-	if err := s.receipts.awaitReply(r.Context(), cfg.Name); err != nil {
-		return err
-	}
-	ctx, delivery := receipt.Ask(r.Context())
-	result, err := federation.Average(ctx, s.node, cfg, initial, update, samples, federation.Metrics(metrics))
+	})
 	if err != nil {
 		return err
 	}
@@ -180,7 +184,7 @@ func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	} else {
 		defer s.receipts.beginReply(cfg.Name, w)()
 	}
-	whole, err := deliverModel(w, result.Model, Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, withReport)
+	whole, err := s.deliverResult(w, result.Model, delivery, Report{Manifest: result.Manifest, Outcome: outcomeOf(result)}, withReport)
 	if whole && ask == "" {
 		delivery.Confirm()
 	}

@@ -8,6 +8,8 @@ type Report struct {
 	Manifest federation.Manifest `json:"manifest"`
 	*Outcome
 	*Place
+	// File, if the reply has no model, names that within the peer's folder.
+	File string `json:"file,omitempty"`
 
 	receipt string // for Client.Confirm
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/receipt"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -205,7 +206,7 @@ func (s *Server) closeSession(w http.ResponseWriter, r *http.Request) error {
 }
 
 // A step is one of a session's requests. It answers with a model, or with nil
-// if the client's is still the newest.
+// if the client's is still the newest or the receipt names a file.
 type step func(context.Context, *session, *query, *http.Request) (*weights.Model, Report, error)
 
 // inTurn runs a session's requests one at a time, each for no longer than the session.
@@ -255,12 +256,14 @@ func (s *Server) inSession(do step) handler {
 		q := parseQuery(r)
 		withReport := q.bool("report")
 		ses.scaled = false
+		ctx, end := heap.Borrow(ctx)
+		defer end()
 		asking, delivery := receipt.Ask(ctx)
 		model, report, err := do(asking, ses, q, r)
 		if err != nil {
 			return ses.whyCanceled(err)
 		}
-		if model == nil {
+		if model == nil && delivery.File == "" {
 			w.WriteHeader(http.StatusNoContent)
 			return nil
 		}
@@ -273,9 +276,11 @@ func (s *Server) inSession(do step) handler {
 		}
 		// The job would keep these tensors all through the next round, for a
 		// trainer in this process.
-		defer clear(model.Tensors)
+		if model != nil {
+			defer clear(model.Tensors)
+		}
 		ses.sent, ses.sentAs = delivery, fmt.Sprintf("%d:%s", report.Manifest.Round, report.Manifest.Hash)
-		whole, err := deliverModel(w, model, report, withReport)
+		whole, err := s.deliverResult(w, model, delivery, report, withReport)
 		if whole && r.Header.Get(holdsHeader) == "" {
 			delivery.Confirm()
 		}
@@ -302,7 +307,7 @@ func (s *Server) joinSession(ctx context.Context, ses *session, q *query, r *htt
 	if err := q.done(); err != nil {
 		return nil, Report{}, err
 	}
-	initial, err := readModel(r.Body, r.ContentLength, "the starting weights")
+	initial, err := readModel(ctx, r.Body, r.ContentLength, "the starting weights")
 	if err != nil {
 		return nil, Report{}, err
 	}
@@ -317,15 +322,15 @@ func (s *Server) joinSession(ctx context.Context, ses *session, q *query, r *htt
 func (s *Server) averageSession(ctx context.Context, ses *session, q *query, r *http.Request) (*weights.Model, Report, error) {
 	ses.mustHaveJoined(q)
 	samples, metrics := q.offer()
-	until := q.int("until")
+	until, files := q.int("until"), q.files()
 	if err := q.done(); err != nil {
 		return nil, Report{}, err
 	}
-	update, err := readModel(r.Body, r.ContentLength, "the update")
-	if err != nil {
-		return nil, Report{}, err
-	}
-	result, err := ses.job.Average(ctx, update, samples, federation.Metrics(metrics), federation.Until(until))
+	var result federation.Result
+	err := withUpdate(ctx, files, r.Body, r.ContentLength, func(ctx context.Context, update *weights.Model) (err error) {
+		result, err = ses.job.Average(ctx, update, samples, federation.Metrics(metrics), federation.Until(until))
+		return err
+	})
 	if err != nil {
 		return nil, Report{}, err
 	}
@@ -351,7 +356,9 @@ func (ses *session) mustHaveJoined(q *query) {
 
 func (ses *session) lessFrozen(m *weights.Model) *weights.Model {
 	for _, name := range ses.cfg.Frozen {
-		delete(m.Tensors, name)
+		if m != nil {
+			delete(m.Tensors, name)
+		}
 	}
 	return m
 }

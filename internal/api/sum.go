@@ -83,7 +83,7 @@ func (ses *session) add(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	if r.ContentLength > maxSumBody {
 		return errorf(http.StatusRequestEntityTooLarge, "too_large", "the numbers are over the limit of %d MiB; split the sum", maxSumBody>>20)
 	}
-	numbers, err := readModel(http.MaxBytesReader(w, r.Body, maxSumBody), r.ContentLength, "the numbers")
+	numbers, err := readModel(ctx, http.MaxBytesReader(w, r.Body, maxSumBody), r.ContentLength, "the numbers")
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Package heap finds memory for models within the process's limits. It leaves the
-// collection of old ones to Go, at a pace that a program may quicken.
+// Package heap finds memory for models within the process's limits, and past a budget
+// in files. It leaves the collection of old ones to Go, at a pace that a program may quicken.
 package heap
 
 import (
@@ -35,8 +35,7 @@ func Expect(size int64) {
 // taking keeps two callers from counting on the same room.
 var taking sync.Mutex
 
-// Take returns size bytes for a model, or an error if a limit leaves no room for
-// them. The caller must overwrite them all.
+// Take returns size zeros for a model, or an error if a limit leaves no room for them.
 func Take(size int) ([]byte, error) {
 	if size < large {
 		return make([]byte, size), nil

@@ -19,12 +19,16 @@ type limit struct {
 // containerLimit is a variable so that tests need no cgroup.
 var containerLimit = memlimit.FromCgroup
 
-func limits() []limit {
+// usage gives the bytes that Go holds for a purpose, and those that it could use again.
+func usage() (used, idle uint64) {
 	now := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(now)
-	idle := now[1].Value.Uint64() + now[2].Value.Uint64()
-	used := now[0].Value.Uint64() - idle
+	idle = now[1].Value.Uint64() + now[2].Value.Uint64()
+	return now[0].Value.Uint64() - idle, idle
+}
 
+func limits() []limit {
+	used, idle := usage()
 	all := processLimits(idle)
 	if size, err := containerLimit(); err == nil {
 		all = append(all, limit{"this container's limit", "raise it", size, used})
@@ -52,15 +56,15 @@ func Fits(size int) error {
 // makeRoom returns an error if size bytes do not fit beside what the process holds.
 // Go's collector does not know the limits, so one is asked for before giving up.
 func makeRoom(size int) error {
-	if room(size) == nil {
+	if room(size, limits()) == nil {
 		return nil
 	}
 	runtime.GC()
-	return room(size)
+	return room(size, limits())
 }
 
-func room(size int) error {
-	for _, l := range limits() {
+func room(size int, within []limit) error {
+	for _, l := range within {
 		if free := l.size - min(l.size, l.used); uint64(size) > free {
 			return fmt.Errorf("the model needs %d MB, and only %d MB are free of %s, which is %d MB; %s, or move fewer models at once", size/1e6, free/1e6, l.name, l.size/1e6, l.remedy)
 		}

@@ -11,8 +11,13 @@ import (
 	"sync"
 )
 
-// Receipt stands for the delivery of one call's result. It is safe for concurrent use.
+// Receipt stands for the delivery of one call's result. Its methods are safe for concurrent use.
 type Receipt struct {
+	// WantsFile asks for the name of the stored model in place of the model. If the call
+	// has set File, that stays as it is until Confirm, or the trainer's next call.
+	WantsFile bool
+	File      string
+
 	// mu is held while the effects run, so that every Confirm returns after them.
 	mu        sync.Mutex
 	confirmed bool

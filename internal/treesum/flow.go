@@ -175,9 +175,10 @@ func spread[W io.Writer](f *Flow, r reducer, c chunk, s *scratch, data []byte, c
 	}
 	if f.local.Result != nil {
 		r.apply(f, c, s, data)
+		data = f.result(c, s)
 	}
 	if f.local.Filled != nil {
-		f.local.Filled(c.at, c.size)
+		f.local.Filled(c.at, data)
 	}
 	return nil
 }

@@ -13,9 +13,10 @@ type Local struct {
 	// Residual has, for each element, what the peer's earlier packing has lost. A
 	// sum that packs sends that too, and leaves its own loss here. It may be nil.
 	Residual []float32
-	// Filled, if not nil, is told of each part of Result once that is final. The
-	// flows of a [Sum] call it concurrently.
-	Filled func(at, size int)
+	// Filled, if not nil, is shown each part of the result once that is final. The
+	// flows of a [Sum] call it concurrently. Unless the sum packs, a peer may receive
+	// the result by this alone.
+	Filled func(at int, part []byte)
 	// Combiner is set if the peer receives the result of a sum that gathers.
 	Combiner Combiner
 }

@@ -75,7 +75,7 @@ func TestEachReducerGivesAllPeersTheRightResult(t *testing.T) {
 				g, inTurn := newGroup(top, m, mixed), newGroup(top, m, mixed)
 				filled := make([]atomic.Int64, len(g.locals))
 				for p := range g.locals {
-					g.locals[p].Filled = func(_, size int) { filled[p].Add(int64(size)) }
+					g.locals[p].Filled = func(_ int, part []byte) { filled[p].Add(int64(len(part))) }
 					// Carriers get residuals too, so that all loss can be accounted for.
 					n := treesum.Elements(mixed)
 					g.locals[p].Residual, inTurn.locals[p].Residual = make([]float32, n), make([]float32, n)

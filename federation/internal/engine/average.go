@@ -15,10 +15,12 @@ import (
 type offer struct {
 	round.Offer
 	tensors [][]byte
+	// rebased is where they lie, unless that is the caller's memory.
+	rebased heap.Block
 	// In a secure job, hidden has them with their scales, and base the data of the model
 	// that they are a change to. The opening takes that for the next model.
 	hidden *sealed.Update
-	base   []byte
+	base   heap.Block
 	// void and barrier are the machine's verdicts, which the call has yet to act on.
 	void    bool
 	barrier []peer.ID
@@ -49,7 +51,7 @@ func (c *Call) once() {
 		// The update need not wait for the job to start to be told that it is bad.
 		sp, update := t.Spec, c.Updates[0].Model
 		c.compute(func() error {
-			_, err := checkUpdate(sp, update, func() (*weights.Model, error) { return initial, nil })
+			_, err := checkUpdate(sp, update, func() (*weights.Model, error) { return initial, nil }, nil)
 			return err
 		}, start)
 	})
@@ -90,16 +92,11 @@ func (c *Call) check(next func()) {
 	eager := c.Receipt || c.Kind == Once || len(e.delivery.open) > 0
 	st, base, updates := e.Store, c.base, c.Updates
 	var checked *contribution
-	var room []byte
+	var room heap.Block
+	needsRoom := !sp.Mode.Secure() && !(c.WantsFile && streams(sp))
 	c.compute(func() (err error) {
-		if checked, err = newContribution(st, sp, base, updates); err != nil {
-			return err
-		}
-		if eager {
-			checked.fingerprint = checked.takeFingerprint()
-		}
-		if !sp.Mode.Secure() {
-			room, err = heap.Take(sp.Size())
+		if checked, err = newContribution(st, sp, base, updates, eager); err == nil && needsRoom {
+			room, err = heap.Place(sp.Size())
 		}
 		return err
 	}, func() {
@@ -154,11 +151,11 @@ func (c *Call) makeOffer(head *round.Manifest) {
 		e.machine.Hold(true)
 	}
 	if c.base, c.fresh = head, (fresh{}); !update.needsRebase(head) {
-		c.hide(update.offerOn(head, nil, nil))
+		c.hide(update.offerOn(head, heap.Block{}, nil))
 		return
 	}
 	st, lease := e.Store, e.Store.HoldRound(head)
-	var data, held []byte
+	var data, held heap.Block
 	var o *offer
 	c.read(func() (err error) {
 		defer lease.Release()
@@ -166,7 +163,7 @@ func (c *Call) makeOffer(head *round.Manifest) {
 		return err
 	}, func() {
 		c.compute(func() error {
-			o = update.offerOn(head, data, held)
+			o = update.offerOn(head, data, held.Data)
 			return nil
 		}, func() { c.unlessMoved(func() { c.hide(o) }) })
 	})

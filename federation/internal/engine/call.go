@@ -13,6 +13,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -43,6 +44,10 @@ type Call struct {
 	Until int
 	// Receipt says that the result has not arrived until Confirm says so.
 	Receipt bool
+	// WantsFile, with Receipt, asks for the result's File in place of its Model.
+	WantsFile bool
+	// Loan, if not nil, lets that Model lie in files.
+	Loan *heap.Loan
 	// Barrier asks the caller to run the user's barrier, and then to call Cleared.
 	Barrier func(from *round.Manifest, next []peer.ID)
 	// Done is called once. Neither it nor Barrier may block.
@@ -75,7 +80,7 @@ type Call struct {
 	offered bool
 	// room is for the round's model. It is found before the weights flow, whose buffers
 	// would take part of an old model's place, and so leave it too small.
-	room []byte
+	room heap.Block
 	// fresh is the data of a round's model, kept from its sum so that it need not be read back.
 	fresh fresh
 
@@ -89,6 +94,8 @@ type Result struct {
 	Round *round.Manifest
 	Model *weights.Model
 	Spec  *spec.Spec
+	// File, if set, holds the model less its frozen tensors, and Model is nil.
+	File string
 	// From is the round that the trainer held before, or nil after Join.
 	From                    *round.Manifest
 	Included, Stale, Forked bool
@@ -191,7 +198,7 @@ func (c *Call) fail(err error) {
 // end answers the caller, once nothing reads its memory any more.
 func (c *Call) end() {
 	e, t := c.engine, c.Trainer
-	c.ending, c.next, c.room, c.fresh = true, nil, nil, fresh{}
+	c.ending, c.next, c.room, c.fresh = true, nil, heap.Block{}, fresh{}
 	if e.trainer == t {
 		e.machine.Withdraw()
 		e.machine.Hold(false)

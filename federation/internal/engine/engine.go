@@ -14,6 +14,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"runtime"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -211,6 +212,7 @@ func (e *Engine) background(work func() (then func())) {
 	e.working++
 	e.Host.Go(func() func() {
 		then := work()
+		runtime.KeepAlive(work) // and so each heap.Block that it has been given
 		return func() {
 			e.working--
 			then()

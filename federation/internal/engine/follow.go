@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/heap"
 )
 
 // The calls that offer nothing, and the steps that end every call.
@@ -132,22 +134,29 @@ func (c *Call) hand(m *round.Manifest) {
 	c.warnOfDroppedMetrics(m)
 	e.delivery.prepare(e.Store, m)
 
-	var data []byte
-	if c.fresh.id == m.ID() {
-		data = c.fresh.data
+	st, made := e.Store, c.fresh
+	c.fresh, c.room = fresh{}, heap.Block{}
+	if c.WantsFile && !m.Model.IsZero() {
+		r.File = st.Path(store.Blob{Kind: store.Model, Hash: m.Model})
 	}
-	c.fresh, c.room = fresh{}, nil
-	if data != nil && t.frozen.hash == r.Spec.Frozen {
-		r.Model = t.frozen.addTo(r.Spec.Model(data))
-		c.end()
-		return
+	if made.id != m.ID() || r.File == "" && !c.Loan.Hold(made.Block) {
+		made = fresh{}
 	}
-	loaded := loading{spec: r.Spec, round: m, data: data, frozen: t.frozen, lease: e.Store.HoldRound(m)}
-	st := e.Store
-	c.read(func() error { return loaded.load(st) }, func() {
-		r.Model, t.frozen = loaded.model, loaded.frozen
+	switch {
+	case r.File != "" && made.id == m.ID():
 		c.end()
-	})
+	case r.File != "":
+		c.read(func() error { return verify(st, m.Model) }, c.end)
+	case made.Data != nil && t.frozen.hash == r.Spec.Frozen:
+		r.Model = t.frozen.addTo(r.Spec.Model(made.Data), c.Loan)
+		c.end()
+	default:
+		loaded := loading{spec: r.Spec, round: m, data: made.Data, frozen: t.frozen, lease: st.HoldRound(m), loan: c.Loan}
+		c.read(func() error { return loaded.load(st) }, func() {
+			r.Model, t.frozen = loaded.model, loaded.frozen
+			c.end()
+		})
+	}
 }
 
 func (c *Call) logMissed() {

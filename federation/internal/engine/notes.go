@@ -10,6 +10,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/fetch"
 	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -71,7 +72,7 @@ func (e *Engine) ModelAt(ctx context.Context, at int, done func(*weights.Model, 
 		e.fetchModelAt(ctx, at, done)
 		return
 	}
-	l := loading{round: m, spec: st.Spec(m.Spec), lease: lease}
+	l := loading{round: m, spec: st.Spec(m.Spec), lease: lease, loan: heap.Borrowed(ctx)}
 	e.attempt(func() error { return l.load(st) }, func(err error) {
 		if err != nil {
 			e.Log.Warn().Msg(err.Error())
@@ -98,7 +99,7 @@ func (e *Engine) fetchModelAt(ctx context.Context, at int, done func(*weights.Mo
 			return notATrainer(found)
 		}
 		if found.Round == at && found.JobID == o.Newest.JobID && (known == nil || known.ID() == found.ID()) {
-			model, err = modelFrom(s, found, p)
+			model, err = modelFrom(s, found, p, heap.Borrowed(ctx))
 		}
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/sealed"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/heap"
 )
 
 // A secure round, from the choice of a sealed sum to the model.
@@ -37,25 +38,25 @@ func (e *Engine) startOpening(t *transfer) {
 	t.lease.Hold(store.Blob{Kind: store.Model, Hash: m.Model})
 	o.summed.Store(true)
 
-	var sum []byte
+	var sum heap.Block
 	if mine := t.trainer.offer(); mine != nil {
 		c := t.trainer.call
 		if c.fresh.id == m.ID() {
-			sum, c.fresh = c.fresh.data, fresh{}
+			sum, c.fresh = c.fresh.Block, fresh{}
 		}
 		// The offer may be from an earlier round, and a cancelled sum may still read it.
 		if c.base.ID() == t.head.ID() && c.readers == 0 {
-			o.local.Result, mine.base, mine.hidden = mine.base, nil, nil
+			o.result, mine.base, mine.hidden = mine.base, heap.Block{}, nil
 		}
 	}
 	var opener *sealed.Opener
 	e.attempt(func() (err error) {
-		if sum == nil {
+		if sum.Data == nil {
 			if sum, err = o.load(m.Model, len(v.Header()), v.Size()); err != nil {
 				return err
 			}
 		}
-		if opener, err = v.Opener(party, sum, entropy); err != nil {
+		if opener, err = v.Opener(party, sum.Data, entropy); err != nil {
 			return unopenable(err)
 		}
 		return nil
@@ -85,13 +86,13 @@ func (e *Engine) startOpening(t *transfer) {
 }
 
 // openSum ends the transfer with the round's model.
-func (e *Engine) openSum(t *transfer, o *outcome, v *sealed.Vector, sum, seeds []byte) {
+func (e *Engine) openSum(t *transfer, o *outcome, v *sealed.Vector, sum heap.Block, seeds []byte) {
 	var manifest *round.Manifest
 	e.attempt(func() (err error) {
-		if err = o.open(v, sum, seeds); err == nil {
+		if err = o.open(v, sum.Data, seeds); err == nil {
 			manifest, err = o.finish()
 		}
-		sum = sum[:copy(sum, o.local.Result)]
+		sum.Data = sum.Data[:copy(sum.Data, o.result.Data)]
 		return err
 	}, func(err error) {
 		if err == nil && t.trainer.owned {
@@ -106,27 +107,27 @@ func unopenable(cause error) error {
 }
 
 // load reads the data of a stored model or sum into memory of its own.
-func (o *outcome) load(hash round.Hash, header, size int) ([]byte, error) {
+func (o *outcome) load(hash round.Hash, header, size int) (heap.Block, error) {
 	data, err := loadAfter(o.store, hash, header, size, o.progress.addStored)
 	if err != nil {
-		return nil, unfit{err}
+		return heap.Block{}, unfit{err}
 	}
 	return data, nil
 }
 
 // open makes the round's mean out of a sealed sum.
 func (o *outcome) open(v *sealed.Vector, sum, seeds []byte) (err error) {
-	if o.local.Result == nil {
-		if o.local.Result, err = o.load(o.head.Model, len(o.header), o.spec.Size()); err != nil {
+	if o.result.Data == nil {
+		if o.result, err = o.load(o.head.Model, len(o.header), o.spec.Size()); err != nil {
 			return err
 		}
 	}
-	filled := func(_, size int) { o.progress.addStored(size) }
+	filled := func(_ int, part []byte) { o.progress.addStored(len(part)) }
 	if o.optimizer == nil {
-		o.assemble()
+		o.assemble(o.spec.Size())
 		filled = o.file.Filled
 	}
-	opened, err := v.Open(sum, seeds, o.local.Result, filled)
+	opened, err := v.Open(sum, seeds, o.result.Data, filled)
 	if err != nil {
 		if o.file != nil {
 			o.file.Drop()

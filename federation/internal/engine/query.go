@@ -14,6 +14,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/joining"
 	"github.com/p2pnode/p2pnode/internal/layout"
 	"github.com/p2pnode/p2pnode/weights"
@@ -106,7 +107,7 @@ func (e *Engine) Model(ctx context.Context, done func(*weights.Model, *round.Man
 		e.fetchModel(ctx, holders, done)
 	default:
 		st := e.Store
-		l := loading{round: head, spec: st.Spec(head.Spec), lease: st.HoldRound(head)}
+		l := loading{round: head, spec: st.Spec(head.Spec), lease: st.HoldRound(head), loan: heap.Borrowed(ctx)}
 		e.background(func() func() {
 			err := l.load(st)
 			return func() {
@@ -129,7 +130,7 @@ func (e *Engine) fetchModel(ctx context.Context, holders []peer.ID, done func(*w
 		if head = s.Manifests()[0]; head.Secure() && reader != fetch.Trainer {
 			return notATrainer(head)
 		}
-		model, err = modelFrom(s, head, p)
+		model, err = modelFrom(s, head, p, heap.Borrowed(ctx))
 		return err
 	}, func(err error) { done(model, head, err) })
 }
@@ -138,7 +139,7 @@ func notATrainer(m *round.Manifest) error {
 	return fmt.Errorf("%w, and this peer is none; ask one of %s", ErrPrivate, round.Names(m.Trainers()))
 }
 
-func modelFrom(s fetch.Session, m *round.Manifest, p *progress) (*weights.Model, error) {
+func modelFrom(s fetch.Session, m *round.Manifest, p *progress, loan *heap.Loan) (*weights.Model, error) {
 	if m.Model.IsZero() {
 		return nil, nil
 	}
@@ -153,8 +154,10 @@ func modelFrom(s fetch.Session, m *round.Manifest, p *progress) (*weights.Model,
 		}
 		err := s.Read(store.Blob{Kind: store.Model, Hash: hash}, layout.MaxBytes, func(r io.Reader, size int64) error {
 			p.total.Store(p.fetched.Load() + size)
-			part, err := weights.Read(r)
+			file := &heap.Reader{Reader: r, Size: size, Spill: loan != nil}
+			part, err := weights.Read(file)
 			if err == nil {
+				loan.Hold(file.Block)
 				maps.Copy(model.Tensors, part.Tensors)
 				model.Metadata = part.Metadata
 			}

@@ -48,18 +48,18 @@ func (c *Call) hide(o *offer) {
 	}
 	st, model, lease, metrics := e.Store, c.base.Model, e.Store.HoldRound(c.base), c.Metrics
 	if t := c.Trainer; t.base.id == c.base.ID() {
-		o.base = t.base.data
+		o.base = t.base.Block
 	}
 	c.Trainer.base = fresh{}
 	c.read(func() (err error) {
 		defer lease.Release()
-		if o.base == nil {
+		if o.base.Data == nil {
 			o.base, err = loadAfter(st, model, len(sp.Header), sp.Size(), nil)
 		}
 		return err
 	}, func() {
 		c.compute(func() error {
-			o.hidden = sp.Sealed().Measure(o.tensors, sp.Tensors(o.base), metrics)
+			o.hidden = sp.Sealed().Measure(o.tensors, sp.Tensors(o.base.Data), metrics)
 			return nil
 		}, func() { c.unlessMoved(func() { c.sendOffer(o) }) })
 	})
@@ -92,17 +92,16 @@ func (e *Engine) startSealedSum(t *transfer) {
 	o.header, o.optimizer = v.Header(), nil
 	var part *sealed.Part
 	if t.task.Contributes {
-		mine := t.trainer.offer()
-		if mine == nil || mine.hidden == nil {
+		if o.offer = t.trainer.offer(); o.offer == nil || o.offer.hidden == nil {
 			e.endTransfer(t, nil, nil, errOver)
 			return
 		}
-		part = v.Part(e.Self, e.machine.Party(), mine.hidden, e.Entropy)
+		part = v.Part(e.Self, e.machine.Party(), o.offer.hidden, e.Entropy)
 	}
 
 	var first treesum.Local
 	prepare := func() (err error) {
-		if o.local.Result, err = heap.Take(v.Size()); err != nil {
+		if o.result, err = heap.Place(v.Size()); err != nil {
 			return unfit{err}
 		}
 		if part == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
 	"github.com/p2pnode/p2pnode/internal/heap"
+	"github.com/p2pnode/p2pnode/internal/mean"
 	"github.com/p2pnode/p2pnode/internal/treesum"
 	"github.com/p2pnode/p2pnode/internal/treesum/pack"
 	"github.com/p2pnode/p2pnode/strategy"
@@ -31,6 +32,9 @@ type outcome struct {
 	// optimizer makes the round's model out of the sum. It is nil if they are one.
 	optimizer strategy.Optimizer
 	local     treesum.Local
+	// local lies in these. result is empty if the sum goes straight to the file.
+	result, residual heap.Block
+	offer            *offer
 	// file is the model's, and starts with header. Without an optimizer it is written
 	// while the sum arrives.
 	header []byte
@@ -47,6 +51,11 @@ func (e *Engine) newOutcome(t *transfer, draft round.Manifest) *outcome {
 		o.optimizer, _ = t.trainer.Strategy.(strategy.Optimizer)
 	}
 	return o
+}
+
+// streams reports whether a job's sum is its model, and needs no other to be made.
+func streams(sp *spec.Spec) bool {
+	return sp.Mode.Pack == pack.None && !sp.Mode.Secure() && (sp.Mode.Strategy == "" || sp.Mode.Gather && sp.Mode.Slots == 0)
 }
 
 func (e *Engine) startSum(t *transfer) {
@@ -71,16 +80,17 @@ func (e *Engine) startSum(t *transfer) {
 
 	o := e.newOutcome(t, *plan.Draft)
 	o.local.Combiner = combiner
-	if mine := trainer.offer(); mine != nil {
-		if o.local.Result, trainer.call.room = trainer.call.room, nil; t.task.Contributes {
-			o.local.Update = treesum.NewUpdate(mine.tensors)
+	if o.offer = trainer.offer(); o.offer != nil {
+		if o.result, trainer.call.room = trainer.call.room, (heap.Block{}); t.task.Contributes {
+			o.local.Update = treesum.NewUpdate(o.offer.tensors)
 		}
 	}
 	// The residual of an attempt that fails is dropped, which loses at most one step
 	// of the compression.
-	o.local.Residual, trainer.residual = trainer.residual, nil
+	o.residual, trainer.residual = trainer.residual, heap.Block{}
 
-	if len(o.local.Result) == o.spec.Size() && plan.Pack == pack.None {
+	unwanted := (o.offer == nil || trainer.call.WantsFile) && o.optimizer == nil
+	if plan.Pack == pack.None && (unwanted || len(o.result.Data) == o.spec.Size()) {
 		e.sumInto(t, plan.Sum(e.Job), o)
 		return
 	}
@@ -95,13 +105,14 @@ func (e *Engine) startSum(t *transfer) {
 
 // sumInto runs a sum whose result this peer stores.
 func (e *Engine) sumInto(t *transfer, desc *treesum.Description, o *outcome) {
+	o.local.Result, o.local.Residual = o.result.Data, mean.View[float32](o.residual.Data)
 	if o.optimizer == nil {
-		o.assemble()
+		o.assemble(desc.Size())
 		o.local.Filled = o.file.Filled
 	}
 	e.runSum(t, desc, o.local, func(err error) {
 		if err == nil {
-			t.trainer.residual = o.local.Residual
+			t.trainer.residual = o.residual
 			o.summed.Store(true)
 			e.background(func() func() {
 				manifest, err := o.finish()
@@ -153,31 +164,29 @@ func (e *Engine) endRound(t *transfer, o *outcome, manifest *round.Manifest, err
 	if err != nil {
 		e.endTransfer(t, nil, nil, fmt.Errorf("round %d: %w", o.draft.Round, err))
 	} else {
-		e.endTransfer(t, round.History{manifest}, o.local.Result, nil)
+		e.endTransfer(t, round.History{manifest}, &fresh{manifest.ID(), o.result}, nil)
 	}
 }
 
 // prepare finds room for the result. Where changes travel, it starts as the last model.
 func (o *outcome) prepare(plan *round.Plan) (err error) {
-	if len(o.local.Result) != o.spec.Size() {
-		if o.local.Result, err = heap.Take(o.spec.Size()); err != nil {
-			return unfit{err}
-		}
+	if len(o.result.Data) != o.spec.Size() {
+		o.result, err = heap.Place(o.spec.Size())
 	}
-	if plan.Pack == pack.None {
-		return nil
+	if err == nil && plan.Pack != pack.None && o.residual.Data == nil {
+		o.residual, err = heap.Place(4 * treesum.Elements(plan.Runs))
 	}
-	if o.local.Residual == nil {
-		o.local.Residual = make([]float32, treesum.Elements(plan.Runs))
+	if err == nil && plan.Pack != pack.None {
+		err = readAfter(o.store, o.head.Model, len(o.header), o.result.Data, o.progress.addStored)
 	}
-	if err := readData(o.store, o.spec, o.head.Model, o.local.Result, o.progress.addStored); err != nil {
+	if err != nil {
 		return unfit{err}
 	}
 	return nil
 }
 
-func (o *outcome) assemble() {
-	o.file = o.lease.Assemble(o.header, o.local.Result, func(n int) {
+func (o *outcome) assemble(size int) {
+	o.file = o.lease.Assemble(o.header, size, o.result.Data, func(n int) {
 		if o.summed.Load() {
 			o.progress.addStored(n)
 		}
@@ -191,7 +200,7 @@ func (o *outcome) finish() (*round.Manifest, error) {
 		state, err := o.lease.Put(store.Model, o.progress.addStored, func(next io.Writer) error {
 			return readBlob(o.store, o.head.Model, func(model io.Reader) error {
 				return readBlob(o.store, o.head.State, func(state io.Reader) error {
-					return o.spec.Step(o.optimizer, draft.Round, o.local.Result, model, state, next)
+					return o.spec.Step(o.optimizer, draft.Round, o.result.Data, model, state, next)
 				})
 			})
 		})
@@ -199,8 +208,8 @@ func (o *outcome) finish() (*round.Manifest, error) {
 			return nil, unfit{err}
 		}
 		draft.State = state.Hash
-		o.assemble()
-		o.file.Filled(0, len(o.local.Result))
+		o.assemble(o.spec.Size())
+		o.file.Filled(0, o.result.Data)
 	}
 	model, err := o.file.Finish()
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/strategy"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -40,7 +41,7 @@ type Trainer struct {
 	// call is the one that it is in, if any.
 	call *Call
 	// residual is what compression has lost so far. The sum under way takes it.
-	residual []float32
+	residual heap.Block
 	frozen   frozen
 	// base is a copy of the last model that it has opened, which the next secure round
 	// would otherwise read from the disk.

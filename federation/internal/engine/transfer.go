@@ -9,6 +9,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
+	"github.com/p2pnode/p2pnode/internal/heap"
 )
 
 // progress counts bytes for work in the background. total is those of the model.
@@ -44,10 +45,10 @@ type transfer struct {
 	began time.Duration // of the round's first attempt
 }
 
-// fresh is the data of a round's model.
+// fresh is a round that this peer has just made, with its data if that was in memory.
 type fresh struct {
-	id   round.Hash
-	data []byte
+	id round.Hash
+	heap.Block
 }
 
 func (t *transfer) traffic() (sent, received int64) {
@@ -115,9 +116,9 @@ func (e *Engine) cancelTransfers(which func(*transfer) bool) {
 }
 
 // endTransfer tells the machine how a task has ended. The head of result is the round
-// that is stored now or, with a misfit, that of the other job. data is its model's, if
-// that is in memory.
-func (e *Engine) endTransfer(t *transfer, result round.History, data []byte, err error) {
+// that is stored now or, with a misfit, that of the other job. made is set if this peer
+// has made that round.
+func (e *Engine) endTransfer(t *transfer, result round.History, made *fresh, err error) {
 	cancelled := t.ctx.Err() != nil
 	t.cancel()
 	e.transfers = slices.DeleteFunc(e.transfers, func(other *transfer) bool { return other == t })
@@ -130,8 +131,8 @@ func (e *Engine) endTransfer(t *transfer, result round.History, data []byte, err
 	if t.trainer.offer() != nil {
 		c := t.trainer.call
 		c.result.Sent, c.result.Received = c.result.Sent+sent, c.result.Received+received
-		if data != nil && !t.task.Over() {
-			c.fresh = fresh{result.Head().ID(), data}
+		if made != nil && !t.task.Over() {
+			c.fresh = *made
 		}
 	}
 

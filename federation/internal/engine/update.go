@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -30,13 +32,14 @@ type Update struct {
 // Check returns the error with which a call would refuse an update's tensors. It may
 // read the disk, and is safe for any goroutine.
 func (e *Engine) Check(sp *spec.Spec, update *weights.Model) error {
-	_, err := checkUpdate(sp, update, headModel(e.Store))
+	_, err := checkUpdate(sp, update, headModel(e.Store), nil)
 	return err
 }
 
 // checkUpdate returns an update's data. model is needed only to judge an infinity.
-func checkUpdate(sp *spec.Spec, update *weights.Model, model func() (*weights.Model, error)) ([][]byte, error) {
-	data, err := sp.Data(update, sync.OnceValues(model))
+func checkUpdate(sp *spec.Spec, update *weights.Model, model func() (*weights.Model, error), copyTo io.Writer) ([][]byte, error) {
+	defer runtime.KeepAlive(model)
+	data, err := sp.Data(update, sync.OnceValues(model), copyTo)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
 	}
@@ -60,12 +63,14 @@ type part struct {
 	update, base [][]byte
 }
 
-func newContribution(st *store.Store, sp *spec.Spec, held *round.Manifest, updates []Update) (*contribution, error) {
+// newContribution checks updates. With eager, it takes their fingerprint in the same pass.
+func newContribution(st *store.Store, sp *spec.Spec, held *round.Manifest, updates []Update, eager bool) (*contribution, error) {
 	if len(updates) > round.MaxBases {
 		return nil, fmt.Errorf("%w: %d updates are more than the limit of %d; merge those of one round", ErrBadUpdate, len(updates), round.MaxBases)
 	}
 	c := &contribution{spec: sp, held: held.Model}
 	var total int64
+	h := xxhash.New()
 	for _, u := range updates {
 		p := part{Base: round.Base{Round: u.Round, Samples: u.Samples, Updates: cmp.Or(u.Count, 1)}}
 		needsBase := sp.Mode.AsyncUpdates > 0 && u.Round != held.Round
@@ -78,26 +83,38 @@ func newContribution(st *store.Store, sp *spec.Spec, held *round.Manifest, updat
 		case needsBase && u.Base == nil:
 			err = fmt.Errorf("it was trained from round %d, whose model must be given as its Base", u.Round)
 		case needsBase:
-			p.base, err = sp.Data(u.Base, func() (*weights.Model, error) { return u.Base, nil })
+			p.base, err = sp.Data(u.Base, func() (*weights.Model, error) { return u.Base, nil }, nil)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrBadUpdate, err)
 		}
-		if p.update, err = checkUpdate(sp, u.Model, headModel(st)); err != nil {
+		var hashed io.Writer
+		if eager && u.Samples > 0 {
+			hashed = p.beginHash(h)
+		}
+		if p.update, err = checkUpdate(sp, u.Model, headModel(st), hashed); err != nil {
 			return nil, err
 		}
 		if total += u.Samples; u.Samples > 0 {
 			c.parts = append(c.parts, p)
 		}
 	}
+	if eager {
+		c.fingerprint = max(h.Sum64(), 1)
+	}
 	return c, nil
 }
 
-// takeFingerprint leaves out the rounds, which the repeat of a single call cannot know.
+// beginHash leaves out the round, which the repeat of a single call cannot know.
+func (p part) beginHash(h io.Writer) io.Writer {
+	_, _ = h.Write(codec.Marshal([]int64{p.Samples, int64(p.Updates)}))
+	return h
+}
+
 func (c *contribution) takeFingerprint() uint64 {
 	h := xxhash.New()
 	for _, p := range c.parts {
-		_, _ = h.Write(codec.Marshal([]int64{p.Samples, int64(p.Updates)}))
+		p.beginHash(h)
 		for _, tensor := range p.update {
 			_, _ = h.Write(tensor)
 		}
@@ -117,31 +134,20 @@ func (c *contribution) needsRebase(head *round.Manifest) bool {
 }
 
 // readBases returns the data of head's model and, if a part needs it, of the held one.
-func (c *contribution) readBases(st *store.Store, head *round.Manifest) (data, held []byte, err error) {
-	if data, err = heap.Take(c.spec.Size()); err != nil {
-		return nil, nil, err
+func (c *contribution) readBases(st *store.Store, head *round.Manifest) (data, held heap.Block, err error) {
+	data, err = loadAfter(st, head.Model, len(c.spec.Header), c.spec.Size(), nil)
+	if err == nil && slices.ContainsFunc(c.usable(head), func(p part) bool { return p.Round != head.Round && p.base == nil }) {
+		// An update that was trained from no model of the job is a change from the newest.
+		held, err = loadAfter(st, cmp.Or(c.held, head.Model), len(c.spec.Header), c.spec.Size(), nil)
 	}
-	if err := readData(st, c.spec, head.Model, data, nil); err != nil {
-		return nil, nil, err
-	}
-	switch {
-	case !slices.ContainsFunc(c.usable(head), func(p part) bool { return p.Round != head.Round && p.base == nil }):
-		return data, nil, nil
-	case c.held.IsZero():
-		// It was trained from no model of the job, so its change is from the newest.
-		return data, slices.Clone(data), nil
-	}
-	if held, err = heap.Take(len(data)); err != nil {
-		return nil, nil, err
-	}
-	return data, held, readData(st, c.spec, c.held, held, nil)
+	return data, held, err
 }
 
 // offerOn makes one update to head's model out of the usable parts. If they need a
 // rebase, it takes what readBases gave, and overwrites data.
-func (c *contribution) offerOn(head *round.Manifest, data, held []byte) *offer {
+func (c *contribution) offerOn(head *round.Manifest, data heap.Block, held []byte) *offer {
 	parts := c.usable(head)
-	o := &offer{}
+	o := &offer{rebased: data}
 	var rebased []spec.Part
 	for _, p := range parts {
 		if o.Samples += p.Samples; c.spec.Mode.AsyncUpdates > 0 || len(parts) > 1 || p.Updates > 1 {
@@ -152,9 +158,9 @@ func (c *contribution) offerOn(head *round.Manifest, data, held []byte) *offer {
 		}
 		rebased = append(rebased, spec.Part{Update: p.update, Base: p.base, Samples: p.Samples, Staleness: head.Round - p.Round})
 	}
-	if data != nil {
-		c.spec.Rebase(data, rebased)
-		o.tensors = c.spec.Tensors(data)
+	if data.Data != nil {
+		c.spec.Rebase(data.Data, rebased)
+		o.tensors = c.spec.Tensors(data.Data)
 	} else if len(parts) > 0 {
 		o.tensors = parts[0].update
 	}

@@ -10,7 +10,7 @@ import (
 // Open takes the seals off sum, which it overwrites, and turns data from the model of the
 // round before into the mean of the updates. It tells filled of each part of data once
 // that is final. It returns the round's manifest, less what concerns its models.
-func (v *Vector) Open(sum, seeds, data []byte, filled func(at, size int)) (round.Manifest, error) {
+func (v *Vector) Open(sum, seeds, data []byte, filled func(at int, part []byte)) (round.Manifest, error) {
 	mask, err := v.attempt.Unseal(seeds, v.Envelopes(sum))
 	if err != nil {
 		return round.Manifest{}, err
@@ -45,7 +45,8 @@ func (v *Vector) Open(sum, seeds, data []byte, filled func(at, size int)) (round
 	at, next := 0, len(v.manifest.Sealing.Metrics)
 	for i, tensor := range v.form {
 		if !tensor.Kind.Float() {
-			filled(at, copy(data[at:], sum[v.starts[i]:][:tensor.Size]))
+			copy(data[at:], sum[v.starts[i]:][:tensor.Size])
+			filled(at, data[at:][:tensor.Size])
 			at += tensor.Size
 			continue
 		}
@@ -57,7 +58,7 @@ func (v *Vector) Open(sum, seeds, data []byte, filled func(at, size int)) (round
 				signs = mean.View[int32](take(t.infinities+4*done, count, mean.U32))
 			}
 			t.unfix(part, take(v.starts[i]+done*lane.Width(), count, lane), agreed[next], signs)
-			filled(at, len(part))
+			filled(at, part)
 			at, done = at+len(part), done+count
 		}
 		next++

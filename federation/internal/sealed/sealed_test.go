@@ -98,7 +98,7 @@ func (a *attempt) seeds() []byte {
 func run(t *testing.T, form Form, base [][]byte, sites []site) (tensors [][]byte, metrics map[string]float64) {
 	t.Helper()
 	a, data, filled := seal(form, base, sites), slices.Concat(base...), 0
-	m, err := a.Open(a.sum, a.seeds(), data, func(_, size int) { filled += size })
+	m, err := a.Open(a.sum, a.seeds(), data, func(_ int, part []byte) { size := len(part); filled += size })
 	if err != nil || filled != len(data) {
 		t.Fatalf("%d of %d bytes are filled: %v", filled, len(data), err)
 	}
@@ -213,7 +213,7 @@ func TestASumThatLacksAPartGivesNoModel(t *testing.T) {
 	form, base := Form{{Kind: mean.F32, Size: 4}}, [][]byte{encode(mean.F32, 1)}
 	a := seal(form, base, slices.Repeat([]site{{1, base, nil}}, 3))
 	a.sum[0]++
-	if _, err := a.Open(a.sum, a.seeds(), base[0], func(int, int) {}); !errors.Is(err, errMasks) {
+	if _, err := a.Open(a.sum, a.seeds(), base[0], func(int, []byte) {}); !errors.Is(err, errMasks) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -222,7 +222,7 @@ func TestUnequalScalesSingleNobodyOut(t *testing.T) {
 	form, base := Form{{Kind: mean.F32, Size: 4}}, [][]byte{encode(mean.F32, 0)}
 	other := site{1, [][]byte{encode(mean.F32, 5)}, map[string]float64{misled: 1}}
 	a := seal(form, base, []site{{1, [][]byte{encode(mean.F32, 3)}, nil}, other, other})
-	if _, err := a.Open(a.sum, a.seeds(), base[0], func(int, int) {}); !errors.Is(err, errMasks) {
+	if _, err := a.Open(a.sum, a.seeds(), base[0], func(int, []byte) {}); !errors.Is(err, errMasks) {
 		t.Errorf("got %v and the model %v", err, mean.View[float32](base[0]))
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math"
 	"slices"
@@ -95,7 +96,7 @@ func New(trained, fixed *weights.Model, settings map[string]string, mode Mode) (
 	}
 	r := record{Version: version, Settings: settings, Mode: mode, Header: l.Header(trained.Metadata), Masks: map[string]codec.Hash{}}
 	for _, e := range l {
-		mask, err := maskOf(e, trained.Tensors[e.Name].Data)
+		mask, err := maskOf(e, trained.Tensors[e.Name].Data, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -113,18 +114,22 @@ func New(trained, fixed *weights.Model, settings map[string]string, mode Mode) (
 	return Decode(codec.Marshal(r.folded()))
 }
 
-func maskOf(e layout.Entry, data []byte) (codec.Hash, error) {
+func maskOf(e layout.Entry, data []byte, copyTo io.Writer) (codec.Hash, error) {
 	var h *blake3.Hasher
-	var entry [8]byte
-	for i, v := range mean.NonFinite(e.Kind, data) {
-		if math.IsNaN(v) {
-			return codec.Hash{}, nanError(e.Name, i)
+	for at := 0; at < len(data); at += stretch {
+		part := data[at:min(at+stretch, len(data))]
+		for i, v := range mean.NonFinite(e.Kind, part) {
+			if i += at / e.Kind.Width(); math.IsNaN(v) {
+				return codec.Hash{}, nanError(e.Name, i)
+			}
+			if h == nil {
+				h = blake3.New(32, nil)
+			}
+			_, _ = h.Write(binary.LittleEndian.AppendUint64(nil, uint64(i)|math.Float64bits(v)&(1<<63)))
 		}
-		if h == nil {
-			h = blake3.New(32, nil)
+		if copyTo != nil {
+			_, _ = copyTo.Write(part)
 		}
-		binary.LittleEndian.PutUint64(entry[:], uint64(i)|math.Float64bits(v)&(1<<63))
-		_, _ = h.Write(entry[:])
 	}
 	if h == nil {
 		return codec.Hash{}, nil

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"io"
 	"math"
 	"slices"
 
@@ -20,6 +21,14 @@ func infinityError(tensor string, index int, v float64) error {
 
 // fits checks an update's layout.
 func (s *Spec) fits(update *weights.Model) error {
+	differs := func(e layout.Entry) bool {
+		t := update.Tensors[e.Name]
+		return string(t.DType) != e.Kind.String() || !slices.Equal(t.Shape, e.Shape) || len(t.Data) != e.Size()
+	}
+	// The rest sorts the names, which takes long where there are very many.
+	if update != nil && len(update.Tensors) == len(s.layout) && !slices.ContainsFunc(s.layout, differs) {
+		return nil
+	}
 	l, err := describe(update)
 	if err != nil {
 		return err
@@ -40,15 +49,16 @@ func (s *Spec) fits(update *weights.Model) error {
 // Data checks an update's layout and values, and returns its tensors' data in
 // the job's order. An infinity is allowed only where the job's model has it.
 // model loads that model, or gives nil if the job has none yet; it is called only
-// for a tensor whose infinities are not those of the job's start.
-func (s *Spec) Data(update *weights.Model, model func() (*weights.Model, error)) ([][]byte, error) {
+// for a tensor whose infinities are not those of the job's start. copyTo, if
+// not nil, is written all the data while that is in the cache.
+func (s *Spec) Data(update *weights.Model, model func() (*weights.Model, error), copyTo io.Writer) ([][]byte, error) {
 	if err := s.fits(update); err != nil {
 		return nil, err
 	}
 	data := make([][]byte, len(s.layout))
 	for i, e := range s.layout {
 		data[i] = update.Tensors[e.Name].Data
-		mask, err := maskOf(e, data[i])
+		mask, err := maskOf(e, data[i], copyTo)
 		if err != nil {
 			return nil, err
 		}

@@ -37,13 +37,17 @@ func TestAModelMayArriveInAnyOrder(t *testing.T) {
 				rng.Shuffle(len(parts), func(i, j int) { parts[i], parts[j] = parts[j], parts[i] })
 
 				written := 0
-				a := lease.Assemble(want[:header], data, func(n int) { written += n })
+				inPlace := data
+				if rng.IntN(2) == 0 {
+					inPlace = nil
+				}
+				a := lease.Assemble(want[:header], size, inPlace, func(n int) { written += n })
 				var fillers sync.WaitGroup
 				for some := range slices.Chunk(parts, 3) {
 					fillers.Go(func() {
 						for _, p := range some {
 							copy(data[p[0]:][:p[1]], want[header+p[0]:])
-							a.Filled(p[0], p[1])
+							a.Filled(p[0], data[p[0]:][:p[1]])
 						}
 					})
 				}
@@ -62,12 +66,12 @@ func TestAModelMayArriveInAnyOrder(t *testing.T) {
 
 func TestAModelIsWrittenBeforeItsLastPartArrives(t *testing.T) {
 	data, written := make([]byte, 3*codec.Block-8), make(chan int, 3)
-	a := newLease(t, Dir(t.TempDir())).Assemble(make([]byte, 8), data, func(n int) { written <- n })
-	a.Filled(1, len(data)-1)
+	a := newLease(t, Dir(t.TempDir())).Assemble(make([]byte, 8), len(data), data, func(n int) { written <- n })
+	a.Filled(1, data[1:])
 	if n := <-written + <-written; n != 2*codec.Block {
 		t.Errorf("wrote %d bytes", n)
 	}
-	a.Filled(0, 1)
+	a.Filled(0, data[:1])
 	if _, err := a.Finish(); err != nil {
 		t.Error(err)
 	}
@@ -78,8 +82,8 @@ func TestAnUnfinishedModelLeavesNoFile(t *testing.T) {
 	run := func(operations int32, filled int, end func(*Assembly) error) error {
 		folder := failing{Dir(t.TempDir()), &atomic.Int32{}}
 		folder.left.Store(operations)
-		a := newLease(t, folder).Assemble(make([]byte, 8), data, func(int) {})
-		a.Filled(0, filled)
+		a := newLease(t, folder).Assemble(make([]byte, 8), len(data), nil, func(int) {})
+		a.Filled(0, data[:filled])
 		err := end(a)
 		if names, _ := folder.List(); len(names) > 0 {
 			t.Errorf("after %d operations and %v, the folder holds %v", operations, err, names)

@@ -172,6 +172,14 @@ func (s *Store) Open(b Blob) (io.ReadCloser, int64, error) {
 	return s.folder.Open(b.name())
 }
 
+// Path returns the name of a blob's file, or "" if the store is not on disk.
+func (s *Store) Path(b Blob) string {
+	if dir, onDisk := s.folder.(Dir); onDisk {
+		return dir.Path(b.name())
+	}
+	return ""
+}
+
 // Read passes a blob to use, and then checks its hash.
 func (s *Store) Read(b Blob, use func(io.Reader) error) error {
 	r, _, err := s.Open(b)

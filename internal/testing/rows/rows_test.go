@@ -15,7 +15,7 @@ var rows = [][]string{
 	0: {
 		"commands", "weights", "strategy", "internal/codec", "internal/disk", "internal/errno", "internal/heap", "internal/layout",
 		"internal/joining", "internal/mean", "internal/receipt", "internal/secure", "internal/settings", "internal/table", "internal/treesum", "internal/wire",
-		"internal/names", "internal/privacy", "internal/study", "internal/jobnote",
+		"internal/names", "internal/privacy", "internal/study", "internal/jobnote", "internal/shards",
 	},
 	1: {"neighbors", "gossip", "internal/admission", "internal/consortium", "internal/link", "internal/peerdir", "internal/transport", "internal/tunnel"},
 	2: {"node", "internal/doctor"},
