@@ -138,19 +138,14 @@ def test_frozen_tensors_are_shared_once(join_all, peers, monkeypatch):
     assert_array_equal(models[0]["base"], models[1]["base"])
 
     lengths = []
-    request = p2pnode._client.Client.request
+    exchange = p2pnode._link.Link.exchange
 
-    def measure(client, method, path, body=None, *args, **keywords):
-        if "/average" in path:
-            lengths.append(body.size)
-        return request(client, method, path, body, *args, **keywords)
+    def measure(link, step, query, body, held, forms, arrived):
+        report = exchange(link, step, query, body, held, forms, arrived)
+        lengths.extend([body.size, arrived._file.seek(0, 2)])
+        return report
 
-    def load(reply, *args):
-        lengths.append(int(reply.headers["Content-Length"]))
-        return p2pnode._safetensors.load(reply, *args)
-
-    monkeypatch.setattr(p2pnode._client.Client, "request", measure)
-    monkeypatch.setattr(p2pnode._link, "load", load)
+    monkeypatch.setattr(p2pnode._link.Link, "exchange", measure)
     before = peers[0].ask("status")["bytes_sent"]
     models[0]["adapter"][0], models[1]["adapter"][0] = 1, 3
     together(Job.average, jobs, models, [1, 1])

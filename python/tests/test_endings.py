@@ -112,7 +112,7 @@ def test_a_result_that_was_never_loaded_is_given_again(peers, name, monkeypatch)
     with p2pnode.join(name, model, dir=peers[0].dir, peers=1, rounds=2) as job:
         for number in (1, 2):
             with monkeypatch.context() as patch:
-                patch.setattr("p2pnode._link.load", interrupted)
+                patch.setattr("p2pnode._files.Arrival._index", interrupted)
                 with pytest.raises(KeyboardInterrupt):
                     job.average(model, 1)
             result = job.average(model, 1)

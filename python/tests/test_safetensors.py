@@ -10,7 +10,8 @@ from numpy.testing import assert_array_equal
 from p2pnode._adapters import slots
 from p2pnode._checkpoint import load_checkpoint
 from p2pnode._errors import from_reply
-from p2pnode._safetensors import Upload, load
+from p2pnode._files import Arrival
+from p2pnode._safetensors import Upload, read
 
 
 def arrays(fill):
@@ -30,10 +31,12 @@ def test_the_reference_library_reads_an_upload():
 FORMS = {name: slot.form for name, slot in slots(arrays(0)).items()}
 
 
-def test_a_file_of_the_reference_library_loads():
-    got = load(io.BytesIO(safetensors.numpy.save(arrays(1), {"format": "np"})), FORMS, "file")
+def test_a_file_of_the_reference_library_loads(tmp_path):
+    path, got = tmp_path / "file", Arrival()
+    safetensors.numpy.save_file(arrays(1), path, {"format": "np"})
+    got.open(path, FORMS)
     for key, want in arrays(1).items():
-        assert got[key].tobytes() == want.tobytes()
+        assert got.take(key).tobytes() == want.tobytes()
 
 
 def test_a_file_cut_at_any_byte_leaves_the_model_as_it_was(tmp_path):
@@ -42,7 +45,9 @@ def test_a_file_cut_at_any_byte_leaves_the_model_as_it_was(tmp_path):
         got = arrays(0)
         path.write_bytes(body[:length])
         with pytest.raises(EOFError):
-            load(io.BytesIO(body[:length]), FORMS, "file")
+            read(io.BytesIO(body[:length]), "file")
+        with pytest.raises(EOFError):
+            Arrival().open(path, FORMS)
         with pytest.raises(EOFError):
             load_checkpoint(path, got, ())
         assert not any(array.any() for array in got.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import operator
 import os
@@ -15,13 +16,14 @@ from urllib.parse import urlencode
 import numpy as np
 
 from ._errors import Error, FinishedError, MismatchError, PeerError, WaitTimeoutError
+from ._files import Arrival
 from ._link import Link, Report
 from ._pending import Flight
 from ._ranks import Ranks
 from ._result import Held, Pending, Result, result_of
 from ._safetensors import Upload
 from ._sharing import Sharing
-from ._site_state import SiteState
+from ._site_state import LocalTensors, SiteState
 from ._sum import Total, add_ranks, arrays, poisson_sample
 from ._tensors import Bytes, Form, Model, Slot, Weights
 
@@ -309,6 +311,7 @@ class Job:
         self._left = True
         if self._link:
             self._link.session.abandon()
+            self._link.outbox.close()
 
     def _start(self, model: Model, sharing: Sharing, buffers: Collection[str]) -> None:
         self._sharing, self._buffers = sharing, frozenset(buffers)
@@ -321,7 +324,8 @@ class Job:
         if self._site_state:
             folder = self._ask(lambda link: link.session.client.folder.absolute())
             job = self._report["manifest"]["job_id"]
-            self._site_state.restore(folder / "site-state" / job, self.round, _LocalTensors(self))
+            local = LocalTensors(self._sharing, lambda: self._held)
+            self._site_state.restore(folder / "site-state" / job, self.round, local)
 
     def _offer(
         self,
@@ -369,9 +373,11 @@ class Job:
             return self._result()
         self._pending = self._flight = None
         trained = {} if report["finished"] else self._ranks.stage(tensors)
-        arrived = flight.model(trained, self._buffers) if flight else {}
-        self._take(report, weights, forms, arrived)
-        self._ahead = bool(trained)
+        arrived = flight.arrived if flight else Arrival()
+        take = functools.partial(flight.take, trained, self._buffers) if flight else arrived.take
+        with arrived.loading():
+            self._take(report, weights, forms, take)
+            self._ahead = bool(trained)
         self._tell(report)
         return self._result()
 
@@ -412,10 +418,11 @@ class Job:
     def _fetch(self, model: Model, query: dict[str, str]) -> Report:
         weights = self._sharing.weights(model)
         forms = {name: slot.form for name, slot in self._sharing.update(weights).items()}
-        arrived: dict[str, Bytes] = {}
+        arrived = Arrival()
         report = self._ask(lambda link: link.fetch(query, forms, arrived))
-        self._held = Held(weights.write(self._ranks.spread(forms, arrived)), model)
-        self._ahead = False
+        with arrived.loading():
+            self._held = Held(weights.write(self._ranks.spread(forms, arrived.take)), model)
+            self._ahead = False
         return report
 
     def _exchange(
@@ -424,7 +431,7 @@ class Job:
         """Take a step of the session, and say whether it loaded a model."""
         forms = {name: slot.form for name, slot in tensors.items()}
         body = Upload(self._ranks.stage(tensors)) if step != "turn" else None
-        arrived: dict[str, Bytes] = {}
+        arrived = Arrival()
         # Nothing is written until all has arrived, so that a lost peer or Ctrl-C during the
         # transfer leaves the model as it was.
         report = self._ask(
@@ -433,7 +440,8 @@ class Job:
         if report is None:
             return False
         body = None  # which may hold a copy of the model
-        self._take(report, weights, forms, arrived, joining=step == "join")
+        with arrived.loading():
+            self._take(report, weights, forms, arrived.take, joining=step == "join")
         self._tell(report)
         return True
 
@@ -442,11 +450,11 @@ class Job:
         report: Report,
         weights: Weights,
         forms: Mapping[str, Form],
-        arrived: dict[str, Bytes],
+        take: Callable[[str], Bytes],
         joining: bool = False,
     ) -> None:
         joining_at = report["manifest"]["round"] if joining else None
-        incoming = self._sharing.watch(weights, self._ranks.spread(forms, arrived), joining_at)
+        incoming = self._sharing.watch(weights, self._ranks.spread(forms, take), joining_at)
         self._held = Held(weights.write(incoming), weights.model)
         self._report, self._ahead = report, False
 
@@ -491,23 +499,3 @@ class Job:
                 "this model cannot be changed in place, and the job's weights were never taken: "
                 "write params = job.model after join, and params = job.average(params, n).model"
             )
-
-
-class _LocalTensors:
-    """The tensors that ``local=`` names, as a part of the site's own state."""
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
-
-    def state_dict(self) -> dict[str, Bytes]:
-        sharing = self._job._sharing
-        if not sharing.named_local:
-            return {}
-        slots = sharing.weights(self._job._held.model).slots
-        return {name: slots[name].read().copy() for name in sorted(sharing.named_local)}
-
-    def load_state_dict(self, state: Mapping[str, Bytes]) -> None:
-        held, sharing = self._job._held, self._job._sharing
-        saved = [(name, data) for name, data in state.items() if name in sharing.named_local]
-        model = sharing.weights(held.model).write(saved)
-        held.model, held.overlooked = model, held.overlooked or model is not held.model

@@ -84,6 +84,7 @@ def join(
     role: str | None = None,
     inbound: int | None = None,
     outbound: int | None = None,
+    memory: int | str | None = None,
     api: str | None = None,
     metrics: str | None = None,
 ) -> Job:
@@ -134,6 +135,7 @@ def join(
         binary: The program to start. The default is ``P2PNODE_BIN``, or the one that came with
             this package, or ``p2pnode`` on PATH.
         peer_name: What people are shown in place of this peer's ID, as by ``--name``.
+        memory: The peer's budget, in bytes or as ``"200MB"``. It works on larger models in files.
 
     The other keywords are the flags of the peer that is started: see ``p2pnode --help``.
     """
@@ -195,6 +197,7 @@ def join(
         "role": role,
         "inbound": None if inbound is None else str(inbound),
         "outbound": None if outbound is None else str(outbound),
+        "memory": None if memory is None else str(memory),
         "api": api,
         "metrics": metrics,
     }

@@ -12,7 +12,7 @@ KEYWORDS = frozenset(
         *("peer_name", "bootstrap", "listen", "announce", "map_ports", "static", "network"),
         *("network_key", "allow", "open", "role", "inbound", "outbound", "api", "metrics"),
         *("epsilon", "delta", "colluders", "sampling_rate", "steps", "cohort"),
-        *("invite", "invited_only", "tls_cert", "tls_key"),
+        *("invite", "invited_only", "tls_cert", "tls_key", "memory"),
     ]
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
@@ -10,11 +11,12 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from ._errors import Error
+from ._files import Arrival, Outbox
 from ._progress import Progress
-from ._safetensors import Upload, load
+from ._safetensors import Upload
 from ._session import Session
 from ._sum import Sums, Total
-from ._tensors import Bytes, Form
+from ._tensors import Form
 
 Report = dict[str, Any]
 
@@ -22,7 +24,8 @@ Report = dict[str, Any]
 class Link:
     def __init__(self, name: str, session: Session, progress: bool) -> None:
         self._name, self.session, self._show_progress = name, session, progress
-        self._sums = Sums()
+        self._folder = session.client.folder.absolute()
+        self._sums, self.outbox = Sums(), Outbox(self._folder)
         self._path = f"/v1/jobs/{quote(name, safe='')}"
 
     def exchange(
@@ -32,28 +35,50 @@ class Link:
         body: Upload | None,
         held: Report,
         forms: Mapping[str, Form],
-        arrived: dict[str, Bytes],
+        arrived: Arrival,
     ) -> Report | None:
         """Take a step of the session. If it gives a model, that is put into ``arrived``."""
         path = f"{self.session.path}/{step}?{urlencode({**query, 'report': 'true'})}"
+        if step == "average" and body is not None and self.outbox.usable:
+            with self.outbox.holding(body) as name:
+                try:
+                    if name is not None:
+                        return self._get("POST", f"{path}&file={name}", None, held, forms, arrived)
+                except Error as error:
+                    # An older peer knows no such parameter. Either refusal comes before the offer.
+                    if error.code != "unreachable_file" and 'parameter "file"' not in str(error):
+                        raise
+                    self.outbox.usable = False
+        return self._get("POST", path, body, held, forms, arrived)
+
+    def fetch(
+        self, query: Mapping[str, str], forms: Mapping[str, Form], arrived: Arrival
+    ) -> Report:
+        """Put a stored round's model into ``arrived``."""
+        path = f"{self._path}/model?{urlencode({**query, 'report': 'true'})}"
+        return self._get("GET", path, None, {}, forms, arrived) or {}
+
+    def _get(
+        self,
+        method: str,
+        path: str,
+        body: Upload | None,
+        held: Report,
+        forms: Mapping[str, Form],
+        arrived: Arrival,
+    ) -> Report | None:
+        client = self.session.client
         with (
             self.waiting() as tick,
-            self.session.client.request("POST", path, body, tick, headers=holds(held)) as reply,
+            client.request(method, path, body, tick, headers=holds(held)) as reply,
         ):
             if reply.status == HTTPStatus.NO_CONTENT:
                 return None
             report: Report = json.loads(reply.readline())
-            arrived.update(load(reply, forms, "the job's model"))
-            return report
-
-    def fetch(
-        self, query: Mapping[str, str], forms: Mapping[str, Form], arrived: dict[str, Bytes]
-    ) -> Report:
-        """Put a stored round's model into ``arrived``."""
-        path = f"{self._path}/model?{urlencode({**query, 'report': 'true'})}"
-        with self.waiting() as tick, self.session.client.request("GET", path, None, tick) as reply:
-            report: Report = json.loads(reply.readline())
-            arrived.update(load(reply, forms, "the job's model"))
+            if "file" in report:
+                arrived.open(self._folder / report.pop("file"), forms)
+            else:
+                arrived.receive(reply, self._folder, forms)
             return report
 
     def sum(self, values: Mapping[str, Any], route: str, held: Report) -> Total:
@@ -74,7 +99,9 @@ class Link:
 
     def silent(self) -> Link:
         """The same session, for a thread that is not to say what it waits for."""
-        return Link(self._name, self.session, progress=False)
+        link = copy.copy(self)
+        link._show_progress = False
+        return link
 
     def reopen(self, settings: Mapping[str, object]) -> None:
         self.session = self.session.reopen(settings)

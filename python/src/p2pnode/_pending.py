@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import WaitTimeoutError
+from ._files import Arrival
 from ._link import Link, Report
 from ._safetensors import Upload
 from ._tensors import Bytes, Slot
@@ -41,7 +42,7 @@ class Flight:
     ) -> None:
         self._link, self._query, self._held = link, query, held
         self._offered = {name: _Copy(slot) for name, slot in tensors.items()}
-        self._arrived: dict[str, Bytes] = {}
+        self.arrived = Arrival()
         self._outcome: Report | Exception | None = None
         self._thread: threading.Thread | None = None
         self._start()
@@ -57,7 +58,7 @@ class Flight:
         try:
             body = Upload(self._offered)
             self._outcome = self._link.silent().exchange(
-                "average", self._query, body, self._held, forms, self._arrived
+                "average", self._query, body, self._held, forms, self.arrived
             )
         except Exception as error:
             self._outcome = error
@@ -79,20 +80,20 @@ class Flight:
         assert self._outcome is not None
         return self._outcome
 
-    def model(self, trained: Mapping[str, Slot], buffers: Collection[str]) -> dict[str, Bytes]:
-        """The round's model, with what training has changed in some tensors since the offer.
+    def take(self, trained: Mapping[str, Slot], buffers: Collection[str], name: str) -> Bytes:
+        """A tensor of the round's model, with what training has changed in it since the offer.
 
         A sum of changes could make a variance negative, so buffers and integers take their
         trained values, unless those are the offered ones.
         """
-        model, self._arrived = self._arrived, {}
-        for name, slot in trained.items():
+        data = self.arrived.take(name)
+        if (slot := trained.get(name)) is not None:
             before, after, dtype = self._offered[name].read(), slot.read(), slot.form.dtype
             if dtype in _FLOATS and name not in buffers:
-                _add_change(*(it.view(_FLOATS[dtype]) for it in (model[name], before, after)))
+                _add_change(*(it.view(_FLOATS[dtype]) for it in (data, before, after)))
             elif not np.array_equal(before, after):
-                model[name][:] = after
-        return model
+                data[:] = after
+        return data
 
 
 def _add_change(values: NDArray[Any], before: NDArray[Any], after: NDArray[Any]) -> None:

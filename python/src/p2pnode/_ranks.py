@@ -36,8 +36,8 @@ class Ranks:
         return tensors
 
     def spread(
-        self, forms: Mapping[str, Form], arrived: dict[str, Bytes]
+        self, forms: Mapping[str, Form], take: Callable[[str], Bytes]
     ) -> Iterator[tuple[str, Bytes]]:
-        """Hand what has arrived at the first rank to every rank, and let go of it."""
+        """Hand what has arrived at the first rank to every rank, one tensor at a time."""
         for name in forms:
-            yield name, arrived.pop(name)
+            yield name, take(name)

@@ -16,6 +16,9 @@ import numpy as np
 
 from ._errors import Error
 from ._ranks import Ranks
+from ._result import Held
+from ._sharing import Sharing
+from ._tensors import Bytes
 from ._trees import is_a
 
 _MAGIC, _VERSION = b"p2pnode site state", 1
@@ -113,6 +116,25 @@ class SiteState:
             return bool(parts)
 
         return pickle.loads(self._ranks.deal(parts)) if self._ranks.lead(read) else None
+
+
+class LocalTensors:
+    """The tensors that ``local=`` names, as a part of the site's own state."""
+
+    def __init__(self, sharing: Sharing, held: Callable[[], Held]) -> None:
+        self._sharing, self._held = sharing, held
+
+    def state_dict(self) -> dict[str, Bytes]:
+        if not self._sharing.named_local:
+            return {}
+        slots = self._sharing.weights(self._held().model).slots
+        return {name: slots[name].read().copy() for name in sorted(self._sharing.named_local)}
+
+    def load_state_dict(self, state: Mapping[str, Bytes]) -> None:
+        held, sharing = self._held(), self._sharing
+        saved = [(name, data) for name, data in state.items() if name in sharing.named_local]
+        model = sharing.weights(held.model).write(saved)
+        held.model, held.overlooked = model, held.overlooked or model is not held.model
 
 
 def _is_accountant(name: str, entry: Any) -> bool:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import enum
+import functools
 import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,8 +40,7 @@ _DTYPES = {
 _COMPLEX = {"complex32": "F16", "complex64": "F32", "complex128": "F64"}
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """A tensor's safetensors dtype and its shape."""
 
     dtype: str
@@ -53,9 +52,12 @@ class Form:
         return self.dtype in _DTYPES.values()
 
     @property
+    def width(self) -> int:
+        return 1 if self.dtype == "BOOL" else int(self.dtype.lstrip("BFIU")) // 8
+
+    @property
     def nbytes(self) -> int:
-        bits = 8 if self.dtype == "BOOL" else int(self.dtype.lstrip("BFIU"))
-        return math.prod(self.shape) * bits // 8
+        return math.prod(self.shape) * self.width
 
     def __str__(self) -> str:
         return f"{self.dtype} {list(self.shape)}"
@@ -84,6 +86,7 @@ class Slot(ABC):
     """Whether the model is sure to see a write. If not, the write is checked."""
     sharded = False
     """Whether it is spread over ranks, which must then read it together."""
+    _form: Form | None = None  # a slot serves one call
 
     @property
     def identity(self) -> Hashable:
@@ -109,12 +112,19 @@ class Slot(ABC):
 
     @property
     def form(self) -> Form:
-        dtype, shape = self.describe()
-        if dtype in _COMPLEX:
-            return Form(_COMPLEX[dtype], (*shape, 2))
-        if dtype not in _DTYPES:
-            raise unsupported(self.name, f"has dtype {dtype}")
-        return Form(_DTYPES[dtype], shape)
+        if self._form is None:
+            dtype, shape = self.describe()
+            if (form := _form_of(dtype, shape)) is None:
+                raise unsupported(self.name, f"has dtype {dtype}")
+            self._form = form
+        return self._form
+
+
+@functools.lru_cache(maxsize=1024)
+def _form_of(dtype: str, shape: tuple[int, ...]) -> Form | None:
+    if dtype in _COMPLEX:
+        return Form(_COMPLEX[dtype], (*shape, 2))
+    return Form(_DTYPES[dtype], shape) if dtype in _DTYPES else None
 
 
 class Weights:
@@ -135,13 +145,16 @@ class Weights:
     def write(self, tensors: Iterable[tuple[str, Bytes]]) -> Model:
         """Put values into the model, and return it: a new one if it cannot be changed."""
         tied = defaultdict(list)
-        for name, slot in self.slots.items():
-            tied[slot.identity].append(name)
+        if not all(slot.live for slot in self.slots.values()):
+            for name, slot in self.slots.items():
+                tied[slot.identity].append(name)
         expected = {}
         for name, data in tensors:
             if self.slots[name].live:
                 self.slots[name].write(data)
                 continue
+            if not data.flags.owndata:  # the model may keep it
+                data = data.copy()
             for twin in tied[self.slots[name].identity]:
                 self.slots[twin].write(data)
                 expected[twin] = digest(data)
@@ -162,7 +175,7 @@ def digest(data: Bytes) -> bytes:
 
 
 def bytes_of(array: NDArray[Any] | np.generic) -> Bytes:
-    return np.ascontiguousarray(array, little_endian(array.dtype)).reshape(-1).view(np.uint8)
+    return np.ascontiguousarray(array, little_endian(array.dtype)).ravel().view(np.uint8)
 
 
 def little_endian(dtype: np.dtype[Any]) -> np.dtype[Any]:

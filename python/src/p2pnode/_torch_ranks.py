@@ -132,10 +132,10 @@ class TorchRanks(Ranks):
         return staged
 
     def spread(
-        self, forms: Mapping[str, Form], arrived: dict[str, Bytes]
+        self, forms: Mapping[str, Form], take: Callable[[str], Bytes]
     ) -> Iterator[tuple[str, Bytes]]:
         for name, form in forms.items():
-            data = arrived.pop(name) if self.rank == 0 else np.empty(form.nbytes, np.uint8)
+            data = take(name) if self.rank == 0 else np.empty(form.nbytes, np.uint8)
             if data.size:
                 dist.broadcast(torch.from_numpy(data), 0, self._group)
             yield name, data

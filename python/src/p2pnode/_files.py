@@ -1,0 +1,162 @@
+"""Models that pass between this process and its peer in files, and not through a socket."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import mmap
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from http.client import HTTPResponse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._errors import PeerError
+from ._safetensors import Entries, Upload, check, header, read_bytes
+from ._tensors import Bytes, Form
+
+IN_MEMORY = 256 << 20
+"""The size up to which a model on its way takes memory. A larger one takes the peer's disk."""
+_WORTH_MAPPING = 1 << 20
+_SOURCE = "the job's model"
+
+
+class Outbox:
+    """A file with no name, which the peer maps to read an update."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # The result will lie in the peer's own folder, of which this may be a stand-in.
+        self.usable = sys.platform == "linux" and (folder / "identity.json").exists()
+        self._spare: tuple[io.FileIO, mmap.mmap] | None = None
+
+    @contextlib.contextmanager
+    def holding(self, upload: Upload) -> Iterator[str | None]:
+        """Give the file's name for the peer, or None if there is no room for it.
+
+        After an error the peer may still be reading it, so it is then never written again.
+        """
+        spare, self._spare = self._spare, None
+        with contextlib.ExitStack() as opened:
+            try:
+                if upload.size > IN_MEMORY or not hasattr(os, "memfd_create"):
+                    spare = None
+                    file: Any = opened.enter_context(tempfile.TemporaryFile(dir=self._folder))
+                    file.writelines(upload)
+                    file.flush()
+                else:
+                    if spare is None or len(spare[1]) != upload.size:
+                        spare = _shared_memory(upload.size)
+                    file, memory = spare
+                    opened.enter_context(file)
+                    memory.seek(0)
+                    for part in upload:
+                        memory.write(part)
+                stat = os.fstat(file.fileno())
+                name = f"{os.getpid()}:{file.fileno()}:{stat.st_ino}:{stat.st_mtime_ns}"
+            except OSError:
+                spare = name = None
+                with contextlib.suppress(OSError):  # which flushes again
+                    opened.close()
+            yield name
+            if spare is not None:
+                self._spare = spare
+                opened.pop_all()
+
+    def close(self) -> None:
+        if self._spare is not None:
+            self._spare[0].close()
+        self._spare = None
+
+
+def _shared_memory(size: int) -> tuple[io.FileIO, mmap.mmap]:
+    with contextlib.ExitStack() as opened:
+        file = opened.enter_context(io.FileIO(os.memfd_create("p2pnode-update"), "r+"))
+        os.posix_fallocate(file.fileno(), 0, size)
+        memory = mmap.mmap(file.fileno(), size)
+        opened.pop_all()
+    return file, memory
+
+
+class Arrival:
+    """A model that has arrived whole, to be taken tensor by tensor. That can hardly fail."""
+
+    def __init__(self) -> None:
+        self._file: Any = io.BytesIO()
+        self._path: Path | None = None
+        self._entries: Entries = {}
+        self._start = 0
+
+    def open(self, path: Path, forms: Mapping[str, Form]) -> None:
+        """Take one of the peer's checkpoints."""
+        self._path = path
+        self._index(path.open("rb", buffering=1 << 16), forms)
+
+    def receive(self, reply: HTTPResponse, folder: Path, forms: Mapping[str, Form]) -> None:
+        size = reply.length or 0
+        if size <= IN_MEMORY:
+            self._index(io.BytesIO(reply.read()), forms)
+            return
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        shutil.copyfileobj(reply, self._file, 1 << 20)
+        self._index(self._file, forms)
+
+    def _index(self, file: Any, forms: Mapping[str, Form]) -> None:
+        self._file, size = file, file.seek(0, os.SEEK_END)
+        file.seek(0)
+        self._entries, self._start = header(file, _SOURCE), file.tell()
+        _, _, end = next(reversed(self._entries.values()), (None, 0, 0))
+        if self._start + end > size:
+            raise EOFError(f"{_SOURCE} is cut short")
+        check(self._entries, forms, _SOURCE)
+
+    def take(self, name: str) -> Bytes:
+        """A tensor's data. If that does not own its memory, it is good only while ``loading``."""
+        _, begin, end = self._entries[name]
+        at, size = self._start + begin, end - begin
+        if size < _WORTH_MAPPING or isinstance(self._file, io.BytesIO):
+            self._file.seek(at)
+            return read_bytes(self._file, size, _SOURCE)
+        before = at % mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(
+            self._file.fileno(), before + size, access=mmap.ACCESS_COPY, offset=at - before
+        )
+        return np.frombuffer(mapped, np.uint8, size, before)
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """Surrounds the writing of the user's model, which a first Ctrl-C lets finish."""
+        with self._file, _interrupt_deferred():
+            yield
+            # A peer renames a checkpoint that it is done with before it writes over it.
+            if self._path is not None and not self._path.exists():
+                raise PeerError(
+                    "the peer dropped the round's model while it was being loaded, so the weights "
+                    "here cannot be trusted: join the job again, which loads its newest model"
+                )
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+@contextlib.contextmanager
+def _interrupt_deferred() -> Iterator[None]:
+    interrupt = signal.default_int_handler
+    usual = signal.getsignal(signal.SIGINT) is interrupt
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: signal.signal(signal.SIGINT, interrupt))
+    try:
+        yield
+    finally:
+        came = signal.signal(signal.SIGINT, interrupt) is interrupt
+    if came:
+        raise KeyboardInterrupt
