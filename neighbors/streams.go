@@ -111,7 +111,7 @@ func (m *Manager) Open(ctx context.Context, p peer.ID, name string) (network.Str
 		go s.Reset() //nolint:errcheck // A reset waits its turn on a busy connection.
 		return nil, fmt.Errorf("open a stream to %s: %w", p, err)
 	}
-	return s, nil
+	return m.cfg.Host.Metered(s), nil
 }
 
 func (m *Manager) acceptBulk(s network.Stream) {
@@ -131,5 +131,5 @@ func (m *Manager) acceptBulk(s network.Stream) {
 		return
 	}
 	_ = s.SetReadDeadline(time.Time{})
-	handler(s.Conn().RemotePeer(), s)
+	handler(s.Conn().RemotePeer(), m.cfg.Host.Metered(s))
 }

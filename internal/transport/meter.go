@@ -73,6 +73,28 @@ func (m *meter) Receiver(c network.Conn) func() uint64 {
 	return func() uint64 { return 0 }
 }
 
+// Metered returns s with the method Link of a stream that package treesum can gauge.
+func (m *meter) Metered(s network.Stream) network.Stream { return &meteredStream{Stream: s, meter: m} }
+
+type meteredStream struct {
+	network.Stream
+	meter *meter
+	// received is found at the first call of Link, whose calls do not overlap.
+	received func() uint64
+}
+
+// Link counts packets only for QUIC, whose library has no sender that bears random loss.
+func (s *meteredStream) Link() (received, packets, lost uint64) {
+	if conn := (*quic.Conn)(nil); s.meter.quics != nil && s.Conn().As(&conn) {
+		stats := conn.ConnectionStats()
+		return stats.BytesReceived, stats.PacketsSent, stats.PacketsLost
+	}
+	if s.received == nil {
+		s.received = s.meter.Receiver(s.Conn())
+	}
+	return s.received(), 0, 0
+}
+
 // socket returns the TCP connection under c, or nil if there is none.
 func (m *meter) socket(c network.Conn) *Socket {
 	s, _ := m.sockets.Load(endsOf(c))

@@ -23,6 +23,7 @@ type Sum struct {
 	// key is the description's, encoded.
 	key   codec.Raw
 	flows []*Flow
+	gauge gauge
 
 	mu sync.Mutex
 	// streams only grows, and has every stream that the sum must end.
@@ -78,6 +79,8 @@ func (s *Sum) Run(ctx context.Context, failed func(broken peer.ID, err error)) e
 	// A reset can queue behind data on a slow link, and a deadline acts at once.
 	defer context.AfterFunc(ctx, func() { s.each(func(st Stream) { _ = st.SetDeadline(time.Now()) }) })()
 
+	defer s.startGauge(ctx)()
+
 	// followed ends once a child has opened its stream, and so has the description.
 	followed, follow := context.WithTimeout(ctx, s.hub.patience/10)
 	defer follow()
@@ -125,7 +128,7 @@ func (s *Sum) openParent(ctx context.Context, f *Flow) (Stream, error) {
 	f.up.Store(&f.Parent)
 	st, err := s.hub.open(ctx, f.Parent)
 	if err == nil {
-		err = s.own(ctx, st)
+		err = s.own(ctx, f.Parent, st)
 	}
 	if err == nil {
 		_, err = st.Write(codec.Frame(hello{s.desc.Name, s.key, f.Shard, f.Total}))
@@ -141,7 +144,7 @@ func (s *Sum) awaitChild(ctx context.Context, f *Flow, c *Child) (Stream, error)
 	f.up.Store(&c.Peer)
 	a, err := s.hub.await(ctx, edge{s.desc.Name, string(s.key), f.Shard, c.Peer})
 	if err == nil {
-		err = errors.Join(s.own(ctx, a.stream), c.Check(a.share))
+		err = errors.Join(s.own(ctx, c.Peer, a.stream), c.Check(a.share))
 	}
 	if err != nil {
 		return nil, &Error{c.Peer, err}
@@ -180,7 +183,8 @@ func (s *Sum) each(do func(Stream)) {
 }
 
 // own makes st one of the sum's streams.
-func (s *Sum) own(ctx context.Context, st Stream) error {
+func (s *Sum) own(ctx context.Context, neighbor peer.ID, st Stream) error {
+	s.gauge.add(neighbor, st)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.streams = append(s.streams, st)

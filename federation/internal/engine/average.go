@@ -186,7 +186,7 @@ func (c *Call) sendOffer(o *offer) {
 			e.machine.Resave()
 		}
 	}
-	c.offer, c.offered = o, true
+	c.offer, c.offered, o.Rates = o, true, e.rates.list()
 	e.machine.Offer(o.Offer)
 	c.awaitRound(o)
 }

@@ -78,6 +78,7 @@ type Engine struct {
 	// keepsNothing says that this peer has had no room for a last round.
 	keepsNothing bool
 	ledger       ledger
+	rates        rates
 	// alone counts the latest rounds in a row that had one contributor.
 	alone int
 

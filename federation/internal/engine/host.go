@@ -46,4 +46,6 @@ type Sum interface {
 	Cancel()
 	Counters() *treesum.Counters
 	Waits() []round.Wait
+	// Rates tells of its links, once it is done.
+	Rates() map[peer.ID]treesum.Rate
 }

@@ -150,7 +150,11 @@ func (e *Engine) runSum(t *transfer, desc *treesum.Description, local treesum.Lo
 	}
 	e.working++
 	t.sent, t.received = t.traffic()
+	began := e.Host.Now()
 	t.sum = e.Host.Sum(desc, local, broke, func(err error) {
+		if _, ofWeights := desc.Key.(round.Key); ofWeights && err == nil {
+			e.rates.note(t.sum.Rates(), e.Host.Now()-began, e.Host.Now())
+		}
 		if e.working--; t.reads != nil {
 			t.reads.readers--
 			t.reads = nil

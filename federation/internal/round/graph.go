@@ -109,8 +109,9 @@ func (p *Plan) enlist(receivers []*Status) {
 }
 
 // lay writes g into the plan, less the peers that no tree would use.
-func (p *Plan) lay(g graph, receivers []*Status) {
+func (p *Plan) lay(g graph, receivers []*Status, survey func(*Plan) *tree.Shape) {
 	p.index(g, receivers)
+	p.Shape = survey(p)
 	used := map[peer.ID]bool{}
 	for _, t := range p.Trees() {
 		for i, parent := range t.Parent {
@@ -118,6 +119,12 @@ func (p *Plan) lay(g graph, receivers []*Status) {
 		}
 	}
 	p.index(component(g, receivers, func(c culprit) bool { return c.b == "" && !used[c.a] }), receivers)
+	if len(p.Peers) < len(g) {
+		p.Shape = survey(p)
+	}
+	if p.Shape != nil {
+		p.Needs = max(p.Needs, Shaping)
+	}
 }
 
 func (p *Plan) index(g graph, receivers []*Status) {
@@ -137,7 +144,7 @@ func (p *Plan) index(g graph, receivers []*Status) {
 }
 
 // Trees returns the trees along which a plan's sum flows.
-func (p *Plan) Trees() []tree.Tree { return tree.Build(p.adjacency(), p.Receives, p.Size()) }
+func (p *Plan) Trees() []tree.Tree { return p.Shape.Build(p.adjacency(), p.Receives, p.Size()) }
 
 func (p *Plan) adjacency() [][]int {
 	links := make([][]int, len(p.Peers))

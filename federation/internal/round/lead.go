@@ -195,7 +195,7 @@ func (m *Machine) propose(a *attempt, f roll, beat bool) {
 		if m.secure() && !m.seal(plan, receivers) {
 			return
 		}
-		plan.lay(g, receivers)
+		plan.lay(g, receivers, m.survey)
 	}
 	a.plan, a.progress = plan, m.now
 	m.broadcast(Message{Plan: plan})

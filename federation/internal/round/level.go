@@ -16,9 +16,11 @@ const (
 	Keeping
 	// Secure peers take part in secure jobs, and in those that list their sites.
 	Secure
+	// Shaping peers follow plans that have a shape, and pass a starting model on while it arrives.
+	Shaping
 
 	// Latest is this release's.
-	Latest = Secure
+	Latest = Shaping
 )
 
 func (m *Machine) outdated(p peer.ID) bool {

@@ -153,6 +153,8 @@ type Offer struct {
 	// Nonce is set in a secure job, where the values of Metrics are all 0. It is new
 	// in each offer, even of the same update.
 	Nonce Nonce `cbor:"5,keyasint,omitzero"`
+	// Rates tells of the trainer's links, if its sums have been slow.
+	Rates []Rate `cbor:"6,keyasint,omitempty"`
 }
 
 // Vote is a Paxos acceptor's state for one round.
@@ -190,6 +192,8 @@ type Plan struct {
 	Needs Level `cbor:"13,keyasint,omitempty"`
 	// Scales is the size in bytes of the sum that comes first in a secure round.
 	Scales int `cbor:"14,keyasint,omitempty"`
+	// Shape, if set, fits the trees to the links. It needs the level Shaping.
+	Shape *tree.Shape `cbor:"15,keyasint,omitempty"`
 }
 
 // Run is a stretch of a model's data that has one kind. The runs are all that a
@@ -268,7 +272,7 @@ func (s *Status) Check() error {
 	if e := s.Ended; e != nil && (len(e.Missed) > MaxMissed || len(e.Holders) > MaxMissed) {
 		return errors.New("malformed word of a job's end")
 	}
-	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil || len(o.Bases) > MaxBases || slices.ContainsFunc(o.Bases, Base.malformed)) {
+	if o := s.Offer; o != nil && (o.Samples < 0 || CheckMetrics(o.Metrics) != nil || len(o.Bases) > MaxBases || len(o.Rates) > MaxRates || slices.ContainsFunc(o.Bases, Base.malformed)) {
 		return errors.New("malformed offer")
 	}
 	return nil
@@ -314,7 +318,7 @@ func (p *Plan) check() error {
 		}
 	}
 	// A receiver outside a tree would take an untouched buffer for the result.
-	if !tree.Connected(p.adjacency()) {
+	if !tree.Connected(p.adjacency()) || p.Shape != nil && !p.Shape.Fits(p.Receives) {
 		return malformed
 	}
 	var total int64

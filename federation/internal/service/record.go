@@ -39,6 +39,9 @@ func (o *Owner) recordOffer(s *round.Status) {
 			said = append(said, fmt.Sprintf("%s=%.4g", name, value))
 		}
 	}
+	if len(s.Offer.Rates) > 0 {
+		said = append(said, "the rates of its links")
+	}
 	record.Sent(s.Head.Round+1, egress.Item{
 		What: egress.Offer, Protection: egress.Clear, Bytes: int64(len(codec.Marshal(s.Offer))), Detail: strings.Join(said, ", "),
 	})

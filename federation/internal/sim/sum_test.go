@@ -65,6 +65,8 @@ func (s *sum) Counters() *treesum.Counters {
 	return &s.flows[0].Counters
 }
 
+func (s *sum) Rates() map[peer.ID]treesum.Rate { return nil }
+
 func (s *sum) Cancel() {
 	if s.remove() {
 		s.reset()

@@ -118,6 +118,9 @@ func (p *Process) Stdout() string { return p.stdout.String() }
 // Stderr is the standard error so far.
 func (p *Process) Stderr() string { return p.stderr.String() }
 
+// Exited is closed at the end, for a benchmark that may take longer than Wait allows.
+func (p *Process) Exited() <-chan struct{} { return p.exited }
+
 // Wait waits for the end, and returns the exit status.
 func (p *Process) Wait() int {
 	p.t.Helper()

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
+
+	"github.com/p2pnode/p2pnode/federation/internal/round"
+	"github.com/p2pnode/p2pnode/internal/treesum"
+)
+
+const (
+	// slowSum is how long a sum must take for its links to be worth a word.
+	slowSum = time.Second
+	// A rate holds for so many times the length of its sum. A link that plans have avoided is
+	// then tried again, which so costs a fiftieth of the time at most.
+	rateLife = 50
+)
+
+// rates is what this peer has seen of its links.
+type rates struct {
+	links map[peer.ID]seenRate
+	// until is when the last slow sum is forgotten.
+	until time.Duration
+}
+
+type seenRate struct {
+	round.Rate
+	until time.Duration
+}
+
+func (r *rates) note(seen map[peer.ID]treesum.Rate, took, now time.Duration) {
+	if took >= slowSum && len(seen) > 0 {
+		r.until = max(r.until, now+rateLife*took)
+	}
+	maps.DeleteFunc(r.links, func(_ peer.ID, s seenRate) bool { return now >= s.until })
+	if now >= r.until {
+		return
+	}
+	if r.links == nil {
+		r.links = map[peer.ID]seenRate{}
+	}
+	for p, rate := range seen {
+		r.links[p] = seenRate{round.Rate{Tag: round.TagOf(p), KB: uint32(math.Ceil(rate.Bytes / 1e3)), Lossy: rate.Lossy}, r.until}
+	}
+}
+
+// list gives the slowest for an offer.
+func (r *rates) list() (all []round.Rate) {
+	for _, seen := range r.links {
+		all = append(all, seen.Rate)
+	}
+	slices.SortFunc(all, func(a, b round.Rate) int { return cmp.Or(cmp.Compare(a.KB, b.KB), cmp.Compare(a.Tag, b.Tag)) })
+	return all[:min(len(all), round.MaxRates)]
+}
