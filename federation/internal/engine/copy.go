@@ -11,12 +11,14 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/federation/internal/spec"
 	"github.com/p2pnode/p2pnode/federation/internal/store"
-	"github.com/p2pnode/p2pnode/internal/layout"
 )
 
 // maxJobsToKeep is the number of stored jobs from which a peer keeps no more rounds
 // for others, so that those never crowd out its own.
 const maxJobsToKeep = 16
+
+// worthPassing is the size of a model that takes a holder longer to send than a hop does.
+const worthPassing = 1 << 20
 
 var errNotStored = errors.New("a blob must be fetched")
 
@@ -27,8 +29,6 @@ type copying struct {
 	progress *progress
 	// fits refuses a job before its model is downloaded.
 	fits func(*round.Manifest, *spec.Spec) error
-	// maxFrozen bounds the file of the frozen tensors.
-	maxFrozen int64
 	// founding is the manifest if the plan has brought it, and no peer stores it yet.
 	founding *round.Manifest
 	// withHistory asks for the rounds before, too.
@@ -39,7 +39,7 @@ type copying struct {
 
 // fetchRound stores the round that a task asks for.
 func (e *Engine) fetchRound(t *transfer) {
-	c := &copying{store: e.Store, lease: t.lease, progress: &t.progress, maxFrozen: layout.MaxBytes}
+	c := &copying{store: e.Store, lease: t.lease, progress: &t.progress}
 	d := download{
 		ctx: t.ctx, holders: t.task.Holders, progress: &t.progress, use: c.copyFrom,
 		done: func(err error) { e.endTransfer(t, c.result, nil, err) },
@@ -67,7 +67,7 @@ func (e *Engine) fetchRound(t *transfer) {
 			err := c.copyFrom(nil)
 			return func() {
 				if errors.Is(err, errNotStored) {
-					e.download(d)
+					e.download(e.alongTree(d, t))
 				} else {
 					d.done(err)
 				}
@@ -76,6 +76,26 @@ func (e *Engine) fetchRound(t *transfer) {
 		return
 	}
 	e.download(d)
+}
+
+// alongTree has the download of a starting model try a peer that passes it on, before the holders.
+func (e *Engine) alongTree(d download, t *transfer) download {
+	if sp := t.trainer.Spec; sp.Size()+sp.FrozenSize() < worthPassing {
+		return d
+	}
+	source := t.task.Plan.Source(round.Members{Links: e.links, Levels: e.levels}, e.Self)
+	if source == "" {
+		return d
+	}
+	first := d
+	first.holders, first.request.Coming, first.done = []peer.ID{source}, true, func(err error) {
+		if mayRetry(err) && d.ctx.Err() == nil {
+			e.download(d)
+		} else {
+			d.done(err)
+		}
+	}
+	return first
 }
 
 // limitKept bounds what is stored for the sake of trainers that have missed it.
@@ -98,7 +118,6 @@ func (e *Engine) limitKept(c *copying, t *transfer) error {
 		if size > limit {
 			return unfit{fmt.Errorf("it takes %d MiB, and the limit is %d", size>>20, limit>>20)}
 		}
-		c.maxFrozen = int64(len(sp.FrozenHeader) + sp.FrozenSize())
 		return nil
 	}
 	return nil
@@ -146,7 +165,7 @@ func (c *copying) copyFrom(s fetch.Session) error {
 		hash        round.Hash
 		size, limit int64
 	}{
-		{sp.Frozen, int64(sp.FrozenSize()), c.maxFrozen},
+		{sp.Frozen, int64(sp.FrozenSize()), int64(len(sp.FrozenHeader) + sp.FrozenSize())},
 		{m.State, int64(sp.StateSize()), int64(sp.StateSize())},
 		{m.Model, int64(size), int64(len(header) + size)},
 	} {

@@ -44,6 +44,13 @@ func (e *Engine) download(d download) {
 		d.done(d.err)
 		return
 	}
+	if holder := r.Path[len(r.Path)-1]; d.tried == nil && e.levels[holder] >= round.Shaping {
+		for _, p := range d.holders {
+			if _, near := slices.BinarySearch(e.links[e.Self], p); near && p != holder && e.levels[p] >= round.Shaping && len(r.Helpers) < fetch.MaxHelpers {
+				r.Helpers = append(r.Helpers, p)
+			}
+		}
+	}
 	d.tried = append(d.tried, r.Path)
 	e.background(func() func() {
 		err := host.Fetch(d.ctx, r, d.progress.addFetched, d.use)
@@ -51,11 +58,16 @@ func (e *Engine) download(d download) {
 	})
 }
 
-func (e *Engine) retryOrEnd(d download, path []peer.ID, err error) {
+// mayRetry reports whether a download has failed, and might work with another holder.
+func mayRetry(err error) bool {
 	_, unstorable := errors.AsType[store.WriteError](err)
 	_, unable := errors.AsType[unfit](err)
+	return err != nil && !unstorable && !unable && !errors.Is(err, ErrMismatch) && !errors.Is(err, ErrPrivate)
+}
+
+func (e *Engine) retryOrEnd(d download, path []peer.ID, err error) {
 	switch {
-	case err == nil || unstorable || unable || errors.Is(err, ErrMismatch) || errors.Is(err, ErrPrivate):
+	case !mayRetry(err):
 		d.done(err)
 		return
 	case d.ctx.Err() != nil:

@@ -55,6 +55,7 @@ type Engine struct {
 
 	machine *round.Machine
 	links   map[peer.ID][]peer.ID
+	levels  map[peer.ID]round.Level
 	// announces has the members whose announcement mentions the job.
 	announces map[peer.ID]bool
 
@@ -115,7 +116,7 @@ func New(cfg Config, found store.Contents) *Engine {
 
 // SetMembers gives the members that take part in federation.
 func (e *Engine) SetMembers(members round.Members) {
-	e.links = members.Links
+	e.links, e.levels = members.Links, members.Levels
 	e.machine.SetMembers(members)
 	maps.DeleteFunc(e.announces, func(p peer.ID, _ bool) bool { _, member := e.links[p]; return !member })
 }

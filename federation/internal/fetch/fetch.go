@@ -41,6 +41,17 @@ type Request struct {
 	Reader Reader `cbor:"6,keyasint,omitempty"`
 	// Round asks for that round in place of the head, if the holder has its model.
 	Round *int `cbor:"7,keyasint,omitempty"`
+	// Coming says that the holder may itself still be getting the blobs.
+	Coming bool `cbor:"8,keyasint,omitempty"`
+	// Helpers are neighbors that may store the blobs too. They, and the holder, send pieces.
+	Helpers []peer.ID `cbor:"-"`
+}
+
+// wanted asks for a blob or, with a Size, for a piece of it.
+type wanted struct {
+	store.Blob
+	From int64 `cbor:"3,keyasint,omitempty"`
+	Size int64 `cbor:"4,keyasint,omitempty"`
 }
 
 // Reader is a kind of client. A secure job refuses one that says nothing of it.
@@ -67,6 +78,8 @@ type reply struct {
 	Outlines bool `cbor:"5,keyasint,omitempty"`
 	// Scores comes with a history, unless that is of outlines.
 	Scores store.Scores `cbor:"6,keyasint,omitempty"`
+	// Whole is the size of the blob that a piece is of.
+	Whole int64 `cbor:"7,keyasint,omitempty"`
 }
 
 // Opener opens a stream to a neighbor's Server.
@@ -135,6 +148,9 @@ type session struct {
 	stream    io.ReadWriter
 	outlines  bool
 	scores    store.Scores
+	ctx       context.Context
+	// helpers each run a session with another holder.
+	helpers []func(context.Context, func(*session) error) error
 }
 
 func (s *session) Manifests() []*round.Manifest { return s.manifests }
@@ -152,7 +168,13 @@ func Do(ctx context.Context, open Opener, id *tunnel.Identity, r Request, idle t
 	}
 	watched, holder := watch(ctx, stream, idle, moved), r.Path[len(r.Path)-1]
 	defer func() { watched.end(err) }()
-	s := &session{stream: watched}
+	s := &session{stream: watched, ctx: ctx}
+	for _, helper := range r.Helpers {
+		help := Request{Job: r.Job, Path: []peer.ID{helper}, Reader: r.Reader}
+		s.helpers = append(s.helpers, func(ctx context.Context, use func(*session) error) error {
+			return Do(ctx, open, id, help, idle, moved, func(h Session) error { return use(h.(*session)) })
+		})
+	}
 	r.Path = r.Path[1:]
 	answer, err := s.ask(r)
 	tunneled := err == nil && answer.Tunnel && r.Reader == Trainer
@@ -220,10 +242,14 @@ func (s *session) Read(b store.Blob, limit int64, use func(r io.Reader, size int
 
 // Copy stores a blob under lease. One that comes damaged or in part is not stored.
 func Copy(s Session, b store.Blob, limit int64, lease *store.Lease) error {
-	_, err := lease.Put(b.Kind, nil, func(w io.Writer) error {
-		return s.Read(b, limit, func(r io.Reader, size int64) error { return pump(w, r, size) })
+	if s, ok := s.(*session); ok && s.helpers != nil && b.Kind == store.Model && limit >= worthStriping {
+		if err := s.copyStriped(b, limit, lease); !errors.Is(err, errMixed) {
+			return err
+		}
+	}
+	return lease.Receive(b, func(begin func(size int64) io.Writer) error {
+		return s.Read(b, limit, func(r io.Reader, size int64) error { return pump(begin(size), r, size) })
 	})
-	return err
 }
 
 func pump(w io.Writer, r io.Reader, size int64) error {

@@ -158,16 +158,16 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request, sen
 		return err
 	}
 	for {
-		var b store.Blob
+		var b wanted
 		if err := codec.ReadFrame(client, maxRequest, &b); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if lease.Hold(b); answer.Outlines || !mayRead() {
+		if lease.Hold(b.Blob); answer.Outlines || !mayRead() {
 			return refuse(client, ErrPrivate)
 		}
-		body, size, err := st.Open(b)
+		body, part, err := s.open(ctx, lease, b, r.Coming)
 		if err != nil {
 			return refuse(client, errors.New("it no longer stores that"))
 		}
@@ -176,15 +176,33 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request, sen
 			what = egress.Model
 		}
 		err = sent.as(what, func() error {
-			if _, err := client.Write(codec.Frame(reply{Size: size})); err != nil {
+			if _, err := client.Write(codec.Frame(part)); err != nil {
 				return err
 			}
-			return pump(client, body, size)
+			return pump(client, io.LimitReader(body, part.Size), part.Size)
 		})
 		if err := errors.Join(err, body.Close()); err != nil {
 			return err
 		}
 	}
+}
+
+// open returns what is wanted, and the reply that goes before it.
+func (s *Server) open(ctx context.Context, lease *store.Lease, b wanted, coming bool) (io.ReadCloser, reply, error) {
+	var wait time.Duration
+	if coming {
+		wait = s.Idle / 6 // the client waits twice as long
+	}
+	start, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	body, size, err := lease.Await(ctx, start, b.Blob)
+	switch {
+	case err != nil || b.Size == 0:
+		return body, reply{Size: size}, err
+	case b.From < 0 || b.From >= size || b.Size < 0 || store.Skip(body, b.From) != nil:
+		return nil, reply{}, errors.Join(errors.New("no such piece"), body.Close())
+	}
+	return body, reply{Size: min(b.Size, size-b.From), Whole: size}, nil
 }
 
 // Answer returns the manifests that r asks for, and a lease on the first one's checkpoint.

@@ -142,7 +142,7 @@ func (l *Lease) PutBytes(kind Kind, data []byte) (Blob, error) {
 type hashingWriter struct {
 	store    *Store
 	file     io.Writer
-	hash     *blake3.Hasher
+	hash     *blake3.Hasher // or nil
 	progress func(int)
 }
 
@@ -153,7 +153,9 @@ func (w *hashingWriter) Write(p []byte) (int, error) {
 		if _, err := w.file.Write(piece); err != nil {
 			return written, w.store.writeError("", err)
 		}
-		_, _ = w.hash.Write(piece)
+		if w.hash != nil {
+			_, _ = w.hash.Write(piece)
+		}
 		if written += len(piece); w.progress != nil {
 			w.progress(len(piece))
 		}

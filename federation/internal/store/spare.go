@@ -39,7 +39,7 @@ func (s *Store) create(kind Kind) (Draft, error) {
 	if dir, onDisk := s.folder.(Dir); onDisk && kind == Model {
 		select {
 		case name := <-s.spares:
-			if f, err := os.OpenFile(dir.Path(name), os.O_WRONLY, 0); err == nil {
+			if f, err := os.OpenFile(dir.Path(name), os.O_RDWR, 0); err == nil {
 				if info, err := f.Stat(); err == nil && onlyLink(info) {
 					return &spareDraft{diskDraft: diskDraft{File: f, dir: dir}}, nil
 				}

@@ -43,6 +43,9 @@ type Store struct {
 	mu     sync.Mutex
 	blobs  map[Blob]*file
 	leased map[Blob]int
+	// arrived is closed and replaced when arriving changes.
+	arriving map[Blob]*arrival
+	arrived  chan struct{}
 	// specs has the spec of every stored manifest that the engine has been given.
 	specs   map[codec.Hash]*spec.Spec
 	history round.History
@@ -83,7 +86,7 @@ type Store struct {
 func New(folder Folder) *Store {
 	return &Store{
 		folder: folder, blobs: map[Blob]*file{}, leased: map[Blob]int{}, specs: map[codec.Hash]*spec.Spec{},
-		spares: make(chan string, maxSpares),
+		spares: make(chan string, maxSpares), arriving: map[Blob]*arrival{}, arrived: make(chan struct{}),
 	}
 }
 
