@@ -30,10 +30,11 @@ func NonFinite(k Kind, b []byte) iter.Seq2[int, float64] {
 		const block = 4096
 		for start := 0; start < len(b); start += block {
 			part := b[start:min(start+block, len(b))]
-			if len(part) == block && finite(k, View[uint64](part)) {
-				continue
+			clean := len(part) &^ 31
+			if !finite(k, View[uint64](part[:clean])) {
+				clean = 0
 			}
-			for i := range len(part) / k.Width() {
+			for i := clean / k.Width(); i < len(part)/k.Width(); i++ {
 				v := At(k, part, i)
 				if (math.IsNaN(v) || math.IsInf(v, 0)) && !yield(start/k.Width()+i, v) {
 					return

@@ -128,9 +128,7 @@ def test_a_peer_past_its_budget_serves_a_whole_job(tmp_path, name):
         assert_array_equal(model["w"], 3)
         assert_array_equal(job.load(model, 1)["w"], 1)
     model["base"][:] = 0
-    with (
-        pytest.warns(RuntimeWarning, match="frozen 'base' differed"),
-        p2pnode.join(name, model, dir=tmp_path, memory=100_000_000, **keywords),
-    ):
-        assert_array_equal(model["base"], np.arange(17_000_000, dtype="f4"))
-        assert_array_equal(model["w"], 3)
+    with pytest.warns(RuntimeWarning, match="frozen 'base' differed"):
+        p2pnode.join(name, model, dir=tmp_path, memory=100_000_000, **keywords).close()
+    assert_array_equal(model["base"], np.arange(17_000_000, dtype="f4"))
+    assert_array_equal(model["w"], 3)

@@ -44,9 +44,10 @@ type record struct {
 // Spec is immutable.
 type Spec struct {
 	record
-	encoded        []byte
-	layout, frozen layout.Layout
-	metadata       map[string]string
+	encoded          []byte
+	layout, frozen   layout.Layout
+	size, frozenSize int
+	metadata         map[string]string
 	// runs part the data by kind, and by whether it is always plainly averaged.
 	runs []round.Run
 	// sites and siteNames are nil unless the job lists its sites.
@@ -156,6 +157,7 @@ func Decode(b []byte) (*Spec, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the job's settings, tensor names or metadata are not readable UTF-8 text: %w", err)
 	}
+	s.size, s.frozenSize = s.layout.Size(), s.frozen.Size()
 	s.unfold()
 	if err := s.readSites(); err != nil {
 		return nil, err
@@ -173,10 +175,10 @@ func (s *Spec) Form() codec.Hash {
 }
 
 // Size is the size in bytes of a model's data.
-func (s *Spec) Size() int { return s.layout.Size() }
+func (s *Spec) Size() int { return s.size }
 
 // FrozenSize is that of the frozen tensors.
-func (s *Spec) FrozenSize() int { return s.frozen.Size() }
+func (s *Spec) FrozenSize() int { return s.frozenSize }
 
 // Model returns the tensors in data, sharing its memory.
 func (s *Spec) Model(data []byte) *weights.Model {

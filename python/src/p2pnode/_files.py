@@ -24,7 +24,7 @@ from ._tensors import Bytes, Form
 
 IN_MEMORY = 256 << 20
 """The size up to which a model on its way takes memory. A larger one takes the peer's disk."""
-_WORTH_MAPPING = 1 << 20
+_WINDOW = 64 << 20
 _SOURCE = "the job's model"
 
 
@@ -46,7 +46,7 @@ class Outbox:
         spare, self._spare = self._spare, None
         with contextlib.ExitStack() as opened:
             try:
-                if upload.size > IN_MEMORY or not hasattr(os, "memfd_create"):
+                if upload.size > IN_MEMORY:
                     spare = None
                     file: Any = opened.enter_context(tempfile.TemporaryFile(dir=self._folder))
                     file.writelines(upload)
@@ -78,7 +78,10 @@ class Outbox:
 
 def _shared_memory(size: int) -> tuple[io.FileIO, mmap.mmap]:
     with contextlib.ExitStack() as opened:
-        file = opened.enter_context(io.FileIO(os.memfd_create("p2pnode-update"), "r+"))
+        if hasattr(os, "memfd_create"):
+            file = opened.enter_context(io.FileIO(os.memfd_create("p2pnode-update"), "r+"))
+        else:  # as in conda's Python
+            file = opened.enter_context(tempfile.TemporaryFile(buffering=0, dir="/dev/shm"))
         os.posix_fallocate(file.fileno(), 0, size)
         memory = mmap.mmap(file.fileno(), size)
         opened.pop_all()
@@ -92,12 +95,13 @@ class Arrival:
         self._file: Any = io.BytesIO()
         self._path: Path | None = None
         self._entries: Entries = {}
-        self._start = 0
+        self._start = self._size = self._window_at = 0
+        self._window: Bytes = np.empty(0, np.uint8)
 
     def open(self, path: Path, forms: Mapping[str, Form]) -> None:
         """Take one of the peer's checkpoints."""
         self._path = path
-        self._index(path.open("rb", buffering=1 << 16), forms)
+        self._index(path.open("rb"), forms)
 
     def receive(self, reply: HTTPResponse, folder: Path, forms: Mapping[str, Form]) -> None:
         size = reply.length or 0
@@ -109,32 +113,39 @@ class Arrival:
         self._index(self._file, forms)
 
     def _index(self, file: Any, forms: Mapping[str, Form]) -> None:
-        self._file, size = file, file.seek(0, os.SEEK_END)
+        self._file, self._size = file, file.seek(0, os.SEEK_END)
         file.seek(0)
         self._entries, self._start = header(file, _SOURCE), file.tell()
         _, _, end = next(reversed(self._entries.values()), (None, 0, 0))
-        if self._start + end > size:
+        if self._start + end > self._size:
             raise EOFError(f"{_SOURCE} is cut short")
         check(self._entries, forms, _SOURCE)
 
     def take(self, name: str) -> Bytes:
         """A tensor's data. If that does not own its memory, it is good only while ``loading``."""
         _, begin, end = self._entries[name]
+        if self._window_at <= begin and end <= self._window_at + len(self._window):
+            return self._window[begin - self._window_at : end - self._window_at]
         at, size = self._start + begin, end - begin
-        if size < _WORTH_MAPPING or isinstance(self._file, io.BytesIO):
+        if isinstance(self._file, io.BytesIO):
             self._file.seek(at)
             return read_bytes(self._file, size, _SOURCE)
+        # One mapping serves the small tensors that follow, and goes once they are done with.
+        size = max(size, min(_WINDOW, self._size - at))
         before = at % mmap.ALLOCATIONGRANULARITY
-        mapped = mmap.mmap(
-            self._file.fileno(), before + size, access=mmap.ACCESS_COPY, offset=at - before
-        )
-        return np.frombuffer(mapped, np.uint8, size, before)
+        if size > 0:
+            mapped = mmap.mmap(
+                self._file.fileno(), before + size, access=mmap.ACCESS_COPY, offset=at - before
+            )
+            self._window_at, self._window = begin, np.frombuffer(mapped, np.uint8, size, before)
+        return self._window[: end - begin]
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
         """Surrounds the writing of the user's model, which a first Ctrl-C lets finish."""
         with self._file, _interrupt_deferred():
             yield
+            self._window = np.empty(0, np.uint8)
             # A peer renames a checkpoint that it is done with before it writes over it.
             if self._path is not None and not self._path.exists():
                 raise PeerError(

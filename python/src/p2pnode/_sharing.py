@@ -16,6 +16,8 @@ from ._tensors import Bytes, Model, Role, Slot, Weights, distinct, matching
 Names: TypeAlias = str | Iterable[str]
 
 BASE, EXTRA = "frozen base", "extra state"  # the agreed settings that hold hashes
+_MANY = 1000  # tensors, from which a new look at each costs more than their bytes
+_LOSS_SETTING = Role.LOSS_SETTING  # an enum is slow to look into
 _SMALL = 4 << 20  # bytes of frozen tensors that cost next to nothing to share
 
 
@@ -31,6 +33,8 @@ class Sharing:
         as_given: bool = False,
     ) -> None:
         self._as_given = as_given
+        self._pinned: Weights | None = None
+        self._update: dict[str, Slot] | None = None  # of that
         every = self.weights(model).slots
         named = matching(every, local, "local")
         self.local = named | _having(every, Role.LOCAL)
@@ -59,7 +63,13 @@ class Sharing:
         self._concerns: dict[str, list[str]] = {}
 
     def weights(self, model: Model) -> Weights:
-        return weights_of(model, self._as_given)
+        if self._pinned is not None and self._pinned.stands_for(model):
+            return self._pinned
+        self._pinned = self._update = None
+        weights = weights_of(model, self._as_given)
+        if len(weights.slots) >= _MANY and weights.pin():
+            self._pinned = weights
+        return weights
 
     def start(self, weights: Weights) -> dict[str, Slot]:
         """The tensors of the starting model. One that cannot be sent is refused."""
@@ -72,6 +82,8 @@ class Sharing:
         return tensors
 
     def update(self, weights: Weights) -> dict[str, Slot]:
+        if weights is self._pinned and self._update is not None:
+            return self._update
         every = weights.slots
         for name in sorted(self._untrainable & _having(every, Role.TRAINED)):
             raise MismatchError(
@@ -85,7 +97,10 @@ class Sharing:
                 "{} changed, and is not averaged, being no tensor. If that is as intended, name "
                 "it in local=",
             )
-        return distinct(every, self.local | self.frozen | self._compared | self._opaque)
+        update = distinct(every, self.local | self.frozen | self._compared | self._opaque)
+        if weights is self._pinned:
+            self._update = update
+        return update
 
     def watch(
         self, weights: Weights, tensors: Iterable[tuple[str, Bytes]], joining_at: int | None
@@ -111,7 +126,7 @@ class Sharing:
                 "frozen {} differed from the job's, and was replaced. To keep this site's own, "
                 "name it in local=; to refuse a base that differs, pass share_frozen=False"
             )
-        if slot.role is Role.LOSS_SETTING or (slot.role is Role.BUFFER and joining_at == 0):
+        if slot.role is _LOSS_SETTING or (joining_at == 0 and slot.role is Role.BUFFER):
             return "{} differed from the job's, and was replaced. To keep it, name it in local="
         if joining_at is None and slot.form.dtype in ("U8", "I8") and slot.form.nbytes > 1:
             return (

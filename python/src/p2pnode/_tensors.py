@@ -6,6 +6,7 @@ import enum
 import functools
 import hashlib
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
@@ -86,7 +87,7 @@ class Slot(ABC):
     """Whether the model is sure to see a write. If not, the write is checked."""
     sharded = False
     """Whether it is spread over ranks, which must then read it together."""
-    _form: Form | None = None  # a slot serves one call
+    _form: Form | None = None  # a slot serves one call, or as many as find it unchanged
 
     @property
     def identity(self) -> Hashable:
@@ -104,6 +105,13 @@ class Slot(ABC):
     @abstractmethod
     def write(self, data: Bytes) -> None:
         """Take values laid out as ``read`` gives them."""
+
+    def state(self) -> Hashable:
+        """What changes if the slot no longer stands for its tensor, or None if nothing tells."""
+        return None
+
+    def pin(self) -> None:  # noqa: B027
+        """Make ready for many reads and writes, between which ``state`` stays the same."""
 
     @property
     def averageable(self) -> bool:
@@ -132,6 +140,27 @@ class Weights:
 
     def __init__(self, model: Model, slots: dict[str, Slot]) -> None:
         self.model, self.slots = model, slots
+        self._states: list[Hashable] | None = None
+
+    def pin(self) -> bool:
+        """Whether this view can serve later calls too, each of which first asks ``stands_for``."""
+        states = [slot.state() if slot.live else None for slot in self.slots.values()]
+        if None in states:
+            return False
+        self._states = states
+        for slot in self.slots.values():
+            slot.pin()
+        return True
+
+    def stands_for(self, model: Model) -> bool:
+        return (
+            model is self.model
+            and self._has_same_tensors()
+            and self._states == [slot.state() for slot in self.slots.values()]
+        )
+
+    def _has_same_tensors(self) -> bool:
+        return False
 
     def buffers(self, names: Iterable[str]) -> list[str] | None:
         """Those of the names that are not weights, or None if the model does not say."""
@@ -145,17 +174,17 @@ class Weights:
     def write(self, tensors: Iterable[tuple[str, Bytes]]) -> Model:
         """Put values into the model, and return it: a new one if it cannot be changed."""
         tied = defaultdict(list)
-        if not all(slot.live for slot in self.slots.values()):
+        if self._states is None and not all(slot.live for slot in self.slots.values()):
             for name, slot in self.slots.items():
                 tied[slot.identity].append(name)
         expected = {}
         for name, data in tensors:
-            if self.slots[name].live:
-                self.slots[name].write(data)
+            if (slot := self.slots[name]).live:
+                slot.write(data)
                 continue
             if not data.flags.owndata:  # the model may keep it
                 data = data.copy()
-            for twin in tied[self.slots[name].identity]:
+            for twin in tied[slot.identity]:
                 self.slots[twin].write(data)
                 expected[twin] = digest(data)
         if not expected:
@@ -168,6 +197,10 @@ class Weights:
                     f"not load that back: mend its loading, or keep it out with local=[{name!r}]"
                 )
         return after.model
+
+
+def same_items(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> bool:
+    return list(a) == list(b) and all(map(operator.is_, a.values(), b.values()))
 
 
 def digest(data: Bytes) -> bytes:

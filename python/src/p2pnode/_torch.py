@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ._tensors import Bytes, Role, Slot, Weights, digest, unsupported
+from ._tensors import Bytes, Role, Slot, Weights, digest, same_items, unsupported
 
 # The attribute under which each wrapper keeps the user's module.
 _WRAPPERS = {
@@ -20,12 +20,15 @@ _WRAPPERS = {
     "DistributedDataParallel": "module",
     "AbstractGradSampleModule": "_module",
 }
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _FSDP = "FullyShardedDataParallel"
 # These two wrappers leave their own attribute out of state_dict().
 _HIDDEN = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
 class TorchSlot(Slot):
+    _memory: Bytes | None = None
+
     def __init__(self, name: str, tensor: Any, source: Any = None) -> None:
         """``source`` is the parameter or buffer that the tensor is a copy of."""
         self.name, self._tensor = name, tensor
@@ -37,6 +40,18 @@ class TorchSlot(Slot):
     @property
     def identity(self) -> Hashable:
         return _place(self._source)
+
+    def state(self) -> Hashable:
+        t = self._tensor
+        if type(t) not in _PLAIN or t.layout != torch.strided or t is not self._source:
+            return None
+        return t.data_ptr(), t.device, t.shape, t.stride(), t.dtype, t.requires_grad
+
+    def pin(self) -> None:
+        t = self._tensor
+        converted = t.is_quantized or t.is_conj() or t.is_neg() or t.is_inference()
+        if t.is_cpu and t.is_contiguous() and not converted:
+            self._memory = self.read()
 
     @property
     def awkward(self) -> bool:
@@ -50,6 +65,8 @@ class TorchSlot(Slot):
         return str(self._tensor.dtype).removeprefix("torch."), tuple(self._tensor.shape)
 
     def read(self) -> Bytes:
+        if self._memory is not None:
+            return self._memory
         t = self._tensor.detach()
         if t.numel() == 0:
             return np.empty(0, np.uint8)
@@ -65,6 +82,10 @@ class TorchSlot(Slot):
         return np.from_dlpack(flat).view(np.uint8)
 
     def write(self, data: Bytes) -> None:
+        if self._memory is not None and self._memory.flags.writeable:
+            self._memory[:] = data
+            torch.autograd.graph.increment_version(self._tensor)
+            return
         if self._tensor.numel() == 0:
             return
         with torch.inference_mode() if self._tensor.is_inference() else torch.no_grad():
@@ -142,6 +163,9 @@ class Module(Weights):
             else:
                 slot = _ExtraState(name, value)
             self.slots[name if as_given else _unwrapped(name, modules)] = slot
+
+    def _has_same_tensors(self) -> bool:
+        return same_items(self.model.state_dict(keep_vars=True), self._state)
 
     def commit(self) -> Weights:
         for slot in self.slots.values():

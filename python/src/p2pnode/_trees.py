@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
 from fnmatch import fnmatchcase
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ._tensors import Bytes, Model, Slot, Weights, bytes_of, little_endian, unsupported
+from ._tensors import Bytes, Model, Slot, Weights, bytes_of, little_endian, same_items, unsupported
 
 _STATISTICS = ("*running_mean", "*running_var", "*moving_mean*", "*moving_variance*")
 
@@ -24,8 +25,15 @@ def is_a(value: object, module: str, kind: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), kind, ()))
 
 
+@functools.lru_cache(maxsize=64)
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # which NumPy spells anew each time
+
+
 class ArraySlot(Slot):
     """An array of NumPy or JAX. One that cannot be written is replaced, in ``value``."""
+
+    _memory: Bytes | None = None
 
     def __init__(self, name: str, value: Any) -> None:
         self.name, self.value = name, value
@@ -37,17 +45,31 @@ class ArraySlot(Slot):
             return id(self)
         return (self.value.ctypes.data, self.value.shape, self.value.strides, self.value.dtype)
 
+    def state(self) -> Hashable:
+        value = self.value
+        if type(value) is not np.ndarray:
+            return None
+        return value.shape, value.strides, value.dtype, value.flags.writeable
+
+    def pin(self) -> None:
+        value = self.value
+        if value.flags.c_contiguous and value.dtype.kind in "fiubc" and value.dtype.isnative:
+            self._memory = self.read()
+
     def describe(self) -> tuple[str, tuple[int, ...]]:
         value = self.value
         plain = isinstance(value, np.ndarray | np.generic) and not np.ma.isMaskedArray(value)
         if not plain and not is_a(value, "jax", "Array"):
             raise unsupported(self.name, f"is a {type(value).__name__}, not a plain array")
-        return value.dtype.name, tuple(value.shape)
+        return _name_of(value.dtype), tuple(value.shape)
 
     def read(self) -> Bytes:
-        return bytes_of(np.asarray(self.value))
+        return bytes_of(np.asarray(self.value)) if self._memory is None else self._memory
 
     def write(self, data: Bytes) -> None:
+        if self._memory is not None:
+            self._memory[:] = data
+            return
         old = self.value
         values = data.view(little_endian(old.dtype)).reshape(old.shape)
         if self.live:
@@ -71,6 +93,7 @@ class Tree(Weights):
             )
         super().__init__(model, {})
         self._as_given = as_given
+        self._containers: list[tuple[Any, dict[Any, Any]]] = []
         self._rebuild = self._add(model, "")
 
     def buffers(self, names: Iterable[str]) -> list[str] | None:
@@ -82,12 +105,16 @@ class Tree(Weights):
     def commit(self) -> Weights:
         return Tree(self._rebuild(), self._as_given)
 
+    def _has_same_tensors(self) -> bool:
+        return all(same_items(_children(node) or {}, had) for node, had in self._containers)
+
     def _add(self, node: Any, name: str) -> Callable[[], Any]:
         """Add a node's slots, and return what gives the node with their present values."""
         children = _children(node)
         if children is None:
             return self._add_leaf(node, name)
         parts = {}
+        self._containers.append((node, children))
         for key, child in children.items():
             if not isinstance(key, str | int) or key == "__metadata__":
                 raise TypeError(f"{key!r} cannot name a tensor: use another string")
@@ -115,6 +142,8 @@ class Tree(Weights):
 
 def _children(node: Any) -> dict[Any, Any] | None:
     """What a container holds, or None for a leaf."""
+    if type(node) is np.ndarray:
+        return None
     if isinstance(node, Mapping):
         return dict(node)
     if isinstance(node, list | tuple):
