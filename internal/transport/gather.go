@@ -16,26 +16,48 @@ const (
 	maxFrame, frameBuffer = 127 << 10, 128 << 10
 )
 
-// gatheringMuxer sends the TLS records of each frame in one system call. Those
-// calls are the largest cost of moving weights, ahead of the encryption.
-type gatheringMuxer struct {
-	network.Multiplexer
-	meter *meter
-}
+// muxer is yamux, tuned to the socket under it. A relayed connection has none.
+type muxer struct{ meter *meter }
 
-func (g gatheringMuxer) NewConn(secured net.Conn, server bool, scope network.PeerScope) (network.MuxedConn, error) {
-	local, err1 := manet.FromNetAddr(secured.LocalAddr())
-	remote, err2 := manet.FromNetAddr(secured.RemoteAddr())
-	if err := cmp.Or(err1, err2); err != nil {
+func (m muxer) NewConn(secured net.Conn, server bool, scope network.PeerScope) (network.MuxedConn, error) {
+	socket := m.socketOf(secured)
+	if socket == nil {
+		return newYamux(firstWindow).NewConn(secured, server, scope)
+	}
+	gathering := gatheringConn{secured, socket}
+	if manet.IsIPLoopback(socket.RemoteMultiaddr()) {
+		return newYamux(firstWindow).NewConn(gathering, server, scope)
+	}
+	limitUnsent(socket.Conn)
+	counted := &backlog{Conn: gathering}
+	window := uint32(firstWindow)
+	if s, ok := secured.(*securedConn); ok && s.handshake >= far {
+		window = farWindow
+	}
+	conn, err := newYamux(window).NewConn(counted, server, scope)
+	if err != nil {
 		return nil, err
 	}
-	if s, ok := g.meter.sockets.Load(ends{string(local.Bytes()), string(remote.Bytes())}); ok {
-		secured = gatheringConn{secured, s.(*Socket)}
-	}
-	return g.Multiplexer.NewConn(secured, server, scope)
+	return patientConn{conn, counted}, nil
 }
 
-// gatheringConn is written to by the muxer's one sending goroutine.
+func (m muxer) socketOf(secured net.Conn) *Socket {
+	if web, ok := secured.RemoteAddr().(socketAddr); ok {
+		return web.socket
+	}
+	local, err1 := manet.FromNetAddr(secured.LocalAddr())
+	remote, err2 := manet.FromNetAddr(secured.RemoteAddr())
+	if cmp.Or(err1, err2) != nil {
+		return nil
+	}
+	s, _ := m.meter.sockets.Load(ends{string(local.Bytes()), string(remote.Bytes())})
+	socket, _ := s.(*Socket)
+	return socket
+}
+
+// gatheringConn sends the TLS records of each frame in one system call. Those calls are the
+// largest cost of moving weights, ahead of the encryption. Only the muxer's one sending
+// goroutine writes to it.
 type gatheringConn struct {
 	net.Conn
 	socket *Socket

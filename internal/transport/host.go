@@ -6,7 +6,6 @@ package transport
 import (
 	"context"
 	"crypto/tls"
-	"net"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +32,9 @@ const (
 	// firstWindow is where it starts over TCP. Yamux widens a window only if it empties
 	// within a few round trips, so on a fast link it stays, and must hold several frames.
 	firstWindow = 512 << 10
+	// farWindow takes its place from a round trip of far on. Each round has new streams, and
+	// would spend several trips on widening them.
+	farWindow, far = 2 << 20, 20 * time.Millisecond
 
 	maxConns        = 4096
 	maxConnsPerPeer = 8
@@ -94,7 +96,7 @@ func New(ctx context.Context, key crypto.PrivKey) (*Host, error) {
 		h.Traversal, h.quics = &Traversal{host: h}, map[*quic.Conn]struct{}{}
 		opts = append(opts,
 			libp2p.Security(libp2ptls.ID, func(protocol.ID) (*security, error) { return newSecurity(key) }),
-			libp2p.Muxer(yamux.ID, muxer{gatheringMuxer{newYamux(), &h.meter}}),
+			libp2p.Muxer(yamux.ID, muxer{&h.meter}),
 			libp2p.Transport(h.newTCP),
 			libp2p.Transport(h.newQUIC),
 			libp2p.Transport(h.newWebSocket),
@@ -153,22 +155,9 @@ func (l *quietListener) Accept() (transport.CapableConn, error) {
 	return c, err
 }
 
-// muxer gathers writes on TCP connections. A relayed one has no socket to gather for.
-type muxer struct{ gatheringMuxer }
-
-func (m muxer) NewConn(secured net.Conn, server bool, scope network.PeerScope) (network.MuxedConn, error) {
-	switch far := secured.RemoteAddr().(type) {
-	case *net.TCPAddr:
-		return m.gatheringMuxer.NewConn(secured, server, scope)
-	case socketAddr:
-		secured = gatheringConn{secured, far.socket}
-	}
-	return m.Multiplexer.NewConn(secured, server, scope)
-}
-
-func newYamux() network.Multiplexer {
+func newYamux(window uint32) network.Multiplexer {
 	y := *yamux.DefaultTransport
-	y.InitialStreamWindowSize, y.MaxStreamWindowSize = firstWindow, streamWindow
+	y.InitialStreamWindowSize, y.MaxStreamWindowSize = window, streamWindow
 	y.MaxMessageSize = maxFrame
 	y.AcceptBacklog = maxPeerStreams
 	// Yamux would take a slow link for a dead one. Heartbeats judge that.

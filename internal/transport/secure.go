@@ -58,9 +58,11 @@ func (s *security) shake(ctx context.Context, side func(net.Conn, *tls.Config) *
 	// Naming the muxer here spares a round trip.
 	config.NextProtos = append([]string{yamux.ID}, config.NextProtos...)
 	secured := &securedConn{Conn: side(c, config), self: s.self}
+	began := time.Now()
 	if err := secured.HandshakeContext(ctx); err != nil {
 		return nil, err
 	}
+	secured.handshake = time.Since(began)
 	select {
 	case secured.key = <-key:
 	default:
@@ -77,6 +79,8 @@ type securedConn struct {
 	*tls.Conn
 	self, other peer.ID
 	key         crypto.PubKey
+	// handshake is how long that took, which is a round trip or more.
+	handshake time.Duration
 }
 
 func (c *securedConn) LocalPeer() peer.ID             { return c.self }
