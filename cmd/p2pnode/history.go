@@ -17,6 +17,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/egress"
 	"github.com/p2pnode/p2pnode/internal/hub"
 	"github.com/p2pnode/p2pnode/internal/names"
+	"github.com/p2pnode/p2pnode/internal/stored"
 )
 
 func newHistoryCommand() *cobra.Command {
@@ -48,15 +49,15 @@ func printStoredHistory(v *verb, job string, notRunning error) error {
 	}
 	var history []api.Round
 	out := newColumns(v.out)
-	stored, err := federation.Inspect(dir, job)
+	chain, err := stored.Inspect[federation.Manifest](dir, job)
 	switch {
 	case err == nil:
-		for _, r := range stored.Rounds {
+		for _, r := range chain.Rounds {
 			history = append(history, api.Round{Manifest: r.Manifest, Time: r.Time})
 		}
 		record, _ := egress.Read(dir, job) // without it, IDs are shown
-		if out.names = audit.Names(record, stored); len(stored.Faults) > 0 {
-			defer note("the folder has faults, which `p2pnode audit` lists: %s", stored.Faults[0])
+		if out.names = audit.Names(record, chain); len(chain.Faults) > 0 {
+			defer note("the folder has faults, which `p2pnode audit` lists: %s", chain.Faults[0])
 		}
 	case errors.Is(err, federation.ErrUnknownJob):
 		var carried []hub.Round

@@ -20,6 +20,7 @@ import (
 	"github.com/p2pnode/p2pnode/internal/layout"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/internal/peerdir"
+	"github.com/p2pnode/p2pnode/internal/stored"
 	"github.com/p2pnode/p2pnode/weights"
 )
 
@@ -84,6 +85,8 @@ type Total struct {
 	Last    time.Time `json:"last"`
 }
 
+type folder = stored.Job[federation.Manifest]
+
 // Run audits a job in a peer's folder. model may be nil.
 func Run(dir, job string, model *weights.Model) (*Report, error) {
 	self, err := peerdir.ID(dir)
@@ -92,34 +95,34 @@ func Run(dir, job string, model *weights.Model) (*Report, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	stored, err := federation.Inspect(dir, job)
+	chain, err := stored.Inspect[federation.Manifest](dir, job)
 	if err != nil && !errors.Is(err, federation.ErrUnknownJob) {
 		return nil, err
 	}
 	record, err := egress.Read(dir, job)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
-	} else if stored == nil && record == nil {
+	} else if chain == nil && record == nil {
 		if jobs := egress.Jobs(dir); len(jobs) > 0 {
 			return nil, fmt.Errorf("%w %q: the peer in %s has joined only %q", federation.ErrUnknownJob, job, dir, jobs)
 		}
 		return nil, fmt.Errorf("%w %q: the peer in %s has joined no job; give the `dir` of a site", federation.ErrUnknownJob, job, dir)
 	}
 
-	r := &Report{Job: job, Site: self, Names: Names(record, stored), Faults: []string{}, Caveats: []string{}, Totals: []Total{}, Entries: []egress.Entry{}}
-	if stored != nil {
-		r.takeChain(stored)
+	r := &Report{Job: job, Site: self, Names: Names(record, chain), Faults: []string{}, Caveats: []string{}, Totals: []Total{}, Entries: []egress.Entry{}}
+	if chain != nil {
+		r.takeChain(chain)
 	} else {
 		r.caveat("the folder holds no round of the job: it never started, or has been forgotten")
 	}
 	if record != nil {
 		r.takeRecord(record)
 	}
-	if stored != nil {
-		r.checkCover(stored, record)
+	if chain != nil {
+		r.checkCover(chain, record)
 	}
 	if model != nil {
-		r.checkModel(stored, model)
+		r.checkModel(chain, model)
 	}
 	for i, fault := range r.Faults {
 		r.Faults[i] = r.Names.In(fault)
@@ -129,13 +132,13 @@ func Run(dir, job string, model *weights.Model) (*Report, error) {
 }
 
 // Names gives those that a job's peers had. Either argument may be nil.
-func Names(record *egress.Contents, stored *federation.Stored) names.Shown {
+func Names(record *egress.Contents, chain *folder) names.Shown {
 	shown := names.Shown{}
 	if record != nil {
 		maps.Copy(shown, record.Names)
 	}
-	if stored != nil {
-		for name, id := range stored.Sites {
+	if chain != nil {
+		for name, id := range chain.Sites {
 			maps.DeleteFunc(shown, func(_ peer.ID, claimed string) bool { return claimed == name })
 			shown[id] = name
 		}
@@ -147,7 +150,7 @@ func (r *Report) caveat(format string, a ...any) {
 	r.Caveats = append(r.Caveats, fmt.Sprintf(format, a...))
 }
 
-func manifestsOf(s *federation.Stored) []federation.Manifest {
+func manifestsOf(s *folder) []federation.Manifest {
 	history := make([]federation.Manifest, len(s.Rounds))
 	for i, round := range s.Rounds {
 		history[i] = round.Manifest
@@ -155,13 +158,13 @@ func manifestsOf(s *federation.Stored) []federation.Manifest {
 	return history
 }
 
-func (r *Report) takeChain(s *federation.Stored) {
+func (r *Report) takeChain(s *folder) {
 	if r.Secure, r.Faults = s.Secure, append(r.Faults, s.Faults...); len(s.Rounds) == 0 {
 		return
 	}
-	head := s.Rounds[len(s.Rounds)-1]
+	head := s.Rounds[len(s.Rounds)-1].Manifest
 	c := &Chain{
-		JobID: head.JobID, FirstRound: s.Rounds[0].Round, LastRound: head.Round, Hash: head.Hash, Manifests: len(s.Rounds),
+		JobID: head.JobID, FirstRound: s.Rounds[0].Manifest.Round, LastRound: head.Round, Hash: head.Hash, Manifests: len(s.Rounds),
 		Unsigned: []Unsigned{}, Contributors: count(manifestsOf(s), s.Sites, head.Round).Sites,
 	}
 	for i, site := range c.Contributors {
@@ -177,12 +180,12 @@ func (r *Report) takeChain(s *federation.Stored) {
 		}
 		for _, cause := range slices.Sorted(maps.Keys(byCause)) {
 			i := slices.IndexFunc(c.Unsigned, func(u Unsigned) bool {
-				return u.LastRound == round.Round-1 && u.Cause == cause && slices.Equal(u.Sites, byCause[cause])
+				return u.LastRound == round.Manifest.Round-1 && u.Cause == cause && slices.Equal(u.Sites, byCause[cause])
 			})
 			if i >= 0 {
 				c.Unsigned[i].LastRound++
 			} else {
-				c.Unsigned = append(c.Unsigned, Unsigned{round.Round, round.Round, byCause[cause], cause, reasons[cause]})
+				c.Unsigned = append(c.Unsigned, Unsigned{round.Manifest.Round, round.Manifest.Round, byCause[cause], cause, reasons[cause]})
 			}
 		}
 	}
@@ -224,7 +227,7 @@ func (r *Report) takeRecord(record *egress.Contents) {
 }
 
 // checkCover looks for rounds that had this site's update, and of which the record says nothing.
-func (r *Report) checkCover(s *federation.Stored, record *egress.Contents) {
+func (r *Report) checkCover(s *folder, record *egress.Contents) {
 	offered, summedUpTo := map[int]bool{}, -1
 	for _, e := range r.Entries {
 		if offered[e.Round] = offered[e.Round] || e.What == egress.Offer; !e.Since.IsZero() {
@@ -234,12 +237,12 @@ func (r *Report) checkCover(s *federation.Stored, record *egress.Contents) {
 	var silent []int
 	recorded := false
 	for _, round := range s.Rounds {
-		ours := slices.ContainsFunc(round.Contributors, func(c weights.Contributor) bool { return c.ID == r.Site })
-		if ours && !offered[round.Round] && round.Round > summedUpTo {
-			silent = append(silent, round.Round)
+		ours := slices.ContainsFunc(round.Manifest.Contributors, func(c weights.Contributor) bool { return c.ID == r.Site })
+		if ours && !offered[round.Manifest.Round] && round.Manifest.Round > summedUpTo {
+			silent = append(silent, round.Manifest.Round)
 		}
 		// A round has a time only if it came to a release that keeps a record.
-		recorded = recorded || !round.Time.IsZero() && (ours || round.Round == 0 && slices.Contains(round.Roster, r.Site))
+		recorded = recorded || !round.Time.IsZero() && (ours || round.Manifest.Round == 0 && slices.Contains(round.Manifest.Roster, r.Site))
 	}
 	if recorded && (record == nil || len(record.Entries)+len(record.Signed)+len(record.Gaps)+len(record.Damage) == 0) {
 		r.Faults = append(r.Faults, "there is no record of what this site sent in the job: the record has been removed")
@@ -249,7 +252,7 @@ func (r *Report) checkCover(s *federation.Stored, record *egress.Contents) {
 	}
 }
 
-func (r *Report) checkModel(s *federation.Stored, m *weights.Model) {
+func (r *Report) checkModel(s *folder, m *weights.Model) {
 	if s == nil {
 		r.Faults = append(r.Faults, "the model cannot be checked, since the folder holds no round")
 		return
@@ -261,7 +264,7 @@ func (r *Report) checkModel(s *federation.Stored, m *weights.Model) {
 	}
 	claimed, has := m.Metadata[layout.ContributorsKey]
 	var said Contributors
-	if json.Unmarshal([]byte(claimed), &said) == nil && said.FirstRound > 0 && said.FirstRound < s.Rounds[0].Round {
+	if json.Unmarshal([]byte(claimed), &said) == nil && said.FirstRound > 0 && said.FirstRound < s.Rounds[0].Manifest.Round {
 		r.caveat("the model's metadata counts contributors from round %d, which the folder no longer holds, so that is not checked", said.FirstRound)
 	} else if has && claimed != textOf(count(manifestsOf(s), s.Sites, round)) {
 		r.Faults = append(r.Faults, fmt.Sprintf("the model has the weights of round %d, but its metadata names other contributors than the manifests do", round))

@@ -12,6 +12,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/commands"
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/stored"
 	"github.com/p2pnode/p2pnode/node"
 	"github.com/p2pnode/p2pnode/weights"
 )
@@ -94,9 +95,9 @@ func (h *Hub) liveRounds(ctx context.Context, job string) ([]Round, error) {
 	j.sight(history[len(history)-1].Round, time.Now())
 	seen := j.seen
 	h.mu.Unlock()
-	rounds, stored := make([]Round, len(history)), federation.Times(h.node, job)
+	rounds, times := make([]Round, len(history)), stored.Times(h.node, job)
 	for i, m := range history {
-		if rounds[i] = (Round{Manifest: m, Time: stored[m.Round]}); stored == nil {
+		if rounds[i] = (Round{Manifest: m, Time: times[m.Round]}); times == nil {
 			rounds[i].Time = timeOf(seen, m.Round)
 		}
 	}

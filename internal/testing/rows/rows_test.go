@@ -19,7 +19,7 @@ var rows = [][]string{
 	},
 	1: {"neighbors", "gossip", "internal/admission", "internal/consortium", "internal/link", "internal/peerdir", "internal/transport", "internal/tunnel"},
 	2: {"node", "internal/doctor"},
-	3: {"federation", "internal/handover", "internal/egress", "cluster", "rpc"},
+	3: {"federation", "internal/handover", "internal/egress", "internal/stored", "cluster", "rpc"},
 	4: {"edge", "internal/hub", "internal/audit", "internal/analysis", "internal/api", "internal/learner"},
 	5: {"cmd", "testnet", "examples", "bench", "internal/testing"},
 }
