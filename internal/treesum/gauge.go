@@ -19,8 +19,8 @@ const (
 	worthGauging, enough = 256 << 10, 32 << 10
 	// surelyFast is the bytes after which a link that seems fast is watched no more.
 	surelyFast = 1 << 20
-	// A link that is mostly idle, and whose bursts have this rate, is held back by the others.
-	burst = 3e6
+	// chatter is the most that a tick brings with no weights in it.
+	chatter = 1200
 	// lossy is the share of its packets from which a link's sender slows down far more than it need.
 	lossy = 0.003
 )
@@ -34,10 +34,13 @@ type Metered interface {
 
 // Rate is how a link has done in a sum.
 type Rate struct {
-	// Bytes is what came in a second while the link was busy, up to tree.Fast.
-	Bytes float64
+	// Busy is the bytes that came in a second while the link was busy, up to tree.Fast, and
+	// Mean those over the whole sum.
+	Busy, Mean float64
 	// Lossy says that another way may be faster, even over the same line.
 	Lossy bool
+	// Whole says that it was in every tree.
+	Whole bool
 }
 
 type gauge struct {
@@ -50,15 +53,11 @@ type gauge struct {
 type gauged struct {
 	Metered
 	first, last, packets, lost uint64
-	ticks, busy                int
+	busy                       int // ticks
 }
 
 func (g *gauged) rate() float64 {
-	rate := float64(g.last-g.first) / (time.Duration(max(g.busy, 1)) * gaugeTick).Seconds()
-	if rate >= burst && 4*g.busy < g.ticks {
-		return tree.Fast
-	}
-	return min(rate, tree.Fast)
+	return min(float64(g.last-g.first)/(time.Duration(max(g.busy, 1))*gaugeTick).Seconds(), tree.Fast)
 }
 
 func (g *gauged) settled() bool { return g.last-g.first >= surelyFast && g.rate() == tree.Fast }
@@ -94,23 +93,27 @@ func (g *gauge) watch(ctx context.Context, neighbors int) {
 				settled++
 				continue
 			}
-			l.ticks++
-			if received, _, _ := l.Link(); received != l.last {
-				l.last, l.busy = received, l.busy+1
+			received, _, _ := l.Link()
+			if received-l.last > chatter {
+				l.busy++
 			}
+			l.last = received
 		}
 		g.mu.Unlock()
 	}
 }
 
-// Rates gives those of the links that have brought enough to tell.
-func (s *Sum) Rates() map[peer.ID]Rate {
+// Rates gives those of the links that have brought enough to tell, for a sum that took so long.
+func (s *Sum) Rates(took time.Duration) map[peer.ID]Rate {
 	s.gauge.mu.Lock()
 	defer s.gauge.mu.Unlock()
-	rates := map[peer.ID]Rate{}
+	rates, trees := map[peer.ID]Rate{}, s.neighbors()
 	for neighbor, l := range s.gauge.links {
-		if _, packets, lost := l.Link(); l.last-l.first >= enough {
-			rates[neighbor] = Rate{l.rate(), lost > l.lost && float64(lost-l.lost) > lossy*float64(packets-l.packets)}
+		if received, packets, lost := l.Link(); l.last-l.first >= enough {
+			rates[neighbor] = Rate{
+				Busy: l.rate(), Mean: min(float64(received-l.first)/took.Seconds(), tree.Fast),
+				Lossy: lost > l.lost && float64(lost-l.lost) > lossy*float64(packets-l.packets), Whole: trees[neighbor] == len(s.desc.Trees),
+			}
 		}
 	}
 	return rates
@@ -121,16 +124,22 @@ func (s *Sum) startGauge(ctx context.Context) (stop func()) {
 	if s.desc.Size() < worthGauging {
 		return func() {}
 	}
-	neighbors := map[peer.ID]bool{}
-	for _, f := range s.flows {
-		neighbors[f.Parent] = true
-		for _, c := range f.Children {
-			neighbors[c.Peer] = true
-		}
-	}
-	delete(neighbors, "")
 	ctx, stop = context.WithCancel(ctx)
 	s.gauge.links = map[peer.ID]*gauged{}
-	s.gauge.begin = sync.OnceFunc(func() { go s.gauge.watch(ctx, len(neighbors)) })
+	s.gauge.begin = sync.OnceFunc(func() { go s.gauge.watch(ctx, len(s.neighbors())) })
 	return stop
+}
+
+// neighbors counts, for each, the trees that join this peer to it.
+func (s *Sum) neighbors() map[peer.ID]int {
+	trees := map[peer.ID]int{}
+	for _, f := range s.flows {
+		if !f.Root() {
+			trees[f.Parent]++
+		}
+		for i := range f.Children {
+			trees[f.Children[i].Peer]++
+		}
+	}
+	return trees
 }

@@ -47,5 +47,5 @@ type Sum interface {
 	Counters() *treesum.Counters
 	Waits() []round.Wait
 	// Rates tells of its links, once it is done.
-	Rates() map[peer.ID]treesum.Rate
+	Rates(took time.Duration) map[peer.ID]treesum.Rate
 }

@@ -30,7 +30,7 @@ type rates struct {
 
 type seenRate struct {
 	round.Rate
-	until time.Duration
+	until, aloneUntil time.Duration
 }
 
 func (r *rates) note(seen map[peer.ID]treesum.Rate, took, now time.Duration) {
@@ -45,15 +45,24 @@ func (r *rates) note(seen map[peer.ID]treesum.Rate, took, now time.Duration) {
 		r.links = map[peer.ID]seenRate{}
 	}
 	for p, rate := range seen {
-		r.links[p] = seenRate{round.Rate{Tag: round.TagOf(p), KB: uint32(math.Ceil(rate.Bytes / 1e3)), Lossy: rate.Lossy}, r.until}
+		s := r.links[p]
+		s.Tag, s.Busy, s.Mean, s.Lossy, s.until = round.TagOf(p), kilobytes(rate.Busy), kilobytes(rate.Mean), rate.Lossy, r.until
+		if rate.Whole {
+			s.Alone, s.aloneUntil = s.Mean, r.until
+		} else if now >= s.aloneUntil {
+			s.Alone = 0
+		}
+		r.links[p] = s
 	}
 }
+
+func kilobytes(bytes float64) uint32 { return uint32(math.Ceil(bytes / 1e3)) }
 
 // list gives the slowest for an offer.
 func (r *rates) list() (all []round.Rate) {
 	for _, seen := range r.links {
 		all = append(all, seen.Rate)
 	}
-	slices.SortFunc(all, func(a, b round.Rate) int { return cmp.Or(cmp.Compare(a.KB, b.KB), cmp.Compare(a.Tag, b.Tag)) })
+	slices.SortFunc(all, func(a, b round.Rate) int { return cmp.Or(cmp.Compare(a.Busy, b.Busy), cmp.Compare(a.Tag, b.Tag)) })
 	return all[:min(len(all), round.MaxRates)]
 }

@@ -153,7 +153,8 @@ func (e *Engine) runSum(t *transfer, desc *treesum.Description, local treesum.Lo
 	began := e.Host.Now()
 	t.sum = e.Host.Sum(desc, local, broke, func(err error) {
 		if _, ofWeights := desc.Key.(round.Key); ofWeights && err == nil {
-			e.rates.note(t.sum.Rates(), e.Host.Now()-began, e.Host.Now())
+			took := e.Host.Now() - began
+			e.rates.note(t.sum.Rates(took), took, began+took)
 		}
 		if e.working--; t.reads != nil {
 			t.reads.readers--

@@ -1,6 +1,7 @@
 package round
 
 import (
+	"cmp"
 	"encoding/binary"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -15,10 +16,12 @@ const MaxRates = 64
 type Rate struct {
 	// Tag is TagOf the neighbor.
 	Tag uint32 `cbor:"1,keyasint"`
-	// KB is the kilobytes that came in a second while the link was busy.
-	KB uint32 `cbor:"2,keyasint"`
+	// These are as in tree.Rate, in kilobytes.
+	Busy  uint32 `cbor:"2,keyasint"`
+	Mean  uint32 `cbor:"3,keyasint"`
+	Alone uint32 `cbor:"4,keyasint,omitempty"`
 	// Lossy is as in treesum.Rate.
-	Lossy bool `cbor:"3,keyasint,omitempty"`
+	Lossy bool `cbor:"5,keyasint,omitempty"`
 }
 
 // TagOf is the last four bytes of an ID. Two neighbors with one tag cost only speed.
@@ -33,28 +36,28 @@ func (m *Machine) survey(p *Plan) *tree.Shape {
 		peer int
 		tag  uint32
 	}
-	seen, lossy := map[end]float64{}, false
+	seen, lossy := map[end]Rate{}, false
 	for i, id := range p.Peers {
 		if m.levels[id] < Shaping {
 			return nil
 		}
 		if s := m.statuses[id]; s != nil && s.Offer != nil {
 			for _, r := range s.Offer.Rates {
-				seen[end{i, r.Tag}], lossy = 1e3*float64(r.KB), lossy || r.Lossy
+				seen[end{i, r.Tag}], lossy = r, lossy || r.Lossy
 			}
 		}
 	}
 	if len(seen) == 0 {
 		return nil
 	}
-	return tree.Survey(p.adjacency(), p.Receives, p.Size(), func(a, b int) float64 {
+	// A link is as slow as either end has seen it.
+	lower := func(there, back uint32) float64 { return 1e3 * float64(cmp.Or(min(there, back), there, back)) }
+	return tree.Survey(p.adjacency(), p.Receives, p.Size(), func(a, b int) tree.Rate {
 		there, back := seen[end{a, TagOf(p.Peers[b])}], seen[end{b, TagOf(p.Peers[a])}]
-		switch {
-		case there > 0 && back > 0:
-			return min(there, back)
-		case there+back == 0 && lossy && !(p.Receives[a] && p.Receives[b]):
-			return tree.Fast // the way through a carrier is worth a try
+		r := tree.Rate{Busy: lower(there.Busy, back.Busy), Mean: lower(there.Mean, back.Mean), Alone: lower(there.Alone, back.Alone)}
+		if r.Busy == 0 && lossy && (!p.Receives[a] || !p.Receives[b]) {
+			r.Busy = tree.Fast // the way through a carrier is worth a try
 		}
-		return there + back
+		return r
 	})
 }

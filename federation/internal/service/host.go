@@ -77,10 +77,10 @@ type runningSum struct {
 	cancel context.CancelFunc
 }
 
-func (s runningSum) Cancel()                         { s.cancel() }
-func (s runningSum) Counters() *treesum.Counters     { return s.sum.Counters }
-func (s runningSum) Rates() map[peer.ID]treesum.Rate { return s.sum.Rates() }
-func (s runningSum) Waits() []round.Wait             { return s.sum.Waits() }
+func (s runningSum) Cancel()                                           { s.cancel() }
+func (s runningSum) Counters() *treesum.Counters                       { return s.sum.Counters }
+func (s runningSum) Rates(took time.Duration) map[peer.ID]treesum.Rate { return s.sum.Rates(took) }
+func (s runningSum) Waits() []round.Wait                               { return s.sum.Waits() }
 
 func (h host) Fetch(ctx context.Context, r fetch.Request, moved func(int), use func(fetch.Session) error) error {
 	return fetch.Do(ctx, h.service.opener(FetchStream), h.service.server.Identity, r, h.service.env.Timing.Stall, moved, use)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
 
@@ -65,7 +66,7 @@ func (s *sum) Counters() *treesum.Counters {
 	return &s.flows[0].Counters
 }
 
-func (s *sum) Rates() map[peer.ID]treesum.Rate { return nil }
+func (s *sum) Rates(time.Duration) map[peer.ID]treesum.Rate { return nil }
 
 func (s *sum) Cancel() {
 	if s.remove() {

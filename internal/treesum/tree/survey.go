@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"maps"
 	"math"
 	"slices"
 )
@@ -17,17 +18,25 @@ const (
 	alike = 1.5
 )
 
-// Survey returns the shape for a model of size bytes, or nil if Build's trees will do as
-// well. rate gives what a link has carried in a second while it was busy, or 0 if that is
-// not known. Links that share a line each have only their part of it.
-func Survey(links [][]int, receives []bool, size int, rate func(p, q int) float64) *Shape {
-	rates := map[[2]int]float64{}
+// Rate is what a link has carried in a second, or 0 where that is not known. Links that
+// share a line each have only their part of it.
+type Rate struct {
+	// Busy counts only the time in which bytes came, and Mean all of its last sum.
+	Busy, Mean float64
+	// Alone is Mean for a sum in which it was in every tree.
+	Alone float64
+}
+
+// Survey returns the shape for a model of size bytes, or nil if Build's trees will do as well.
+func Survey(links [][]int, receives []bool, size int, rate func(p, q int) Rate) *Shape {
+	seen, rates := map[[2]int]Rate{}, map[[2]int]float64{}
 	var known []float64
 	for p, neighbors := range links {
 		for _, q := range neighbors {
-			if p < q {
-				if rates[ends(p, q)] = min(rate(p, q), Fast); rates[ends(p, q)] > 0 {
-					known = append(known, rates[ends(p, q)])
+			if l := ends(p, q); p < q {
+				seen[l] = rate(p, q)
+				if rates[l] = seen[l].Busy; rates[l] > 0 {
+					known = append(known, rates[l])
 				}
 			}
 		}
@@ -45,7 +54,8 @@ func Survey(links [][]int, receives []bool, size int, rate func(p, q int) float6
 			}
 		}
 	}
-	group := newTerrain(links, s.Thin).cluster
+	t := newTerrain(links, s.Thin)
+	group := slices.Clone(t.cluster)
 	if !clustered {
 		for p := range group {
 			group[p] = p
@@ -57,7 +67,50 @@ func Survey(links [][]int, receives []bool, size int, rate func(p, q int) float6
 	if before, after := duration(plain, rates), duration(shaped, rates); after > before*1.01 || s.Thin == nil && after*alike > before {
 		return nil
 	}
+	for _, members := range t.members {
+		if clustered && members != nil {
+			s.concentrate(t, members, seen)
+		}
+	}
 	return s
+}
+
+// concentrate gives a cluster's shards to as few of its members as its own links allow.
+// Connections that share a thin line get in each other's way, and end one after another,
+// while a single one fills it. But where a link has gained nothing by being alone, it is
+// not the line that is slow, and the shards stay apart.
+func (s *Shape) concentrate(t *terrain, members []int, seen map[[2]int]Rate) {
+	var owners []int
+	var others []float64
+	tried, best := 0.0, map[int]float64{}
+	for _, p := range slices.Sorted(slices.Values(members)) {
+		if s.Shares[p] > 0 {
+			owners = append(owners, p)
+		}
+		for _, q := range t.thin[p] {
+			if r := seen[ends(p, q)]; t.cluster[q] != t.cluster[p] && r.Mean > 0 {
+				if best[t.cluster[q]], tried = max(best[t.cluster[q]], r.Mean, r.Alone), max(tried, r.Alone); r.Alone == 0 {
+					others = append(others, r.Mean)
+				}
+			}
+		}
+	}
+	if slices.Sort(others); len(owners) < 2 || tried > 0 && len(others) > 0 && tried < alike*others[len(others)/2] {
+		return
+	}
+	line, within := 0.0, Fast
+	for _, q := range t.wide[owners[0]] {
+		within = min(within, seen[ends(owners[0], q)].Busy)
+	}
+	for _, r := range slices.Sorted(maps.Values(best)) {
+		line += r
+	}
+	// An owner's part for the others of its cluster should take half as long as the line does.
+	keep := min(len(owners), max(1, int(math.Ceil(2*float64(len(owners))*line/within))))
+	share := min(s.Shares[owners[0]]*len(owners)/keep, MaxShare)
+	for i, p := range owners {
+		s.Shares[p] = share * count(i < keep)
+	}
 }
 
 // bottleneck is the highest of the sorted known rates at which the receivers stay joined,
@@ -110,8 +163,8 @@ func share(links [][]int, receives []bool, group []int, rates map[[2]int]float64
 	part := func(g int, models float64) float64 {
 		switch {
 		case len(groups) <= 2:
-			// The line between two bears the same either way, and a lone site should not also sum.
-			return float64(count(receivers[g] == slices.Max(receivers)))
+			// The line between two bears the same either way, so the larger sums.
+			return float64(count(g == slices.Index(receivers, slices.Max(receivers))))
 		case capacity[g]*alike >= best:
 			return (models - 1) / float64(len(groups)-2)
 		}
