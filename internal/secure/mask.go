@@ -26,8 +26,17 @@ func termOf(secret []byte, subtract bool, purpose string, context ...[]byte) ter
 // little-endian integers of width bytes, which is 4 or a multiple of 8, and lets each
 // wrap around. It is safe for concurrent use.
 func (m Mask) Apply(data []byte, at, width int) {
-	for _, t := range m {
-		t.key.Add(data, at, width, t.subtract)
+	// All streams go over one stretch while that is in the first cache.
+	const stretch = 16 << 10
+	for len(data) > 0 {
+		n := len(data)
+		if width == 4 && at%4 == 0 {
+			n = min(n, stretch-at%stretch)
+		}
+		for _, t := range m {
+			t.key.Add(data[:n], at, width, t.subtract)
+		}
+		data, at = data[n:], at+n
 	}
 }
 

@@ -15,6 +15,9 @@ import (
 // backlog bounds the blocks that wait for the disk where memory is short.
 const backlog = 32
 
+// flushEvery is after how many blocks the disk is set to work on an urgent file.
+const flushEvery = 32
+
 var blockPool = sync.Pool{New: func() any { return new([codec.Block]byte) }}
 
 // Assembly stores a model while its parts arrive, in any order, so that little is
@@ -25,7 +28,9 @@ type Assembly struct {
 	header, data []byte
 	size         int // of the file
 	progress     func(int)
-	missing      []atomic.Int32 // bytes, of each block of the file
+	// urgent says that a vote will wait until the file is on stable storage.
+	urgent  bool
+	missing []atomic.Int32 // bytes, of each block of the file
 	// copies has the blocks that are begun and not yet written, if there is no data.
 	copies  []atomic.Pointer[[codec.Block]byte]
 	whole   chan int // blocks that are yet to be written
@@ -48,7 +53,7 @@ func (l *Lease) Assemble(header []byte, size int, data []byte, progress func(int
 	blocks := (size + codec.Block - 1) / codec.Block
 	a := &Assembly{
 		lease: l, header: header, data: data, size: size, progress: progress, missing: make([]atomic.Int32, blocks),
-		done: make(chan struct{}), hashes: make([]guts.Node, blocks),
+		done: make(chan struct{}), hashes: make([]guts.Node, blocks), urgent: l.store.History().Head().Secure(),
 	}
 	waiting := blocks
 	if data == nil {
@@ -108,7 +113,11 @@ func (a *Assembly) store(i int) error {
 	if _, err := a.draft.WriteAt(block, int64(i)*codec.Block); err != nil {
 		return err
 	}
-	a.stored++
+	if a.stored++; a.urgent && a.stored%flushEvery == 0 {
+		if f, ok := a.draft.(interface{ Fd() uintptr }); ok {
+			startFlush(f.Fd())
+		}
+	}
 	a.progress(len(block))
 	return nil
 }

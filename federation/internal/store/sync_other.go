@@ -5,3 +5,5 @@ package store
 import "os"
 
 func syncData(f *os.File) error { return f.Sync() }
+
+func startFlush(uintptr) {}

@@ -6,8 +6,10 @@ import "github.com/klauspost/cpuid/v2"
 // pass. That is a quarter of a secure round's work, so processors with VAES do both at once.
 var hasVAES = cpuid.CPU.Supports(cpuid.AESNI, cpuid.AVX2, cpuid.VAES)
 
-// wideStep is the bytes that addWide takes at a time.
-const wideStep = 256
+var hasVAES512 = hasVAES && cpuid.CPU.Supports(cpuid.AVX512F, cpuid.AVX512BW)
+
+// These are the bytes that addWide and addWidest take at a time.
+const wideStep, widestStep = 256, 512
 
 type roundKeys [11][16]byte
 
@@ -19,6 +21,9 @@ func expand(keys *roundKeys, key *[16]byte)
 //go:noescape
 func addWide(keys *roundKeys, data []byte, block uint64, sign int32)
 
+//go:noescape
+func addWidest(keys *roundKeys, data []byte, block uint64, sign int32)
+
 func (k *roundKeys) init(key *[16]byte) {
 	if hasVAES {
 		expand(k, key)
@@ -27,10 +32,14 @@ func (k *roundKeys) init(key *[16]byte) {
 
 // add does what it can of Key.Add for 32-bit lanes, and returns how many bytes that is.
 func (k *roundKeys) add(data []byte, block uint64, sign int32) int {
-	if !hasVAES || len(data) < wideStep {
-		return 0
+	done := 0
+	if hasVAES512 && len(data) >= widestStep {
+		done = len(data) &^ (widestStep - 1)
+		addWidest(k, data[:done], block, sign)
 	}
-	done := len(data) &^ (wideStep - 1)
-	addWide(k, data[:done], block, sign)
+	if rest := (len(data) - done) &^ (wideStep - 1); hasVAES && rest > 0 {
+		addWide(k, data[done:][:rest], block+uint64(done/16), sign)
+		done += rest
+	}
 	return done
 }

@@ -113,3 +113,82 @@ loop:
 	JNZ            loop
 	VZEROUPPER
 	RET
+
+// What the four blocks of a register add to the first counter, and then at each step.
+DATA steps512<>+16(SB)/8, $1
+DATA steps512<>+32(SB)/8, $2
+DATA steps512<>+48(SB)/8, $3
+DATA steps512<>+64(SB)/8, $4
+GLOBL steps512<>(SB), RODATA|NOPTR, $80
+
+// The registers are as above, with four blocks each. Z12 is all ones to subtract, and else
+// zeros: to subtract is to add to the complement, and complement that.
+#define START512(z) \
+	VPSHUFB Z10, Z8, z; \
+	VPADDQ  Z9, Z8, Z8; \
+	VPXORQ  Z11, z, z
+
+#define ROUND512(op, at) \
+	VBROADCASTI32X4 at(AX), Z11; \
+	op              Z11, Z0, Z0; \
+	op              Z11, Z1, Z1; \
+	op              Z11, Z2, Z2; \
+	op              Z11, Z3, Z3; \
+	op              Z11, Z4, Z4; \
+	op              Z11, Z5, Z5; \
+	op              Z11, Z6, Z6; \
+	op              Z11, Z7, Z7
+
+#define FINISH512(z, at) \
+	VPXORQ    at(DI), Z12, Z13; \
+	VPADDD    Z13, z, z;        \
+	VPXORQ    Z12, z, z;        \
+	VMOVDQU64 z, at(DI)
+
+// func addWidest(keys *roundKeys, data []byte, block uint64, sign int32)
+TEXT ·addWidest(SB), NOSPLIT, $0-44
+	MOVQ            keys+0(FP), AX
+	MOVQ            data_base+8(FP), DI
+	MOVQ            data_len+16(FP), CX
+	VMOVQ           block+32(FP), X8
+	VSHUFI32X4      $0, Z8, Z8, Z8
+	VPADDQ          steps512<>+0(SB), Z8, Z8
+	VBROADCASTI32X4 steps512<>+64(SB), Z9
+	VBROADCASTI32X4 reverse<>(SB), Z10
+	MOVL            sign+40(FP), DX
+	SARL            $1, DX
+	VPBROADCASTD    DX, Z12
+
+loop:
+	VBROADCASTI32X4 (AX), Z11
+	START512(Z0)
+	START512(Z1)
+	START512(Z2)
+	START512(Z3)
+	START512(Z4)
+	START512(Z5)
+	START512(Z6)
+	START512(Z7)
+	ROUND512(VAESENC, 16)
+	ROUND512(VAESENC, 32)
+	ROUND512(VAESENC, 48)
+	ROUND512(VAESENC, 64)
+	ROUND512(VAESENC, 80)
+	ROUND512(VAESENC, 96)
+	ROUND512(VAESENC, 112)
+	ROUND512(VAESENC, 128)
+	ROUND512(VAESENC, 144)
+	ROUND512(VAESENCLAST, 160)
+	FINISH512(Z0, 0)
+	FINISH512(Z1, 64)
+	FINISH512(Z2, 128)
+	FINISH512(Z3, 192)
+	FINISH512(Z4, 256)
+	FINISH512(Z5, 320)
+	FINISH512(Z6, 384)
+	FINISH512(Z7, 448)
+	ADDQ            $512, DI
+	SUBQ            $512, CX
+	JNZ             loop
+	VZEROUPPER
+	RET
