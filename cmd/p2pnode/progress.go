@@ -126,13 +126,6 @@ func (c *countingWriter) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// ReadFrom lets the system copy from file to file.
-func (c *countingWriter) ReadFrom(r io.Reader) (int64, error) {
-	n, err := io.Copy(c.w, r)
-	c.written.Add(n)
-	return n, err
-}
-
 // peerWork is what a peer does besides serving. The peer stops when it returns.
 type peerWork = func(context.Context, *node.Node) error
 

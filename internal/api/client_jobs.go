@@ -21,7 +21,7 @@ import (
 )
 
 // copyBuffer stays in a core's cache between the read and the write.
-const copyBuffer = 256 << 10
+const copyBuffer = 512 << 10
 
 // confirmTimeout outlasts a disk that stalls, since a lost receipt can cost an update.
 const confirmTimeout = 2 * time.Minute
@@ -151,11 +151,17 @@ func (c *Client) copyStored(ctx context.Context, name string, out io.Writer) err
 	if s, ok := out.(Splitter); ok {
 		return s.Split(f, check)
 	}
-	for err == nil && ctx.Err() == nil {
-		_, err = io.CopyN(out, f, 64<<20)
-	}
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
+	// The system's own copy is slower, as it leaves the new file in smaller pages.
+	for buf := make([]byte, copyBuffer); ctx.Err() == nil; {
+		n, err := f.Read(buf)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return fmt.Errorf("cannot read the round's model: %s", err.Error())
+		}
+		if _, err := out.Write(buf[:n]); err != nil {
+			return err
+		}
 	}
 	return check()
 }
