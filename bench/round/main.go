@@ -10,7 +10,8 @@
 //
 // The first run installs the other systems from PyPI into .venv/bench. PYTHON
 // names the interpreter for that, which must be 3.11 or newer, and TORCH_PYTHON
-// one that has PyTorch already, which saves a large download.
+// one that has PyTorch 2.13 already, which saves a large download. Hivemind does
+// not start on newer ones.
 package main
 
 import (
@@ -42,7 +43,7 @@ type system struct {
 	dense bool
 }
 
-// rounds cuts a slow system's timed rounds to five, or three of a model over 10 MB.
+// rounds cuts a slow system's timed rounds to twenty, or three of a model over 10 MB.
 func (s system) rounds(w work) int {
 	switch {
 	case !s.slow:
@@ -50,7 +51,7 @@ func (s system) rounds(w work) int {
 	case 4*w.Values > 10e6:
 		return min(w.Rounds, warmUp+3)
 	}
-	return min(w.Rounds, warmUp+5)
+	return min(w.Rounds, warmUp+20)
 }
 
 func self(context.Context) ([]string, error) {
@@ -90,7 +91,7 @@ func main() {
 		names = append(names, s.name)
 	}
 	peers := flag.Int("peers", 8, "number of peers")
-	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not; at most 5 for the flowers and hivemind")
+	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not; at most 20 for the flowers and hivemind")
 	passes := flag.Int("passes", 1, "times that the systems take turns, which evens out a machine whose speed drifts; the flowers and hivemind run once")
 	sizes := flag.String("mb", "0.001,4,40", "sizes of the F32 model, in MB")
 	only := flag.String("systems", strings.Join(names, ","), "systems to run")

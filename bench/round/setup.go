@@ -17,7 +17,9 @@ import (
 )
 
 const (
-	numpy = "numpy==2.4.6"
+	numpy        = "numpy==2.4.6"
+	torchVersion = "2.13.0"
+	grpc         = "grpcio==1.86.1"
 	// setUpPatience bounds one step of the set-up, such as a download of PyTorch.
 	setUpPatience = 30 * time.Minute
 )
@@ -33,11 +35,13 @@ type environment struct {
 }
 
 var (
-	torchEnv    = environment{name: "torch", module: "torch", install: []string{"torch==2.13.0", numpy}}
+	torchEnv    = environment{name: "torch", module: "torch", install: []string{"torch==" + torchVersion, numpy}}
 	glooEnv     = environment{name: "gloo", module: "torch.distributed", install: []string{numpy}, onTorch: true}
 	packageEnv  = environment{name: "python", module: "p2pnode", install: []string{"--editable=.", numpy}}
-	flowerEnv   = environment{name: "flower", module: "flwr", install: []string{"flwr==1.42.0", numpy}}
-	hivemindEnv = environment{name: "hivemind", module: "hivemind", install: []string{"hivemind==1.1.12", numpy}, onTorch: true}
+	flowerEnv   = environment{name: "flower", module: "flwr", install: []string{"flwr==1.42.0", grpc, "protobuf==6.33.6", numpy}}
+	hivemindEnv = environment{name: "hivemind", module: "hivemind", onTorch: true, install: []string{
+		"hivemind==1.1.12", grpc, "grpcio-tools==1.86.1", "protobuf==7.37.1", "pydantic==2.14.4", "uvloop==0.24.0", numpy,
+	}}
 )
 
 // script is the command of a worker in the folder workers.
@@ -77,7 +81,7 @@ func repository(ctx context.Context) (string, error) {
 func (e environment) python(ctx context.Context, root string) (python string, err error) {
 	base := cmp.Or(os.Getenv("PYTHON"), "python3")
 	if e.onTorch {
-		if base = os.Getenv("TORCH_PYTHON"); base == "" {
+		if base = os.Getenv("TORCH_PYTHON"); base == "" || !hasPinnedTorch(ctx, base) {
 			if base, err = torchEnv.python(ctx, root); err != nil {
 				return "", err
 			}
@@ -108,6 +112,12 @@ func (e environment) python(ctx context.Context, root string) (python string, er
 		}
 	}
 	return python, os.WriteFile(stampFile, stamp, 0o600)
+}
+
+func hasPinnedTorch(ctx context.Context, python string) bool {
+	version, _ := output(ctx, "", python, "-c", "from importlib.metadata import version; print(version('torch'))")
+	version, _, _ = strings.Cut(version, "+")
+	return version == torchVersion
 }
 
 // output runs a program. If it fails, what it complained of goes to standard
