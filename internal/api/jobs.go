@@ -170,7 +170,7 @@ func (s *Server) average(w http.ResponseWriter, r *http.Request) error {
 	}
 	ctx, delivery := receipt.Ask(ctx)
 	var result federation.Result
-	err = withUpdate(ctx, files, r.Body, r.ContentLength-initSize, func(ctx context.Context, update *weights.Model) (err error) {
+	err = withUpdate(ctx, files, nil, r.Body, r.ContentLength-initSize, func(ctx context.Context, update *weights.Model) (err error) {
 		if err = s.receipts.awaitReply(ctx, cfg.Name); err == nil {
 			result, err = federation.Average(ctx, s.node, cfg, initial, update, samples, federation.Metrics(metrics))
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/internal/api/byfile"
 	"github.com/p2pnode/p2pnode/internal/heap"
 	"github.com/p2pnode/p2pnode/internal/receipt"
 	"github.com/p2pnode/p2pnode/weights"
@@ -66,6 +67,7 @@ type session struct {
 	// lets a request stop waiting for it.
 	turn   chan struct{}
 	job    *federation.Job
+	update byfile.Kept
 	scaled bool // the latest round changed the set of trainers
 	// sent is the receipt for the last model that was sent, and sentAs what a client
 	// that holds that model says.
@@ -175,6 +177,7 @@ func (s *Server) openSession(w http.ResponseWriter, r *http.Request) error {
 
 	<-ses.ctx.Done()
 	ses.turn <- struct{}{} // never given back: nothing may use the job from now on
+	ses.update.Close()
 	switch cause := context.Cause(ses.ctx); {
 	case ses.job == nil:
 	case errors.Is(cause, errDeleted), errors.Is(cause, errStopping):
@@ -327,7 +330,7 @@ func (s *Server) averageSession(ctx context.Context, ses *session, q *query, r *
 		return nil, Report{}, err
 	}
 	var result federation.Result
-	err := withUpdate(ctx, files, r.Body, r.ContentLength, func(ctx context.Context, update *weights.Model) (err error) {
+	err := withUpdate(ctx, files, &ses.update, r.Body, r.ContentLength, func(ctx context.Context, update *weights.Model) (err error) {
 		result, err = ses.job.Average(ctx, update, samples, federation.Metrics(metrics), federation.Until(until))
 		return err
 	})

@@ -32,7 +32,7 @@ func (q *query) files() []string {
 
 // withUpdate reads an update from the files, or with none from the rest of the body, and
 // runs offer on it. With files, the receipt in ctx asks for the result's file too.
-func withUpdate(ctx context.Context, files []string, body io.Reader, size int64, offer func(context.Context, *weights.Model) error) error {
+func withUpdate(ctx context.Context, files []string, kept *byfile.Kept, body io.Reader, size int64, offer func(context.Context, *weights.Model) error) error {
 	if files == nil {
 		update, err := readModel(ctx, body, size, "the update")
 		if err != nil {
@@ -45,7 +45,7 @@ func withUpdate(ctx context.Context, files []string, body io.Reader, size int64,
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	open := byfile.Files{Spoiled: cancel, Loan: heap.Borrowed(ctx)}
+	open := byfile.Files{Spoiled: cancel, Loan: heap.Borrowed(ctx), Kept: kept}
 	defer open.Close()
 	update, err := open.Read(files)
 	if errors.Is(err, byfile.ErrUnreachable) {

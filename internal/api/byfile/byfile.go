@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"slices"
 	"sync/atomic"
 
 	"github.com/p2pnode/p2pnode/internal/heap"
@@ -25,13 +26,34 @@ type Files struct {
 	Spoiled func(error)
 	// Loan holds the copies of files that cannot be read in place.
 	Loan *heap.Loan
+	// Kept may be nil.
+	Kept *Kept
 
 	closers []func()
 }
 
+// maxKept bounds what a Kept holds between requests.
+const maxKept = 256 << 20
+
+// Kept spares the mapping of a file with no name that brings one update after another. It
+// serves one request at a time. The zero value holds nothing.
+type Kept struct {
+	info    os.FileInfo
+	data    []byte
+	release func()
+}
+
+// Close lets go of the file.
+func (k *Kept) Close() {
+	if k.release != nil {
+		k.release()
+	}
+	*k = Kept{}
+}
+
 // Close lets go of the files. No model that came from them may be read any more.
 func (fs *Files) Close() {
-	for _, closer := range fs.closers {
+	for _, closer := range slices.Backward(fs.closers) {
 		closer()
 	}
 }
@@ -39,6 +61,9 @@ func (fs *Files) Close() {
 // Read returns the model of which each named file has some tensors. It keeps the values
 // that they have now, whatever is written to them, and must itself only be read.
 func (fs *Files) Read(names []string) (model *weights.Model, err error) {
+	if len(names) > 1 {
+		fs.Kept = nil
+	}
 	for _, name := range names {
 		f, err := open(name)
 		if err != nil {
@@ -61,22 +86,37 @@ func (fs *Files) Read(names []string) (model *weights.Model, err error) {
 }
 
 func (fs *Files) read(f *os.File) (*weights.Model, error) {
-	if data, release := steady(f, fs.Spoiled); data != nil {
-		if model := view(data); model != nil {
-			fs.closers = append(fs.closers, release, func() { _ = f.Close() })
-			return model, nil
-		}
-		release()
-	}
-	defer f.Close()
-	size, err := f.Seek(0, io.SeekEnd)
+	// Last in, first out, so a mapping goes before its file.
+	fs.closers = append(fs.closers, func() { _ = f.Close() })
+	info, err := f.Stat()
 	if err != nil {
 		return nil, err
 	}
-	copied := &heap.Reader{Reader: io.NewSectionReader(f, 0, size), Size: size, Spill: fs.Loan != nil}
+	if model := view(fs.mapping(f, info)); model != nil {
+		return model, nil
+	}
+	copied := &heap.Reader{Reader: io.NewSectionReader(f, 0, info.Size()), Size: info.Size(), Spill: fs.Loan != nil}
 	model, err := weights.Read(copied)
 	fs.Loan.Hold(copied.Block)
 	return model, err
+}
+
+// mapping returns f's content, or nil if that cannot be read in place.
+func (fs *Files) mapping(f *os.File, info os.FileInfo) []byte {
+	k := fs.Kept
+	if k != nil && k.info != nil && os.SameFile(k.info, info) && k.info.Size() == info.Size() {
+		return k.data
+	}
+	data, release, named := steady(f, fs.Spoiled)
+	switch {
+	case data == nil:
+	case k != nil && !named && len(data) <= maxKept:
+		k.Close()
+		*k = Kept{info, data, release}
+	default:
+		fs.closers = append(fs.closers, release)
+	}
+	return data
 }
 
 // parsed is a header, and what it says.

@@ -56,19 +56,19 @@ func open(name string) (*os.File, error) {
 //
 // A file with no name is the client's alone, which leaves it be. For any other, a lease
 // has the system hold up whoever would write to it, until a copy has taken its place.
-func steady(f *os.File, spoiled func(error)) (data []byte, release func()) {
+func steady(f *os.File, spoiled func(error)) (data []byte, release func(), named bool) {
 	var stat unix.Stat_t
 	if unix.Fstat(int(f.Fd()), &stat) != nil {
-		return nil, nil
+		return nil, nil, named
 	}
-	named := stat.Nlink > 0
+	named = stat.Nlink > 0
 	setLease := func(kind int) error { _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, kind); return err }
 	if named && (setLease(unix.F_RDLCK) != nil || unix.Fstat(int(f.Fd()), &stat) != nil) {
-		return nil, nil
+		return nil, nil, named
 	}
 	data, err := unix.Mmap(int(f.Fd()), 0, int(stat.Size), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
-		return nil, nil
+		return nil, nil, named
 	}
 	if heap.Affords(len(data)) {
 		_ = unix.Madvise(data, unix.MADV_POPULATE_READ)
@@ -94,7 +94,7 @@ func steady(f *os.File, spoiled func(error)) (data []byte, release func()) {
 		close(done)
 		watching.Wait()
 		_ = unix.Munmap(data)
-	}
+	}, named
 }
 
 // awaitWriter reports whether a writer wants the leased file before done.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/p2pnode/p2pnode/internal/layout"
 	"github.com/p2pnode/p2pnode/internal/mean"
@@ -68,7 +69,7 @@ func TestAFileThatIsNotAlignedOrNotWholeIsReadAsABodyIs(t *testing.T) {
 	var files Files
 	defer files.Close()
 	m, err := files.Read([]string{Name(opened(t, os.O_RDONLY, l, 1, 2, 3))})
-	if err != nil || !bytes.Equal(m.Tensors["b"].Data, []byte{2, 3}) || len(files.closers) > 0 {
+	if err != nil || !bytes.Equal(m.Tensors["b"].Data, []byte{2, 3}) || uintptr(unsafe.Pointer(&m.Tensors["b"].Data[0]))%2 != 0 {
 		t.Errorf("got %v, %v", m, err)
 	}
 	if _, err := files.Read([]string{Name(opened(t, os.O_RDONLY, l, 1, 2))}); err == nil || !strings.Contains(err.Error(), "truncated") {

@@ -12,4 +12,4 @@ func Name(*os.File) string { return "" }
 
 func open(string) (*os.File, error) { return nil, errors.New("that works on Linux alone") }
 
-func steady(*os.File, func(error)) ([]byte, func()) { return nil, nil }
+func steady(*os.File, func(error)) ([]byte, func(), bool) { return nil, nil, false }
