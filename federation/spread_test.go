@@ -85,3 +85,19 @@ func TestALatecomerFetchesFromSeveralHolders(t *testing.T) {
 		}
 	}
 }
+
+func TestAPeerThatPassesNothingOnIsPassedBy(t *testing.T) {
+	t.Parallel()
+	const values = 1 << 19
+	// Peers without folders have no file to read from while it is written.
+	peers := network(t, 4, nettest.Full(4))
+	must(t, peers, func(i int, p *testPeer) (err error) {
+		p.job, err = Join(nettest.Context(t), p.Node, Config{Name: "j", Peers: 4, Init: i == 0}, randomModel(values, uint64(i)))
+		return err
+	})
+	for _, p := range peers {
+		if !slices.Equal(floats(p.job.Model()), floats(randomModel(values, 0))) {
+			t.Fatal("a peer starts from another model")
+		}
+	}
+}
