@@ -43,8 +43,9 @@ func TestOnlyListedSitesTrain(t *testing.T) {
 		t.Errorf("the round has the contributors %v and the roster %v", r.Contributors, r.Roster)
 	}
 
+	// The error names the sites, unless the stranger has heard of a round by now.
 	_, err = Join(nettest.Context(t), stranger.Node, Config{Name: "j"}, vector(0))
-	wantText(t, err, "only the sites that a study file lists may train in the job", "none are listed here")
+	wantText(t, err, "only the sites that a study file lists may train", "none are listed", "here")
 }
 
 func TestSitesIgnoreAJobOfTheirNameThatOthersRun(t *testing.T) {

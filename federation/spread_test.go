@@ -1,11 +1,16 @@
 package federation
 
 import (
+	"context"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation/internal/service"
 	"github.com/p2pnode/p2pnode/internal/testing/nettest"
@@ -99,5 +104,43 @@ func TestAPeerThatPassesNothingOnIsPassedBy(t *testing.T) {
 		if !slices.Equal(floats(p.job.Model()), floats(randomModel(values, 0))) {
 			t.Fatal("a peer starts from another model")
 		}
+	}
+}
+
+// trickle is a stream whose bytes come slowly.
+type trickle struct {
+	node.Stream
+	slowed *atomic.Bool
+}
+
+func (s trickle) Read(p []byte) (int, error) {
+	s.slowed.Store(true)
+	time.Sleep(10 * time.Millisecond)
+	return s.Stream.Read(p[:min(len(p), 200)])
+}
+
+func TestASlowPeerDoesNotSetThePaceOfAStartingModel(t *testing.T) {
+	t.Parallel()
+	const values = 1 << 20 // which would trickle for minutes
+	var holder peer.ID
+	var slowed atomic.Bool
+	peers := network(t, 3, nettest.Full(3), inFolders(t), func(_ int, _ *node.Config, env *environment) {
+		open := env.Open
+		env.Timing.Stall = 4 * time.Second
+		env.Open = func(ctx context.Context, to peer.ID, name string) (node.Stream, error) {
+			s, err := open(ctx, to, name)
+			if err == nil && name == service.FetchStream && to != holder {
+				s = trickle{s, &slowed}
+			}
+			return s, err
+		}
+	})
+	holder = peers[0].ID()
+	must(t, peers, func(i int, p *testPeer) (err error) {
+		p.job, err = Join(nettest.Context(t), p.Node, Config{Name: "j", Peers: 3, Init: i == 0}, randomModel(values, uint64(i)))
+		return err
+	})
+	if !slowed.Load() {
+		t.Error("no peer has tried the slow one")
 	}
 }

@@ -33,8 +33,8 @@ type backlog struct {
 	bytes atomic.Int64
 
 	mu sync.Mutex
-	// shrunk, if not nil, is closed when the next frame is out.
-	shrunk chan struct{}
+	// waiting has a channel for each write that waits, in their order.
+	waiting []chan struct{}
 }
 
 func (b *backlog) Write(frame []byte) (int, error) {
@@ -43,25 +43,39 @@ func (b *backlog) Write(frame []byte) (int, error) {
 		b.bytes.Add(int64(yamuxHeader - len(frame)))
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if b.shrunk != nil {
-			close(b.shrunk)
-			b.shrunk = nil
-		}
+		b.wakeFirst()
 	}
 	return n, err
 }
 
-// full returns nil if there is room, and otherwise what to wait on.
-func (b *backlog) full() <-chan struct{} {
+// wakeFirst needs mu.
+func (b *backlog) wakeFirst() {
+	if len(b.waiting) > 0 {
+		select {
+		case b.waiting[0] <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// admits reports whether there is room for the write that waits on turn, which it lines up if not.
+func (b *backlog) admits(turn chan struct{}) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.bytes.Load() < maxBacklog {
-		return nil
+	if b.bytes.Load() < maxBacklog && (len(b.waiting) == 0 || b.waiting[0] == turn) {
+		return true
 	}
-	if b.shrunk == nil {
-		b.shrunk = make(chan struct{})
+	if !slices.Contains(b.waiting, turn) {
+		b.waiting = append(b.waiting, turn)
 	}
-	return b.shrunk
+	return false
+}
+
+func (b *backlog) leave(turn chan struct{}) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.waiting = slices.DeleteFunc(b.waiting, func(other chan struct{}) bool { return other == turn })
+	b.wakeFirst()
 }
 
 // patientConn gives streams that mind its backlog.
@@ -110,16 +124,17 @@ func (s *patientStream) Write(p []byte) (written int, err error) {
 
 // awaitRoom also returns if the stream has ended, which the write then tells.
 func (s *patientStream) awaitRoom() error {
+	turn := make(chan struct{}, 1)
+	defer s.conn.backlog.leave(turn)
 	for {
-		shrunk := s.conn.backlog.full()
-		if shrunk == nil || s.reset.Load() || s.conn.IsClosed() {
+		if s.conn.backlog.admits(turn) || s.reset.Load() || s.conn.IsClosed() {
 			return nil
 		}
 		if at := s.deadline.Load(); at != nil && !at.IsZero() && time.Now().After(*at) {
 			return os.ErrDeadlineExceeded
 		}
 		select {
-		case <-shrunk:
+		case <-turn:
 		case <-time.After(recheck):
 		}
 	}

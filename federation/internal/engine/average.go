@@ -93,7 +93,7 @@ func (c *Call) check(next func()) {
 	st, base, updates := e.Store, c.base, c.Updates
 	var checked *contribution
 	var room heap.Block
-	needsRoom := !sp.Mode.Secure() && !(c.WantsFile && streams(sp))
+	needsRoom := !sp.Mode.Secure() && (!c.WantsFile || !streams(sp))
 	c.compute(func() (err error) {
 		if checked, err = newContribution(st, sp, base, updates, eager); err == nil && needsRoom {
 			room, err = heap.Place(sp.Size())

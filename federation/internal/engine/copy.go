@@ -88,6 +88,9 @@ func (e *Engine) alongTree(d download, t *transfer) download {
 		return d
 	}
 	first := d
+	if !slices.Contains(d.holders, source) {
+		first.request.Rival = e.pathTo(d.holders)
+	}
 	first.holders, first.request.Coming, first.done = []peer.ID{source}, true, func(err error) {
 		if mayRetry(err) && d.ctx.Err() == nil {
 			e.download(d)
@@ -138,7 +141,7 @@ func (c *copying) copyFrom(s fetch.Session) error {
 		case s == nil:
 			return errNotStored
 		}
-		return fetch.Copy(s, b, limit, c.lease)
+		return fetch.Copy(s, b, limit, c.lease, c.progress.addStored)
 	}
 
 	if err := get(store.Blob{Kind: store.Spec, Hash: m.Spec}, spec.MaxSize); err != nil {

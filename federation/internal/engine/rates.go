@@ -16,16 +16,16 @@ import (
 const (
 	// slowSum is how long a sum must take for its links to be worth a word.
 	slowSum = time.Second
-	// A rate holds for so many times the length of its sum. A link that plans have avoided is
-	// then tried again, which so costs a fiftieth of the time at most.
+	// A rate holds until sums have taken so many times as long as its own. A link that plans
+	// have avoided is then tried again, which so costs a fiftieth of their time.
 	rateLife = 50
 )
 
 // rates is what this peer has seen of its links.
 type rates struct {
 	links map[peer.ID]seenRate
-	// until is when the last slow sum is forgotten.
-	until time.Duration
+	// now is the time that all sums have taken, and until when the last slow one is forgotten.
+	now, until time.Duration
 }
 
 type seenRate struct {
@@ -33,7 +33,9 @@ type seenRate struct {
 	until, aloneUntil time.Duration
 }
 
-func (r *rates) note(seen map[peer.ID]treesum.Rate, took, now time.Duration) {
+func (r *rates) note(seen map[peer.ID]treesum.Rate, took time.Duration) {
+	r.now += took
+	now := r.now
 	if took >= slowSum && len(seen) > 0 {
 		r.until = max(r.until, now+rateLife*took)
 	}

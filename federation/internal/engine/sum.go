@@ -154,7 +154,7 @@ func (e *Engine) runSum(t *transfer, desc *treesum.Description, local treesum.Lo
 	t.sum = e.Host.Sum(desc, local, broke, func(err error) {
 		if _, ofWeights := desc.Key.(round.Key); ofWeights && err == nil {
 			took := e.Host.Now() - began
-			e.rates.note(t.sum.Rates(took), took, began+took)
+			e.rates.note(t.sum.Rates(took), took)
 		}
 		if e.working--; t.reads != nil {
 			t.reads.readers--

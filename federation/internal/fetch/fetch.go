@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/libp2p/go-libp2p/core/peer"
@@ -45,6 +47,8 @@ type Request struct {
 	Coming bool `cbor:"8,keyasint,omitempty"`
 	// Helpers are neighbors that may store the blobs too. They, and the holder, send pieces.
 	Helpers []peer.ID `cbor:"-"`
+	// Rival, with Coming, is the path to a peer that stores them.
+	Rival []peer.ID `cbor:"-"`
 }
 
 // wanted asks for a blob or, with a Size, for a piece of it.
@@ -149,9 +153,14 @@ type session struct {
 	outlines  bool
 	scores    store.Scores
 	ctx       context.Context
-	// helpers each run a session with another holder.
-	helpers []func(context.Context, func(*session) error) error
+	cancel    context.CancelCauseFunc
+	idle      time.Duration
+	helpers   []beside
+	rival     beside // or nil
 }
+
+// beside runs a session with another holder.
+type beside func(context.Context, func(*session) error) error
 
 func (s *session) Manifests() []*round.Manifest { return s.manifests }
 
@@ -160,6 +169,8 @@ func (s *session) Scores() store.Scores { return s.scores }
 // Do runs a session along r.Path. It fails after idle without progress, and
 // tells moved of all bytes.
 func Do(ctx context.Context, open Opener, id *tunnel.Identity, r Request, idle time.Duration, moved func(int), use func(Session) error) (err error) {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
 	opening, cancel := context.WithTimeout(ctx, idle)
 	stream, err := open(opening, r.Path[0])
 	cancel()
@@ -168,13 +179,7 @@ func Do(ctx context.Context, open Opener, id *tunnel.Identity, r Request, idle t
 	}
 	watched, holder := watch(ctx, stream, idle, moved), r.Path[len(r.Path)-1]
 	defer func() { watched.end(err) }()
-	s := &session{stream: watched, ctx: ctx}
-	for _, helper := range r.Helpers {
-		help := Request{Job: r.Job, Path: []peer.ID{helper}, Reader: r.Reader}
-		s.helpers = append(s.helpers, func(ctx context.Context, use func(*session) error) error {
-			return Do(ctx, open, id, help, idle, moved, func(h Session) error { return use(h.(*session)) })
-		})
-	}
+	s := &session{stream: watched, ctx: ctx, cancel: end, idle: idle}
 	r.Path = r.Path[1:]
 	answer, err := s.ask(r)
 	tunneled := err == nil && answer.Tunnel && r.Reader == Trainer
@@ -203,6 +208,21 @@ func Do(ctx context.Context, open Opener, id *tunnel.Identity, r Request, idle t
 	}
 	if r.Count > 0 && len(s.manifests) == 0 {
 		return errors.New("the holder sent no manifest")
+	}
+	along := func(path ...peer.ID) beside {
+		other := Request{Job: r.Job, Path: path, Reader: r.Reader}
+		if len(s.manifests) > 0 {
+			other.Count, other.Want = 1, s.manifests[0].ID()
+		}
+		return func(ctx context.Context, use func(*session) error) error {
+			return Do(ctx, open, id, other, idle, moved, func(h Session) error { return use(h.(*session)) })
+		}
+	}
+	for _, helper := range r.Helpers {
+		s.helpers = append(s.helpers, along(helper))
+	}
+	if r.Rival != nil {
+		s.rival = along(r.Rival...)
 	}
 	return use(s)
 }
@@ -241,14 +261,26 @@ func (s *session) Read(b store.Blob, limit int64, use func(r io.Reader, size int
 }
 
 // Copy stores a blob under lease. One that comes damaged or in part is not stored.
-func Copy(s Session, b store.Blob, limit int64, lease *store.Lease) error {
-	if s, ok := s.(*session); ok && s.helpers != nil && b.Kind == store.Model && limit >= worthStriping {
-		if err := s.copyStriped(b, limit, lease); !errors.Is(err, errMixed) {
+// stored is told of each piece written.
+func Copy(from Session, b store.Blob, limit int64, lease *store.Lease, stored func(int)) error {
+	s, _ := from.(*session)
+	if s != nil && s.helpers != nil && b.Kind == store.Model && limit >= worthStriping {
+		if err := s.copyStriped(b, limit, lease, stored); !errors.Is(err, errMixed) {
 			return err
 		}
 	}
-	return lease.Receive(b, func(begin func(size int64) io.Writer) error {
-		return s.Read(b, limit, func(r io.Reader, size int64) error { return pump(begin(size), r, size) })
+	var written atomic.Int64
+	return lease.Receive(b, func(n int) { written.Add(int64(n)) }, func(begin func(size int64) io.Writer) error {
+		return from.Read(b, limit, func(r io.Reader, size int64) error {
+			if s != nil && s.rival != nil {
+				ctx, cancel := context.WithCancel(s.ctx)
+				var watching sync.WaitGroup
+				watching.Go(func() { s.watchPace(ctx, b, size, written.Load) })
+				defer watching.Wait()
+				defer cancel()
+			}
+			return pump(begin(size), r, size)
+		})
 	})
 }
 

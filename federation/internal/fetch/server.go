@@ -170,6 +170,8 @@ func (s *Server) serve(ctx context.Context, client io.ReadWriter, r Request, sen
 		body, part, err := s.open(ctx, lease, b, r.Coming)
 		if err != nil {
 			return refuse(client, errors.New("it no longer stores that"))
+		} else if !mayRead() { // it may have waited
+			return errors.Join(refuse(client, ErrPrivate), body.Close())
 		}
 		what := egress.Manifests
 		if b.Kind == store.Model {

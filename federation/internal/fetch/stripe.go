@@ -32,14 +32,14 @@ type stripe struct {
 var errMixed = errors.New("the pieces do not have the model's hash")
 
 // copyStriped is Copy with the session's helpers. It relies on none of them.
-func (s *session) copyStriped(b store.Blob, limit int64, lease *store.Lease) error {
+func (s *session) copyStriped(b store.Blob, limit int64, lease *store.Lease, stored func(int)) error {
 	buf := make([]byte, piece)
 	first, size, err := s.readPiece(b, 0, limit, buf)
 	if err != nil {
 		return err
 	}
 	pieces := (size + piece - 1) / piece
-	st := &stripe{blob: b, size: size, file: lease.Assemble(nil, int(size), nil, func(int) {}), taken: make([]atomic.Bool, pieces)}
+	st := &stripe{blob: b, size: size, file: lease.Assemble(nil, int(size), nil, stored), taken: make([]atomic.Bool, pieces)}
 	st.put(0, first)
 
 	ctx, cancel := context.WithCancel(s.ctx)

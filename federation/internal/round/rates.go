@@ -36,26 +36,33 @@ func (m *Machine) survey(p *Plan) *tree.Shape {
 		peer int
 		tag  uint32
 	}
-	seen, lossy := map[end]Rate{}, false
+	seen, lossy := map[end]Rate{}, make([]bool, len(p.Peers))
 	for i, id := range p.Peers {
 		if m.levels[id] < Shaping {
 			return nil
 		}
 		if s := m.statuses[id]; s != nil && s.Offer != nil {
 			for _, r := range s.Offer.Rates {
-				seen[end{i, r.Tag}], lossy = r, lossy || r.Lossy
+				seen[end{i, r.Tag}] = r
 			}
 		}
 	}
 	if len(seen) == 0 {
 		return nil
 	}
+	for a, higher := range p.Links {
+		for _, b := range higher {
+			if seen[end{a, TagOf(p.Peers[b])}].Lossy || seen[end{b, TagOf(p.Peers[a])}].Lossy {
+				lossy[a], lossy[b] = true, true
+			}
+		}
+	}
 	// A link is as slow as either end has seen it.
 	lower := func(there, back uint32) float64 { return 1e3 * float64(cmp.Or(min(there, back), there, back)) }
 	return tree.Survey(p.adjacency(), p.Receives, p.Size(), func(a, b int) tree.Rate {
 		there, back := seen[end{a, TagOf(p.Peers[b])}], seen[end{b, TagOf(p.Peers[a])}]
 		r := tree.Rate{Busy: lower(there.Busy, back.Busy), Mean: lower(there.Mean, back.Mean), Alone: lower(there.Alone, back.Alone)}
-		if r.Busy == 0 && lossy && (!p.Receives[a] || !p.Receives[b]) {
+		if r.Busy == 0 && (lossy[a] && !p.Receives[b] || lossy[b] && !p.Receives[a]) {
 			r.Busy = tree.Fast // the way through a carrier is worth a try
 		}
 		return r

@@ -12,6 +12,7 @@ import (
 	"github.com/p2pnode/p2pnode/federation/internal/round"
 	"github.com/p2pnode/p2pnode/internal/codec"
 	"github.com/p2pnode/p2pnode/internal/treesum"
+	"github.com/p2pnode/p2pnode/internal/wire"
 	"github.com/p2pnode/p2pnode/node"
 )
 
@@ -39,7 +40,11 @@ func (h host) Announce(s *round.Status) {
 	var data []byte
 	if s != nil {
 		data = codec.Marshal(s)
-		h.recordOffer(s)
+		if h.recordOffer(s); len(data) > wire.MaxValue && s.Offer != nil {
+			less, offer := *s, *s.Offer
+			less.Offer, offer.Rates = &offer, nil // the proposer is sent them too
+			data = codec.Marshal(less)
+		}
 	}
 	if err := h.service.node.SetState(h.stateKey, data); err != nil {
 		h.engine.Log.Debug().Err(err).Msg("the job's status was not announced")

@@ -32,7 +32,7 @@ func (a *arrival) update(change func()) {
 
 // Receive is Put for a blob whose hash is known, and which fill checks. That begins by giving
 // its size. Until it returns, Await gives what has been written.
-func (l *Lease) Receive(b Blob, fill func(begin func(size int64) io.Writer) error) error {
+func (l *Lease) Receive(b Blob, progress func(int), fill func(begin func(size int64) io.Writer) error) error {
 	s := l.store
 	draft, err := s.create(b.Kind)
 	if err != nil {
@@ -47,7 +47,10 @@ func (l *Lease) Receive(b Blob, fill func(begin func(size int64) io.Writer) erro
 			a.size = size
 			s.setArriving(b, nil, a)
 		}
-		return &hashingWriter{store: s, file: io.NewOffsetWriter(draft, 0), progress: func(n int) { a.update(func() { a.written += int64(n) }) }}
+		return &hashingWriter{store: s, file: io.NewOffsetWriter(draft, 0), progress: func(n int) {
+			a.update(func() { a.written += int64(n) })
+			progress(n)
+		}}
 	})
 	if err != nil {
 		return err
@@ -65,6 +68,11 @@ func (s *Store) setArriving(b Blob, from, to *arrival) {
 	if s.arriving[b] = to; to == nil {
 		delete(s.arriving, b)
 	}
+	s.tellArrived()
+}
+
+// tellArrived needs mu.
+func (s *Store) tellArrived() {
 	close(s.arrived)
 	s.arrived = make(chan struct{})
 }

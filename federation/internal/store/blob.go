@@ -127,6 +127,7 @@ func (l *Lease) commit(draft Draft, b Blob) (Blob, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.blobs[b] = &file{}
+	s.tellArrived()
 	l.hold(b)
 	return b, nil
 }

@@ -43,7 +43,7 @@ type Store struct {
 	mu     sync.Mutex
 	blobs  map[Blob]*file
 	leased map[Blob]int
-	// arrived is closed and replaced when arriving changes.
+	// arrived is closed and replaced when arriving changes, or a blob is stored.
 	arriving map[Blob]*arrival
 	arrived  chan struct{}
 	// specs has the spec of every stored manifest that the engine has been given.

@@ -13,6 +13,8 @@ type Shape struct {
 	// Thin lists links by their ends, the lower first. The other links join the peers into
 	// clusters, and a tree enters each cluster over one thin link.
 	Thin [][2]int `cbor:"1,keyasint,omitempty"`
+	// Worst lists those of them that a tree takes only where no other will do.
+	Worst [][2]int `cbor:"3,keyasint,omitempty"`
 	// Shares says, for each peer, how large its shard is beside the others'.
 	Shares []int `cbor:"2,keyasint"`
 }
@@ -47,6 +49,10 @@ func (s *Shape) Build(links [][]int, receives []bool, size int) []Tree {
 		total += s.Shares[roots[i]]
 	}
 	t, load := newTerrain(links, s.Thin), make([]int, len(links))
+	worst := map[[2]int]bool{}
+	for _, l := range s.Worst {
+		worst[l] = true
+	}
 	trees := make([]Tree, len(roots))
 	from, before := 0, 0
 	for i, root := range roots {
@@ -55,7 +61,7 @@ func (s *Shape) Build(links [][]int, receives []bool, size int) []Tree {
 		if i == len(roots)-1 {
 			to = size
 		}
-		trees[i], from = Tree{From: from, To: to, Parent: grow(t.bridged(root, receives), receives, root, load)}, to
+		trees[i], from = Tree{From: from, To: to, Parent: grow(t.bridged(root, receives, worst), receives, root, load)}, to
 	}
 	return trees
 }
@@ -103,11 +109,18 @@ func newTerrain(links [][]int, thin [][2]int) *terrain {
 }
 
 // bridged returns the wide links, and a thin one into each cluster but the root's.
-func (t *terrain) bridged(root int, receives []bool) [][]int {
+func (t *terrain) bridged(root int, receives []bool, worst map[[2]int]bool) [][]int {
 	links := slices.Clone(t.wide)
 	reached := map[int]bool{t.cluster[root]: true}
-	for gates := []int{root}; len(gates) > 0; gates = gates[1:] {
-		gate := gates[0]
+	// Each cluster is left twice: over its better links, and once those lead no further, over any.
+	gates, first, second := []int{root}, 0, 0
+	for second < len(gates) {
+		gate, desperate := 0, first == len(gates)
+		if desperate {
+			gate, second = gates[second], second+1
+		} else {
+			gate, first = gates[first], first+1
+		}
 		// The best bridge draws in no further peer, adds no hop, and is used least.
 		cost := func(l [2]int) []int {
 			return []int{count(!receives[l[0]] && l[0] != gate) + count(!receives[l[1]]), count(l[0] != gate), t.bridges[ends(l[0], l[1])], t.entries[l[1]]}
@@ -117,7 +130,7 @@ func (t *terrain) bridged(root int, receives []bool) [][]int {
 		for _, p := range t.members[t.cluster[gate]] {
 			for _, q := range t.thin[p] {
 				switch at, seen := place[t.cluster[q]]; {
-				case reached[t.cluster[q]]:
+				case reached[t.cluster[q]], worst[ends(p, q)] && !desperate:
 				case !seen:
 					place[t.cluster[q]], best = len(best), append(best, [2]int{p, q})
 				case slices.Compare(cost([2]int{p, q}), cost(best[at])) < 0:

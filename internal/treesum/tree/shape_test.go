@@ -98,6 +98,19 @@ func TestOneConnectionCrossesALineUnlessThatHasGainedNothing(t *testing.T) {
 	}
 }
 
+func TestTheWorstLinkBetweenTwoClustersIsNoBridge(t *testing.T) {
+	shared, bad := slowWhere(Rate{Busy: 3e6, Mean: 1e5}, func(p, q int) bool { return p/4 != q/4 }), func(p, q int) bool { return p == 0 && q == 4 }
+	_, trees := surveyed(8, func(p, q int) Rate {
+		if bad(p, q) {
+			return Rate{Busy: 1e5, Mean: 1e5}
+		}
+		return shared(p, q)
+	})
+	if got := moved(trees, bad); got != 0 {
+		t.Errorf("%v models cross it", got)
+	}
+}
+
 func TestAnyShapeGivesWholeTrees(t *testing.T) {
 	shaped := 0
 	for seed := range uint64(2000) {

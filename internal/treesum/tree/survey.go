@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"maps"
 	"math"
 	"slices"
@@ -54,6 +55,9 @@ func Survey(links [][]int, receives []bool, size int, rate func(p, q int) Rate) 
 			}
 		}
 	}
+	if clustered {
+		s.Worst = worst(s.Thin, rates)
+	}
 	t := newTerrain(links, s.Thin)
 	group := slices.Clone(t.cluster)
 	if !clustered {
@@ -73,6 +77,18 @@ func Survey(links [][]int, receives []bool, size int, rate func(p, q int) Rate) 
 		}
 	}
 	return s
+}
+
+// worst returns the thin links that are far slower than most. The best is no measure, as it
+// may have had to itself a line that the others shared.
+func worst(thin [][2]int, rates map[[2]int]float64) [][2]int {
+	known := slices.DeleteFunc(slices.Clone(thin), func(l [2]int) bool { return rates[l] == 0 })
+	if len(known) == 0 {
+		return nil
+	}
+	slices.SortStableFunc(known, func(a, b [2]int) int { return cmp.Compare(rates[a], rates[b]) })
+	usual := rates[known[len(known)/2]]
+	return slices.DeleteFunc(known, func(l [2]int) bool { return gap*rates[l] > usual })
 }
 
 // concentrate gives a cluster's shards to as few of its members as its own links allow.
