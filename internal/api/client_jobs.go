@@ -138,7 +138,7 @@ func (c *Client) copyStored(ctx context.Context, name string, out io.Writer) err
 	path := filepath.Join(c.dir, name)
 	f, err := os.Open(path)
 	if err != nil {
-		return fmt.Errorf("cannot read the round's model: %w; run the same command again", err)
+		return fmt.Errorf("cannot read the round's model: %s; run the same command again", err.Error())
 	}
 	defer f.Close()
 	// A peer renames a model that it is done with before it writes over it.

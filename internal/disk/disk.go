@@ -42,26 +42,48 @@ func WriteCopy(path string, perm fs.FileMode, fill func(io.Writer) error) error 
 }
 
 func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable bool) error {
-	dir := filepath.Dir(path)
+	d, err := draft(path, perm, fill, durable)
+	if err != nil {
+		return err
+	}
+	defer d.Discard()
+	return d.Place()
+}
+
+// A Draft is a whole file that is yet to replace another.
+type Draft struct {
+	name, path string
+	durable    bool
+}
+
+// DraftCopy is the first half of WriteCopy. The caller discards the draft, whether or not it has placed it.
+func DraftCopy(path string, perm fs.FileMode, fill func(io.Writer) error) (Draft, error) {
+	return draft(path, perm, fill, false)
+}
+
+func draft(path string, perm fs.FileMode, fill func(io.Writer) error, durable bool) (_ Draft, err error) {
 	old, err := os.Stat(path)
 	keep := err == nil && perm == ForUser && old.Mode().IsRegular()
 	if keep {
 		perm = old.Mode().Perm()
 	}
 	// The draft is never open to more people than the file will be.
-	draft := filepath.Join(dir, "."+filepath.Base(path)+"."+rand.Text()[:10]+".tmp")
-	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
+	d := Draft{filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"."+rand.Text()[:10]+".tmp"), path, durable}
+	f, err := os.OpenFile(d.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, perm)
 	if err != nil {
-		return Explain(path, err)
+		return Draft{}, Explain(path, err)
 	}
-	defer os.Remove(f.Name())
-	defer f.Close()
+	defer func() {
+		if _ = f.Close(); err != nil {
+			d.Discard()
+		}
+	}()
 
 	if err := fill(f); err != nil {
 		if _, ours := errors.AsType[*fs.PathError](err); ours {
-			return Explain(path, err)
+			return Draft{}, Explain(path, err)
 		}
-		return err
+		return Draft{}, err
 	}
 	if keep {
 		err = f.Chmod(perm)
@@ -70,19 +92,27 @@ func replace(path string, perm fs.FileMode, fill func(io.Writer) error, durable 
 		err = errors.Join(err, f.Sync())
 	}
 	if err := errors.Join(err, f.Close()); err != nil {
-		return Explain(path, err)
+		return Draft{}, Explain(path, err)
 	}
-	if !durable && swap(f.Name(), path) {
+	return d, nil
+}
+
+// Place puts the draft where it belongs.
+func (d Draft) Place() error {
+	if !d.durable && swap(d.name, d.path) {
 		return nil
 	}
-	if err := onceClosed(func() error { return os.Rename(f.Name(), path) }); err != nil {
-		return Explain(path, err)
+	if err := onceClosed(func() error { return os.Rename(d.name, d.path) }); err != nil {
+		return Explain(d.path, err)
 	}
-	if durable {
-		_ = Sync(dir) // Windows and some network file systems cannot sync a folder
+	if d.durable {
+		_ = Sync(filepath.Dir(d.path)) // Windows and some network file systems cannot sync a folder
 	}
 	return nil
 }
+
+// Discard removes the draft, or what it has replaced.
+func (d Draft) Discard() { _ = os.Remove(d.name) }
 
 // Rename is os.Rename, but does not wait for the file that it replaces to be freed.
 // That can take as long as all else that the disk has been asked to write.

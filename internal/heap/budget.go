@@ -8,12 +8,17 @@ import (
 	"path/filepath"
 	"runtime"
 	"runtime/debug"
+	"slices"
+	"sync"
 	"sync/atomic"
+	"time"
+	"weak"
 
 	"github.com/edsrzf/mmap-go"
 	"github.com/pbnjay/memory"
 
 	"github.com/p2pnode/p2pnode/internal/disk"
+	"github.com/p2pnode/p2pnode/internal/errno"
 )
 
 const (
@@ -27,6 +32,8 @@ const (
 type budget struct {
 	size uint64
 	dir  string
+	// chosen is false for the default.
+	chosen bool
 }
 
 var current atomic.Pointer[budget]
@@ -39,7 +46,7 @@ func SetBudget(size int64, dir string) {
 	for _, name := range left {
 		_ = os.Remove(filepath.Join(dir, name))
 	}
-	b := &budget{uint64(size), dir}
+	b := &budget{uint64(size), dir, size != 0}
 	if size == 0 {
 		b.size = math.MaxInt64
 		if total := memory.TotalMemory(); total > 0 {
@@ -87,14 +94,42 @@ func Place(size int) (Block, error) {
 		data, err := Take(size)
 		return Block{Data: data}, err
 	}
-	if err := room(size, processLimits(0)); err != nil {
+	if err := room(size, slices.DeleteFunc(processLimits(0), func(l limit) bool { return !l.countsFiles })); err != nil {
 		return Block{}, err
 	}
 	block, err := mapFile(b.dir, size)
-	if err != nil {
-		return Block{}, fmt.Errorf("the model needs %d MB, which is past this peer's `memory`, so it must go to a file: %w", size/1e6, disk.Explain(b.dir, err))
+	if errno.DiskFull(err) {
+		awaitFreeing()
+		block, err = mapFile(b.dir, size)
 	}
-	return block, nil
+	if err == nil {
+		return block, nil
+	}
+	if !b.chosen {
+		if data, err := Take(size); err == nil {
+			return Block{Data: data}, nil
+		}
+	}
+	return Block{}, fmt.Errorf("the model needs %d MB, and must go to a file unless this peer is given more `memory`: %w", size/1e6, disk.Explain(b.dir, err))
+}
+
+// freeWait bounds the wait for the space of files that are done with.
+const freeWait = 30 * time.Second
+
+// mappings holds a weak pointer to each file until it is unmapped.
+var mappings sync.Map
+
+// awaitFreeing returns once the files that have been collected are unmapped too.
+func awaitFreeing() {
+	end := time.Now().Add(freeWait)
+	for key := range mappings.Range {
+		for key.(weak.Pointer[file]).Value() == nil && time.Now().Before(end) {
+			if _, mapped := mappings.Load(key); !mapped {
+				break
+			}
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
 }
 
 // file stands for a mapping, which ends once this is collected.
@@ -144,11 +179,14 @@ func mapFile(dir string, size int) (Block, error) {
 	}
 	huge(data)
 	mapped, name := &file{data}, f.Name()
+	key := weak.Make(mapped)
+	mappings.Store(key, nil)
 	runtime.AddCleanup(mapped, func(data mmap.MMap) {
 		go func() { // freeing a large file takes long, and cleanups run one at a time
 			if _ = data.Unmap(); runtime.GOOS == "windows" {
 				_ = os.Remove(name)
 			}
+			mappings.Delete(key)
 		}()
 	}, data)
 	return Block{data, mapped}, nil

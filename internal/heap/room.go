@@ -14,6 +14,8 @@ import (
 type limit struct {
 	name, remedy string
 	size, used   uint64
+	// countsFiles says that a mapped file takes of it too.
+	countsFiles bool
 }
 
 // containerLimit is a variable so that tests need no cgroup.
@@ -31,10 +33,10 @@ func limits() []limit {
 	used, idle := usage()
 	all := processLimits(idle)
 	if size, err := containerLimit(); err == nil {
-		all = append(all, limit{"this container's limit", "raise it", size, used})
+		all = append(all, limit{"this container's limit", "raise it", size, used, false})
 	}
 	if size := memory.TotalMemory(); size > 0 {
-		all = append(all, limit{"this machine's memory", "use a larger machine", size, used})
+		all = append(all, limit{"this machine's memory", "use a larger machine", size, used, false})
 	}
 	return all
 }

@@ -30,7 +30,7 @@ func processLimits(idle uint64) (all []limit) {
 		text, _ := os.ReadFile("/proc/self/statm")
 		_, _ = fmt.Sscan(string(text), &pages[0], &pages[1], &pages[2], &pages[3], &pages[4], &pages[5])
 		mapped := pages[r.column] * uint64(os.Getpagesize())
-		all = append(all, limit{r.name, "raise it", set.Cur, mapped - min(mapped, idle) + growth})
+		all = append(all, limit{r.name, "raise it", set.Cur, mapped - min(mapped, idle) + growth, r.resource == unix.RLIMIT_AS})
 	}
 	return all
 }

@@ -191,33 +191,46 @@ func (c *Checkpoint) Write(dir string, model *os.File, check func() error) error
 	for _, e := range whole.layout {
 		starts[e.Name], at = at, at+int64(e.Size())
 	}
-	// Each file is put in place when the call within its own writing has returned.
-	var write func(i int) error
-	write = func(i int) error {
-		if i == len(c.shards) {
-			if err := check(); err != nil || c.index == nil {
-				return err
-			}
-			return disk.WriteFile(filepath.Join(dir, c.indexName), c.index, disk.ForUser)
-		}
-		s := c.shards[i]
-		return disk.WriteCopy(filepath.Join(dir, filepath.Base(c.Files[i].Name())), disk.ForUser, func(w io.Writer) error {
-			_, err := w.Write(s.layout.Header(s.metadata))
-			for _, e := range s.layout {
-				if err == nil {
-					_, err = model.Seek(starts[e.Name], io.SeekStart)
-				}
-				if err == nil {
-					_, err = io.CopyN(w, model, int64(e.Size()))
-				}
-			}
-			if err != nil {
-				return err
-			}
-			return write(i + 1)
+	drafts := make([]disk.Draft, len(c.shards))
+	for i, s := range c.shards {
+		drafts[i], err = disk.DraftCopy(filepath.Join(dir, filepath.Base(c.Files[i].Name())), disk.ForUser, func(w io.Writer) error {
+			return s.write(w, model, starts)
 		})
+		if err != nil {
+			return err
+		}
+		defer drafts[i].Discard()
+		if err := check(); err != nil {
+			return err
+		}
 	}
-	return write(0)
+	if c.index != nil {
+		if err := disk.WriteFile(filepath.Join(dir, c.indexName), c.index, disk.ForUser); err != nil {
+			return err
+		}
+	}
+	for _, d := range drafts {
+		if err := d.Place(); err != nil {
+			return fmt.Errorf("%w; %s may now hold shards of two rounds, so get the round's model with `p2pnode model`", err, dir)
+		}
+	}
+	return nil
+}
+
+// write gives w the shard with the values of model, in which its tensors lie at starts.
+func (s shard) write(w io.Writer, model *os.File, starts map[string]int64) error {
+	if _, err := w.Write(s.layout.Header(s.metadata)); err != nil {
+		return err
+	}
+	for _, e := range s.layout {
+		if _, err := model.Seek(starts[e.Name], io.SeekStart); err != nil {
+			return fmt.Errorf("cannot read the round's model: %s", err.Error())
+		}
+		if _, err := io.CopyN(w, model, int64(e.Size())); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Rival returns an error if dir has a model that would be loaded in place of what Write puts there.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -18,6 +19,16 @@ import (
 
 // watchEvery bounds how long a program that writes to a mapped file goes unnoticed. It waits meanwhile.
 const watchEvery = 20 * time.Millisecond
+
+// copyWithin leaves time to end the call before the system lets a writer in, which it does
+// after 45 s by default. It is a variable for tests.
+var copyWithin = 20 * time.Second
+
+// local lists the file systems that no other machine writes to, past a lease.
+var local = []int64{
+	unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC,
+	unix.TMPFS_MAGIC, unix.OVERLAYFS_SUPER_MAGIC, 0x2fc12fc1, // ZFS
+}
 
 // Name returns how to name f to a peer for as long as it is open, or "" if it is no plain file.
 func Name(f *os.File) string {
@@ -63,6 +74,10 @@ func steady(f *os.File, spoiled func(error)) (data []byte, release func(), named
 	}
 	named = stat.Nlink > 0
 	setLease := func(kind int) error { _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, kind); return err }
+	var system unix.Statfs_t
+	if named && (unix.Fstatfs(int(f.Fd()), &system) != nil || !slices.Contains(local, int64(uint32(system.Type)))) {
+		return nil, nil, named
+	}
 	if named && (setLease(unix.F_RDLCK) != nil || unix.Fstat(int(f.Fd()), &stat) != nil) {
 		return nil, nil, named
 	}
@@ -115,13 +130,16 @@ func awaitWriter(f *os.File, done <-chan struct{}) bool {
 
 // replace maps a copy of f at data's address, which readers do not notice.
 func replace(data []byte, f *os.File, was unix.Stat_t) error {
+	end := time.Now().Add(copyWithin)
 	copied, err := heap.Scratch(len(data))
 	if err != nil {
 		return err
 	}
 	defer copied.Close()
-	// The system holds a writer up for 45 s by default, and then lets it in.
 	for left := int64(len(data)); left > 0; left -= 64 << 20 {
+		if time.Now().After(end) {
+			return fmt.Errorf("that takes more than %v", copyWithin)
+		}
 		if _, err := io.CopyN(copied, f, min(left, 64<<20)); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/p2pnode/p2pnode/internal/layout"
@@ -61,6 +62,29 @@ func TestAFileThatIsOpenForWritingIsCopied(t *testing.T) {
 	m, err := files.Read([]string{Name(f)})
 	if err := errors.Join(err, f.Truncate(0)); err != nil || m.Tensors["a"].Data[0] != 7 {
 		t.Errorf("got %v, %v", m, err)
+	}
+}
+
+func TestACopyThatTakesTooLongEndsTheCallBeforeTheWriterGetsIn(t *testing.T) {
+	defer func(was time.Duration) { copyWithin = was }(copyWithin)
+	copyWithin = -1
+	f, spoiled, written := opened(t, os.O_RDONLY, oneByte, 7), make(chan error), make(chan error)
+	files := Files{Spoiled: func(err error) { spoiled <- err }}
+	m, err := files.Read([]string{Name(f)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() { written <- os.Truncate(f.Name(), 0) }()
+	select {
+	case err := <-spoiled:
+		if !strings.Contains(err.Error(), "leave it be") || m.Tensors["a"].Data[0] != 7 {
+			t.Errorf("got %v, %v", m, err)
+		}
+	case err := <-written:
+		t.Fatalf("the writer got in, with %v", err)
+	}
+	if files.Close(); <-written != nil {
+		t.Error("the writer failed")
 	}
 }
 
