@@ -1,5 +1,6 @@
 """Models that pass between a trainer and its peer in files."""
 
+import errno
 import os
 import signal
 import sys
@@ -62,6 +63,16 @@ def test_a_peer_that_cannot_see_this_process_gets_bodies(join_all, bodies, monke
 
     monkeypatch.setattr(_files, "IN_MEMORY", in_memory)
     monkeypatch.setattr(_files, "os", Elsewhere())
+    average_twice(join_all)
+    assert len(bodies) == 4
+
+
+def test_a_folder_that_cannot_be_written_to_leaves_models_in_memory(join_all, bodies, monkeypatch):
+    def refuse(**_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(_files, "IN_MEMORY", 0)
+    monkeypatch.setattr(_files.tempfile, "TemporaryFile", refuse)
     average_twice(join_all)
     assert len(bodies) == 4
 

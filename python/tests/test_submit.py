@@ -115,6 +115,23 @@ def test_a_result_can_be_asked_for_again_after_a_time_out(peers, name):
         assert (a["w"], b["w"]) == (11, 1)
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_tensors_that_share_memory_gain_their_progress_once(join_all, library):
+    def model():
+        w = pytest.importorskip(library).zeros((2, 3))
+        return {"enc": w, "dec": w.T, "row": w[1], "end": w[1, 2:]}
+
+    a, b = model(), model()
+    first, second = join_all([a, b])
+    a["enc"] += 1
+    pending = first.submit(a, samples=1)
+    a["enc"] += 1
+    b["enc"] += 9
+    second.average(b, samples=1)
+    pending.result(a)
+    assert a["enc"].tolist() == [[6, 6, 6], [6, 6, 6]]
+
+
 def test_selection_is_refused(join_all):
     models = [{"w": np.zeros(1)} for _ in range(2)]
     with pytest.raises(ValueError, match="use average"):

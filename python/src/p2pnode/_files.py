@@ -14,7 +14,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from http.client import HTTPResponse
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -88,6 +88,19 @@ def _shared_memory(size: int) -> tuple[io.FileIO, mmap.mmap]:
     return file, memory
 
 
+def _room_in(folder: Path, size: int) -> IO[bytes] | None:
+    """A file with no name, or None if the folder is full or not this process's to write to."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
+        if shutil.disk_usage(folder).free < size:
+            return None
+        file = opened.enter_context(tempfile.TemporaryFile(dir=folder))
+        if sys.platform == "linux":
+            os.posix_fallocate(file.fileno(), 0, size)
+        opened.pop_all()
+        return file
+    return None
+
+
 class Arrival:
     """A model that has arrived whole, to be taken tensor by tensor. That can hardly fail."""
 
@@ -101,16 +114,22 @@ class Arrival:
     def open(self, path: Path, forms: Mapping[str, Form]) -> None:
         """Take one of the peer's checkpoints."""
         self._path = path
-        self._index(path.open("rb"), forms)
+        try:
+            file = path.open("rb")
+        except OSError as error:
+            raise PeerError(f"cannot read the round's model: {error}; join the job again") from None
+        self._index(file, forms)
 
     def receive(self, reply: HTTPResponse, folder: Path, forms: Mapping[str, Form]) -> None:
         size = reply.length or 0
-        if size <= IN_MEMORY:
+        file = _room_in(folder, size) if size > IN_MEMORY else None
+        if file is None:
             self._index(io.BytesIO(reply.read()), forms)
             return
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        shutil.copyfileobj(reply, self._file, 1 << 20)
-        self._index(self._file, forms)
+        self._file = file
+        shutil.copyfileobj(reply, file, 1 << 20)
+        file.truncate()
+        self._index(file, forms)
 
     def _index(self, file: Any, forms: Mapping[str, Form]) -> None:
         self._file, self._size = file, file.seek(0, os.SEEK_END)

@@ -18,7 +18,7 @@ import numpy as np
 from ._errors import Error, FinishedError, MismatchError, PeerError, WaitTimeoutError
 from ._files import Arrival
 from ._link import Link, Report
-from ._pending import Flight
+from ._pending import Flight, apart
 from ._ranks import Ranks
 from ._result import Held, Pending, Result, result_of
 from ._safetensors import Upload
@@ -372,7 +372,7 @@ class Job:
             self._load_final(model)
             return self._result()
         self._pending = self._flight = None
-        trained = {} if report["finished"] else self._ranks.stage(tensors)
+        trained = {} if report["finished"] else apart(self._ranks.stage(tensors))
         arrived = flight.arrived if flight else Arrival()
         take = functools.partial(flight.take, trained, self._buffers) if flight else arrived.take
         with arrived.loading():

@@ -34,6 +34,19 @@ class _Copy(Slot):
         self._data = data
 
 
+def apart(slots: Mapping[str, Slot]) -> Mapping[str, Slot]:
+    """The slots, with copies for those that would change when another is written."""
+    spans = sorted((span, name) for name, slot in slots.items() if (span := slot.span()))
+    shared: set[str] = set()
+    reach, farthest = 0, ""
+    for (low, high), name in spans:
+        if low < reach:
+            shared |= {name, farthest}
+        if high > reach:
+            reach, farthest = high, name
+    return {**slots, **{name: _Copy(slots[name]) for name in shared}}
+
+
 class Flight:
     """A copy of an update, and the thread that takes it through a round, at a site's first rank."""
 

@@ -94,6 +94,10 @@ class Slot(ABC):
         """Equal for slots that are one tensor under several names."""
         return id(self)
 
+    def span(self) -> tuple[int, int] | None:
+        """The addresses between which a write lands, if another slot may lie there too."""
+        return None
+
     @abstractmethod
     def describe(self) -> tuple[str, tuple[int, ...]]:
         """The dtype as NumPy spells it, and the shape."""
@@ -201,6 +205,17 @@ class Weights:
 
 def same_items(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> bool:
     return list(a) == list(b) and all(map(operator.is_, a.values(), b.values()))
+
+
+def span_of(
+    start: int, shape: Iterable[int], strides: Iterable[int], width: int
+) -> tuple[int, int]:
+    """``Slot.span`` for elements of ``width`` bytes, with strides in bytes."""
+    low, high = start, start + width
+    for size, stride in zip(shape, strides, strict=True):
+        reach = (size - 1) * stride
+        low, high = low + min(reach, 0), high + max(reach, 0)
+    return low, high
 
 
 def digest(data: Bytes) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ._tensors import Bytes, Role, Slot, Weights, digest, same_items, unsupported
+from ._tensors import Bytes, Role, Slot, Weights, digest, same_items, span_of, unsupported
 
 # The attribute under which each wrapper keeps the user's module.
 _WRAPPERS = {
@@ -40,6 +40,13 @@ class TorchSlot(Slot):
     @property
     def identity(self) -> Hashable:
         return _place(self._source)
+
+    def span(self) -> tuple[int, int] | None:
+        t = self._tensor
+        if _place(t) == id(t):
+            return None
+        width = t.element_size()
+        return span_of(t.data_ptr(), t.shape, (step * width for step in t.stride()), width)
 
     def state(self) -> Hashable:
         t = self._tensor

@@ -10,7 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ._tensors import Bytes, Model, Slot, Weights, bytes_of, little_endian, same_items, unsupported
+from ._tensors import (
+    Bytes,
+    Model,
+    Slot,
+    Weights,
+    bytes_of,
+    little_endian,
+    same_items,
+    span_of,
+    unsupported,
+)
 
 _STATISTICS = ("*running_mean", "*running_var", "*moving_mean*", "*moving_variance*")
 
@@ -44,6 +54,12 @@ class ArraySlot(Slot):
         if not self.live or self.value.size == 0:
             return id(self)
         return (self.value.ctypes.data, self.value.shape, self.value.strides, self.value.dtype)
+
+    def span(self) -> tuple[int, int] | None:
+        value = self.value
+        if not isinstance(value, np.ndarray) or value.size == 0:
+            return None
+        return span_of(value.ctypes.data, value.shape, value.strides, value.itemsize)
 
     def state(self) -> Hashable:
         value = self.value
