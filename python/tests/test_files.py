@@ -96,7 +96,10 @@ def test_a_model_that_is_made_anew_shares_no_memory_with_a_checkpoint(peers, nam
         assert_array_equal(first[0], 1)
 
 
-def test_ctrl_c_lets_the_loading_of_a_result_finish(peers, name, monkeypatch):
+def test_ctrl_c_lets_the_loading_of_a_result_finish(peers, name, monkeypatch, request):
+    # A shell's background job ignores it.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     write, written = _trees.ArraySlot.write, []
 
     def interrupted(slot, data):

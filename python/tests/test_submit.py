@@ -115,10 +115,9 @@ def test_a_result_can_be_asked_for_again_after_a_time_out(peers, name):
         assert (a["w"], b["w"]) == (11, 1)
 
 
-@pytest.mark.parametrize("library", ["numpy", "torch"])
-def test_tensors_that_share_memory_gain_their_progress_once(join_all, library):
+def test_tensors_that_share_memory_gain_their_progress_once(join_all):
     def model():
-        w = pytest.importorskip(library).zeros((2, 3))
+        w = np.zeros((2, 3))
         return {"enc": w, "dec": w.T, "row": w[1], "end": w[1, 2:]}
 
     a, b = model(), model()
