@@ -34,7 +34,6 @@ const apply = `
 // little-endian integers of width bytes, which is 4 or a multiple of 8, and lets each
 // wrap around. It is safe for concurrent use.
 func (m Mask) Apply(data []byte, at, width int) {
-	for _, t := range m {
 `
 
 var mutations = []mutation{
@@ -109,7 +108,7 @@ var mutations = []mutation{
 		tests: "Scenarios/10", caught: "has two models",
 	}, {
 		name: "memory is set aside for what a header claims", file: "weights/safetensors.go",
-		right: "if !stored {", wrong: "if false {",
+		right: "err == nil && !stored {", wrong: "false {",
 		pkg: "./weights", tests: "MemoryFollows", caught: "--- FAIL: TestMemoryFollows",
 	}, {
 		name: "a file ignores the umask", file: "internal/disk/disk.go",
@@ -138,7 +137,7 @@ var mutations = []mutation{
 	}, {
 		name: "the seal is taken out", file: "internal/secure/mask.go",
 		right:  "	return term{stream.NewKey([16]byte(derive(secret, 16, purpose, context...))), subtract}\n}\n" + apply,
-		wrong:  "	if purpose == \"seal\" {\nreturn term{}\n}\nreturn term{stream.NewKey([16]byte(derive(secret, 16, purpose, context...))), subtract}\n}\n" + apply + "if t.key == nil {\ncontinue\n}\n",
+		wrong:  "	if purpose == \"seal\" {\nreturn term{}\n}\nreturn term{stream.NewKey([16]byte(derive(secret, 16, purpose, context...))), subtract}\n}\n" + apply + "all := m\nm = nil\nfor _, t := range all {\nif t.key != nil {\nm = append(m, t)\n}\n}\n",
 		secure: true, caught: "hold the keys to two sums",
 	}, {
 		name: "half of the holders open a sum", file: "internal/secure/mask.go",
