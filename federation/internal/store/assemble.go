@@ -50,6 +50,7 @@ type Assembly struct {
 // the last Filled.
 func (l *Lease) Assemble(header []byte, size int, data []byte, progress func(int)) *Assembly {
 	size += len(header)
+	heap.Expect(int64(size))
 	blocks := (size + codec.Block - 1) / codec.Block
 	a := &Assembly{
 		lease: l, header: header, data: data, size: size, progress: progress, missing: make([]atomic.Int32, blocks),
