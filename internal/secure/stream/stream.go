@@ -36,17 +36,9 @@ var (
 
 // Add adds the stream from byte at on to data, or subtracts it, as [mean.Wrap] does.
 func (k *Key) Add(data []byte, at, width int, subtract bool) {
-	if before := -at & (aes.BlockSize - 1); width == 4 && before%4 == 0 && before < len(data) {
-		sign := int32(1)
-		if subtract {
-			sign = -1
-		}
-		if done := k.wide.add(data[before:], uint64((at+before)/aes.BlockSize), sign); done > 0 {
-			k.add(data[:before], at, width, subtract)
-			data, at = data[before+done:], at+before+done
-		}
+	if width != 4 || at%4 != 0 || len(data)%4 != 0 || !k.wide.add(data, at, subtract) {
+		k.add(data, at, width, subtract)
 	}
-	k.add(data, at, width, subtract)
 }
 
 func (k *Key) add(data []byte, at, width int, subtract bool) {

@@ -30,16 +30,31 @@ func (k *roundKeys) init(key *[16]byte) {
 	}
 }
 
-// add does what it can of Key.Add for 32-bit lanes, and returns how many bytes that is.
-func (k *roundKeys) add(data []byte, block uint64, sign int32) int {
-	done := 0
-	if hasVAES512 && len(data) >= widestStep {
-		done = len(data) &^ (widestStep - 1)
-		addWidest(k, data[:done], block, sign)
+// add is Key.Add for whole 32-bit lanes, and reports whether the processor can do that.
+func (k *roundKeys) add(data []byte, at int, subtract bool) bool {
+	if !hasVAES {
+		return false
 	}
-	if rest := (len(data) - done) &^ (wideStep - 1); hasVAES && rest > 0 {
-		addWide(k, data[done:][:rest], block+uint64(done/16), sign)
-		done += rest
+	sign := int32(1)
+	if subtract {
+		sign = -1
 	}
-	return done
+	for len(data) > 0 {
+		block, within, n := uint64(at/16), at%16, 0
+		switch {
+		case within == 0 && hasVAES512 && len(data) >= widestStep:
+			n = len(data) &^ (widestStep - 1)
+			addWidest(k, data[:n], block, sign)
+		case within == 0 && len(data) >= wideStep:
+			n = len(data) &^ (wideStep - 1)
+			addWide(k, data[:n], block, sign)
+		default:
+			var step [wideStep]byte
+			n = copy(step[within:], data)
+			addWide(k, step[:], block, sign)
+			copy(data, step[within:])
+		}
+		data, at = data[n:], at+n
+	}
+	return true
 }

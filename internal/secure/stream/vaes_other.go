@@ -6,4 +6,4 @@ type roundKeys struct{}
 
 func (*roundKeys) init(*[16]byte) {}
 
-func (*roundKeys) add([]byte, uint64, int32) int { return 0 }
+func (*roundKeys) add([]byte, int, bool) bool { return false }
