@@ -2,12 +2,12 @@ package study
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/p2pnode/p2pnode/internal/lazy"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
@@ -55,8 +55,8 @@ var methodKeys = map[string][]string{
 
 // An analysis gives its name to files, on any system.
 var (
-	fileName     = regexp.MustCompile(`^[\pL\pN][\pL\pN_-]*( [\pL\pN_-]+)*$`)
-	reservedName = regexp.MustCompile(`^(?i:results|report|con|prn|aux|nul|(com|lpt)\d)$`)
+	fileName     = lazy.Regexp(`^[\pL\pN][\pL\pN_-]*( [\pL\pN_-]+)*$`)
+	reservedName = lazy.Regexp(`^(?i:results|report|con|prn|aux|nul|(com|lpt)\d)$`)
 )
 
 func (s *Study) readAnalyses(n *yaml.Node) error {
@@ -69,7 +69,7 @@ func (s *Study) readAnalyses(n *yaml.Node) error {
 	seen := map[string]bool{}
 	for key, value := range entries(n) {
 		switch name := key.Value; {
-		case !fileName.MatchString(name) || len(name) > 64 || reservedName.MatchString(name):
+		case !fileName().MatchString(name) || len(name) > 64 || reservedName().MatchString(name):
 			return errorAt(key, "an analysis is named %s, which cannot name its files; give it another name, of up to 64 letters, digits, hyphens and underscores", show(key))
 		case seen[spell.Key(name)]:
 			return errorAt(key, "the analysis %s is listed twice, since letter case does not count; rename one", show(key))

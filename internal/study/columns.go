@@ -202,7 +202,7 @@ func readLevels(n *yaml.Node) (levels []codebook.Level, err error) {
 		if key == "" || max(len(key), len(l.Name)) > codebook.MaxTextBytes || seen[key] {
 			return nil, errorAt(n, "a level is named %s; give each a name of its own, of up to %d bytes", spell.Quote(l.Name), codebook.MaxTextBytes)
 		}
-		if seen[key] = true; decimal.MatchString(l.Name) {
+		if seen[key] = true; decimal().MatchString(l.Name) {
 			levels[i].Name = key // files that mean the same must give the same model
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/p2pnode/p2pnode/internal/lazy"
 )
 
 // Hash is the SHA-256, in hex, of what the file means. So it is the same at every site.
@@ -53,15 +55,15 @@ func (s *Study) flatten(at, key string, n *yaml.Node) {
 }
 
 var (
-	bareWord = regexp.MustCompile(`^[\pL\pN_-]+$`)
-	decimal  = regexp.MustCompile(`^[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})([eE][-+]?\d{1,2})?$`)
+	bareWord = lazy.Regexp(`^[\pL\pN_-]+$`)
+	decimal  = lazy.Regexp(`^[-+]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})([eE][-+]?\d{1,2})?$`)
 )
 
 // place names a key below another place.
 func place(above, key string) string { return above + "." + quote(key) }
 
 func quote(text string) string {
-	if bareWord.MatchString(text) {
+	if bareWord().MatchString(text) {
 		return text
 	}
 	return strconv.Quote(text)
@@ -82,7 +84,7 @@ func oneLine(n *yaml.Node) string {
 		}
 		slices.Sort(items)
 		return "{" + strings.Join(items, ", ") + "}"
-	case decimal.MatchString(n.Value):
+	case decimal().MatchString(n.Value):
 		number, _ := new(big.Rat).SetString(n.Value)
 		digits, _ := number.FloatPrec()
 		return number.FloatString(digits)

@@ -3,15 +3,15 @@ package table
 import (
 	"fmt"
 	"hash/maphash"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/p2pnode/p2pnode/internal/lazy"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
 // personNames matches the name of a column that says whose row it is.
-var personNames = regexp.MustCompile(`^(id|pid|ptid|mrn|u?subjid|(patient|patienten|subject|participant|person|record|study)[ _.-]?(id|no|nr|number)|patient|subject)$`)
+var personNames = lazy.Regexp(`^(id|pid|ptid|mrn|u?subjid|(patient|patienten|subject|participant|person|record|study)[ _.-]?(id|no|nr|number)|patient|subject)$`)
 
 // RepeatedPeople says, in a sentence, that the table has several rows for one
 // person. It returns "" unless a column shows that.
@@ -19,7 +19,7 @@ func (t *Table) RepeatedPeople() string {
 	event := t.Find("redcap_event_name") != nil || t.Find("redcap_repeat_instance") != nil
 	for i, c := range t.Columns {
 		// REDCap's first column identifies the record, whatever its name.
-		if !personNames.MatchString(spell.Key(c.Name)) && (!event || i > 0) {
+		if !personNames().MatchString(spell.Key(c.Name)) && (!event || i > 0) {
 			continue
 		}
 		rows, people := c.countDistinct()

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/p2pnode/p2pnode/internal/lazy"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
 
@@ -19,8 +19,8 @@ const (
 
 // A token is a name in backticks, a bare name or number, or any other one character.
 var (
-	token = regexp.MustCompile("`[^`]*`|[\\pL\\pN\\pM_.]+|\\S")
-	bare  = regexp.MustCompile(`^[\pL\pN\pM_.]+$`)
+	token = lazy.Regexp("`[^`]*`|[\\pL\\pN\\pM_.]+|\\S")
+	bare  = lazy.Regexp(`^[\pL\pN\pM_.]+$`)
 )
 
 // Parse reads a formula, with or without a left side. find returns the column of a name,
@@ -28,7 +28,7 @@ var (
 //
 // It takes + - : * ^ ( ) . 0 1, log(x) and offset(x), and any name in `backticks`.
 func Parse(text string, find func(name string) (Variable, error), dot []string) (*Formula, error) {
-	p := &parser{tokens: token.FindAllString(text, -1), find: find, dot: dot, f: Formula{Outcome: -1, Intercept: true}}
+	p := &parser{tokens: token().FindAllString(text, -1), find: find, dot: dot, f: Formula{Outcome: -1, Intercept: true}}
 	if slices.Contains(p.tokens, "~") && !p.take("~") {
 		var err error
 		if p.f.Outcome, err = p.variable(); err != nil {
@@ -209,7 +209,7 @@ func (p *parser) variable() (int, error) {
 	name := p.tokens[0]
 	if quoted := len(name) > 2 && name[0] == '`'; quoted {
 		name = strings.Trim(name, "`")
-	} else if !bare.MatchString(name) {
+	} else if !bare().MatchString(name) {
 		return 0, p.unexpected()
 	}
 	if p.tokens = p.tokens[1:]; p.take("(") {

@@ -5,10 +5,10 @@ package screen
 
 import (
 	"math"
-	"regexp"
 	"strings"
 	"unicode"
 
+	"github.com/p2pnode/p2pnode/internal/lazy"
 	"github.com/p2pnode/p2pnode/internal/table"
 	"github.com/p2pnode/p2pnode/internal/table/spell"
 )
@@ -24,7 +24,7 @@ const (
 )
 
 // identifyingNames matches a column's name, in lower-case words.
-var identifyingNames = regexp.MustCompile(strings.Join([]string{
+var identifyingNames = lazy.Regexp(strings.Join([]string{
 	`(^| )(` + marks + `)( ?(` + serial + `))?$`,
 	`^(id|name of|date of) `,
 	`^(` + people + `)( ?(` + serial + `|name))?$`,
@@ -44,7 +44,7 @@ func identifyingName(name string) bool {
 			spaced.WriteRune(r)
 		}
 	}
-	return identifyingNames.MatchString(spell.Key(spaced.String()))
+	return identifyingNames().MatchString(spell.Key(spaced.String()))
 }
 
 // Identifier says why a column's name or numbers mark it as an identifier or a

@@ -5,7 +5,6 @@ package spell
 
 import (
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -13,6 +12,8 @@ import (
 
 	"golang.org/x/text/cases"
 	"golang.org/x/text/unicode/norm"
+
+	"github.com/p2pnode/p2pnode/internal/lazy"
 )
 
 // Key returns the form in which names and categories are compared: without
@@ -56,13 +57,13 @@ func Quote(s string) string {
 	return strconv.Quote(s)
 }
 
-var plainWords = regexp.MustCompile(`^-?[\pL\pN_]([\pL\pN_./-]| [\pL\pN_])*$`)
+var plainWords = lazy.Regexp(`^-?[\pL\pN_]([\pL\pN_./-]| [\pL\pN_])*$`)
 
 // YAML writes names or codes as they stand in a list of a study file.
 func YAML(items ...string) string {
 	spelled := make([]string, len(items))
 	for i, item := range items {
-		if spelled[i] = item; !plainWords.MatchString(item) || strings.EqualFold(item, "null") {
+		if spelled[i] = item; !plainWords().MatchString(item) || strings.EqualFold(item, "null") {
 			spelled[i] = strconv.Quote(item)
 		}
 	}

@@ -13,7 +13,7 @@ const module = "github.com/p2pnode/p2pnode/"
 // A path stands for the packages below it too.
 var rows = [][]string{
 	0: {
-		"commands", "weights", "strategy", "internal/codec", "internal/disk", "internal/errno", "internal/heap", "internal/layout",
+		"commands", "weights", "strategy", "internal/codec", "internal/disk", "internal/errno", "internal/heap", "internal/layout", "internal/lazy",
 		"internal/joining", "internal/mean", "internal/receipt", "internal/secure", "internal/settings", "internal/table", "internal/treesum", "internal/wire",
 		"internal/names", "internal/privacy", "internal/study", "internal/jobnote", "internal/shards",
 	},
