@@ -13,6 +13,7 @@ import (
 
 	"github.com/p2pnode/p2pnode/federation"
 	"github.com/p2pnode/p2pnode/internal/api"
+	"github.com/p2pnode/p2pnode/internal/disk"
 	"github.com/p2pnode/p2pnode/internal/learner"
 	"github.com/p2pnode/p2pnode/internal/names"
 	"github.com/p2pnode/p2pnode/node"
@@ -124,6 +125,13 @@ func (c *countingWriter) Write(p []byte) (int, error) {
 	n, err := c.w.Write(p)
 	c.written.Add(int64(n))
 	return n, err
+}
+
+// Reserve says how much is about to be written.
+func (c *countingWriter) Reserve(size int64) {
+	if f, ok := c.w.(*os.File); ok {
+		disk.Reserve(f, size)
+	}
 }
 
 // peerWork is what a peer does besides serving. The peer stops when it returns.

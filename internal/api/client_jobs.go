@@ -151,6 +151,11 @@ func (c *Client) copyStored(ctx context.Context, name string, out io.Writer) err
 	if s, ok := out.(Splitter); ok {
 		return s.Split(f, check)
 	}
+	if r, ok := out.(interface{ Reserve(size int64) }); ok {
+		if info, err := f.Stat(); err == nil {
+			r.Reserve(info.Size())
+		}
+	}
 	// The system's own copy is slower, as it leaves the new file in smaller pages.
 	for buf := make([]byte, copyBuffer); ctx.Err() == nil; {
 		n, err := f.Read(buf)

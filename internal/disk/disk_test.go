@@ -38,3 +38,15 @@ func TestAFileIsReplacedWholeOrNotAtAll(t *testing.T) {
 		}
 	}
 }
+
+func TestReservedSpaceIsNotContent(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "model")
+	err := WriteCopy(path, 0o600, func(w io.Writer) error {
+		Reserve(w.(*os.File), 1<<20)
+		_, err := io.WriteString(w, "cut short")
+		return err
+	})
+	if got, _ := os.ReadFile(path); err != nil || string(got) != "cut short" {
+		t.Fatalf("%v, and the file has %d bytes", err, len(got))
+	}
+}
