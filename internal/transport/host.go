@@ -31,7 +31,9 @@ const (
 	streamWindow = 4 << 20
 	// firstWindow is where it starts over TCP. Yamux widens a window only if it empties
 	// within a few round trips, so on a fast link it stays, and must hold several frames.
-	firstWindow = 512 << 10
+	// streamWindow must be it times a power of two: yamux loses credit with each widening, and
+	// one by less than double can leave both ends waiting.
+	firstWindow = 1 << 20
 	// farWindow takes its place from a round trip of far on. Each round has new streams, and
 	// would spend several trips on widening them.
 	farWindow, far = 2 << 20, 20 * time.Millisecond
