@@ -43,12 +43,15 @@ type system struct {
 	dense bool
 }
 
+// small reports whether even a slow system's rounds are short enough to take turns.
+func (w work) small() bool { return 4*w.Values <= 10e6 }
+
 // rounds cuts a slow system's timed rounds to twenty, or three of a model over 10 MB.
 func (s system) rounds(w work) int {
 	switch {
 	case !s.slow:
 		return w.Rounds
-	case 4*w.Values > 10e6:
+	case !w.small():
 		return min(w.Rounds, warmUp+3)
 	}
 	return min(w.Rounds, warmUp+20)
@@ -92,7 +95,7 @@ func main() {
 	}
 	peers := flag.Int("peers", 8, "number of peers")
 	rounds := flag.Int("rounds", 12, "rounds that are timed, after two that are not; at most 20 for the flowers and hivemind")
-	passes := flag.Int("passes", 1, "times that the systems take turns, which evens out a machine whose speed drifts; the flowers and hivemind run once")
+	passes := flag.Int("passes", 1, "times that the systems take turns, which evens out a machine whose speed drifts; over 10 MB the flowers and hivemind run once")
 	sizes := flag.String("mb", "0.001,4,40", "sizes of the F32 model, in MB")
 	only := flag.String("systems", strings.Join(names, ","), "systems to run")
 	faults := flag.Int("faults", 0, "instead, kill and freeze a peer in mid-transfer, this many times each")
@@ -133,7 +136,7 @@ func measure(ctx context.Context, w work, names []string, passes int) (results m
 				return nil, fmt.Errorf("there is no system %q", name)
 			}
 			sum, ran := results[name]
-			if pass > 0 && (!ran || systems[i].slow) {
+			if pass > 0 && (!ran || systems[i].slow && !w.small()) {
 				continue
 			}
 			w := w
