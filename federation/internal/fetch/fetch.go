@@ -261,7 +261,7 @@ func (s *session) Read(b store.Blob, limit int64, use func(r io.Reader, size int
 }
 
 // Copy stores a blob under lease. One that comes damaged or in part is not stored.
-// stored is told of each piece written.
+// Where it comes from several holders, writing may outlast them, and stored is told of each piece written.
 func Copy(from Session, b store.Blob, limit int64, lease *store.Lease, stored func(int)) error {
 	s, _ := from.(*session)
 	if s != nil && s.helpers != nil && b.Kind == store.Model && limit >= worthStriping {
