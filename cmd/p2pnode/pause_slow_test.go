@@ -7,6 +7,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
+	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -49,6 +52,26 @@ func (b *busyTrainer) run(ctx context.Context, c *api.Client, cfg federation.Con
 	}
 }
 
+// beginRequest leaves a request to p half sent, as a pause may find one. end wants its answer.
+func beginRequest(t *testing.T, p *proctest.Peer) (end func()) {
+	t.Helper()
+	file := decoded[struct{ URL string }](t, string(bytesOf(t, filepath.Join(p.Dir, "api.json"))))
+	addr := strings.TrimPrefix(file.URL, "http://")
+	conn, err := net.Dial("tcp", addr)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { conn.Close() })
+	fmt.Fprint(conn, "GET /healthz HTTP/1.1\r\n")
+	return func() {
+		p.Status() // by now the peer has seen what time it is
+		fmt.Fprintf(conn, "Host: %s\r\nConnection: close\r\n\r\n", addr)
+		if reply, err := io.ReadAll(conn); !bytes.HasPrefix(reply, []byte("HTTP/1.1 200")) {
+			t.Errorf("a request that the pause had cut in two got %q (%v)", reply, err)
+		}
+	}
+}
+
 func TestEveryJobGoesOnAfterAllPeersWerePausedForOverAMinute(t *testing.T) {
 	const jobs, pause = 8, 63 * time.Second
 	peers, update := startStatic(t, 4, asMesh), bytesOf(t, savedModel(t, f32s(1)))
@@ -66,8 +89,11 @@ func TestEveryJobGoesOnAfterAllPeersWerePausedForOverAMinute(t *testing.T) {
 		})
 	}
 	awaitRounds := func(more int) {
+		var wanted []int
 		for i := range trainers {
-			want := trainers[i].round() + more
+			wanted = append(wanted, trainers[i].round()+more)
+		}
+		for i, want := range wanted {
 			proctest.Eventually(t, fmt.Sprintf("trainer %d has round %d", i, want), func() bool { return t.Failed() || trainers[i].round() >= want })
 		}
 	}
@@ -78,9 +104,11 @@ func TestEveryJobGoesOnAfterAllPeersWerePausedForOverAMinute(t *testing.T) {
 			}
 		}
 	}
+	endRequest := beginRequest(t, peers[0])
 	awaitRounds(3)
 	signalAll(syscall.SIGSTOP)
 	time.Sleep(pause) // the fault itself
 	signalAll(syscall.SIGCONT)
+	endRequest()
 	awaitRounds(3)
 }

@@ -33,9 +33,9 @@ func (s *Server) ServeMetrics(l net.Listener) {
 	mux.Handle("GET /metrics", s.metrics())
 	mux.Handle("GET /healthz", handler(s.getHealth))
 	if addr, ok := l.Addr().(*net.TCPAddr); ok && addr.IP.IsLoopback() {
-		s.serve(l, localOnly(mux), idleTimeout)
+		s.serve(l, localOnly(mux), headerTimeout, idleTimeout)
 	} else {
-		s.serve(l, mux, idleTimeout)
+		s.serve(l, mux, headerTimeout, idleTimeout)
 	}
 	s.node.Logger().Info().Str("url", "http://"+l.Addr().String()+"/metrics").Msg("serving metrics")
 }

@@ -24,9 +24,9 @@ import (
 const (
 	headerTimeout = 10 * time.Second
 	idleTimeout   = time.Minute
-	// apiIdleTimeout outlasts a pause of the process. If it ran out in one, a request
-	// that had come meanwhile would be dropped with its connection.
-	apiIdleTimeout = 24 * time.Hour
+	// apiTimeout takes the place of both on the API's port, and outlasts a pause of the process.
+	// If either ran out in one, a request that had come meanwhile would be dropped with its connection.
+	apiTimeout = 24 * time.Hour
 	// closeGrace is how long Close lets models that are on their way to a
 	// client finish.
 	closeGrace = 10 * time.Second
@@ -100,15 +100,15 @@ func Serve(n *node.Node, l net.Listener, version string) (*Server, error) {
 		return nil, err
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	s.serve(l, localOnly(s.routes()), apiIdleTimeout)
+	s.serve(l, localOnly(s.routes()), apiTimeout, apiTimeout)
 	return s, nil
 }
 
-func (s *Server) serve(l net.Listener, h http.Handler, idle time.Duration) {
+func (s *Server) serve(l net.Listener, h http.Handler, header, idle time.Duration) {
 	server := &http.Server{
 		Handler:           h,
 		BaseContext:       func(net.Listener) context.Context { return s.ctx },
-		ReadHeaderTimeout: headerTimeout,
+		ReadHeaderTimeout: header,
 		IdleTimeout:       idle,
 		ErrorLog:          log.New(s.node.Logger(), "api: ", 0),
 	}
