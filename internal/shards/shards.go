@@ -24,6 +24,8 @@ import (
 
 const (
 	indexEnding = ".safetensors.index.json"
+	// asideEnding follows the index's name while the shards are replaced.
+	asideEnding = ".unfinished"
 	maxShards   = 1024
 )
 
@@ -96,9 +98,11 @@ func Open(path string) (_ *Checkpoint, err error) {
 }
 
 func find(dir string) (string, error) {
-	for _, ending := range []string{indexEnding, ".safetensors"} {
+	for _, ending := range []string{indexEnding, ".json" + asideEnding, ".safetensors"} {
 		// macOS leaves a hidden twin of each file on other systems' disks.
 		switch names, _ := fs.Glob(os.DirFS(dir), "[^.]*"+ending); {
+		case len(names) > 0 && strings.HasSuffix(ending, asideEnding):
+			return "", fmt.Errorf("%s may hold shards of two rounds, as %q was left when their writing was cut short; get the round's model with `p2pnode model`, or save yours again in an empty folder", dir, names[0])
 		case len(names) == 1:
 			return filepath.Join(dir, names[0]), nil
 		case len(names) > 1:
@@ -204,15 +208,28 @@ func (c *Checkpoint) Write(dir string, model *os.File, check func() error) error
 			return err
 		}
 	}
-	if c.index != nil {
-		if err := disk.WriteFile(filepath.Join(dir, c.indexName), c.index, disk.ForUser); err != nil {
-			return err
-		}
+	if c.index == nil {
+		return drafts[0].Place()
+	}
+	return c.place(dir, drafts)
+}
+
+// place keeps the index aside meanwhile, so that a kill leaves no mix of two rounds that loads.
+func (c *Checkpoint) place(dir string, drafts []disk.Draft) error {
+	index := filepath.Join(dir, c.indexName)
+	if err := disk.WriteFile(index, c.index, disk.ForUser); err != nil {
+		return err
+	}
+	if err := disk.Rename(index, index+asideEnding); err != nil {
+		return disk.Explain(index, err)
 	}
 	for _, d := range drafts {
 		if err := d.Place(); err != nil {
 			return fmt.Errorf("%w; %s may now hold shards of two rounds, so get the round's model with `p2pnode model`", err, dir)
 		}
+	}
+	if err := disk.Rename(index+asideEnding, index); err != nil {
+		return disk.Explain(index, err)
 	}
 	return nil
 }
