@@ -56,7 +56,8 @@ func (e environment) script(file string) func(context.Context) ([]string, error)
 	}
 }
 
-// withProgram is the command of a worker whose argument is a fresh build of p2pnode.
+// withProgram is the command of a worker whose argument is a fresh build of p2pnode, without
+// cgo as in the wheel.
 func withProgram(file string) func(context.Context) ([]string, error) {
 	return func(ctx context.Context) ([]string, error) {
 		argv, err := packageEnv.script(file)(ctx)
@@ -68,7 +69,7 @@ func withProgram(file string) func(context.Context) ([]string, error) {
 			return nil, err
 		}
 		program := filepath.Join(root, ".venv", "bench", "p2pnode")
-		_, err = output(ctx, root, "go", "build", "-o", program, "./cmd/p2pnode")
+		_, err = output(ctx, root, "env", "CGO_ENABLED=0", "go", "build", "-o", program, "./cmd/p2pnode")
 		return append(argv, program), err
 	}
 }

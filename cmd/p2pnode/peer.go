@@ -84,6 +84,7 @@ func (f *peerFlags) run(ctx context.Context, work func(context.Context, *node.No
 	logger, _ := f.log.logger(held)
 	// The reader of the log may die first, and the peer still owes its goodbyes.
 	signal.Ignore(syscall.SIGPIPE)
+	wakeLess()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	adoptLibp2pLog(ctx, logger)
