@@ -91,6 +91,8 @@ type Machine struct {
 	// firstUnused is a round from which on this peer has never used the first attempt,
 	// in this process or any other. It only grows.
 	firstUnused int
+	// resumedFrom is the head that this process found on disk, whose roster may be old.
+	resumedFrom Hash
 
 	links  map[peer.ID][]peer.ID
 	levels map[peer.ID]Level
@@ -101,6 +103,8 @@ type Machine struct {
 	absent   map[peer.ID]bool // members that no longer announce the job
 	foreign  []string         // IDs of other jobs of this name, which do not fit this one
 	refusals []Refusal
+	// announced has those of peers whose announcement has ever mentioned the job.
+	announced map[peer.ID]bool
 	// exclusions is replaced, and never changed.
 	exclusions []Exclusion
 	// outsiders has the newest status of each member that the job's sites leave out.
@@ -152,7 +156,7 @@ type openRound struct {
 	called  []peer.ID
 	// full is since when enough updates for an asynchronous round are in.
 	full since
-	// unheard is since when a seat's peer has been a member that says nothing.
+	// unheard is since when word of a seat has been on its way.
 	unheard since
 	// masked is the last ballot under which this peer has masked an update.
 	masked Ballot
@@ -179,7 +183,7 @@ func New(self peer.ID, job string, timing Timing, epoch uint64, r Record) *Machi
 		me:       Status{Peer: self, Epoch: max(epoch, r.Saved.Epoch+1), Policy: Policy{Last: r.Saved.Last}},
 		links:    map[peer.ID][]peer.ID{self: nil},
 		statuses: map[peer.ID]*Status{},
-		absent:   map[peer.ID]bool{},
+		absent:   map[peer.ID]bool{}, announced: map[peer.ID]bool{},
 		// An earlier process may have committed the round that it last voted in, and
 		// proposed the next.
 		firstUnused: max(r.Reached()+1, r.Saved.ForgotBefore) + 1,
@@ -189,6 +193,7 @@ func New(self peer.ID, job string, timing Timing, epoch uint64, r Record) *Machi
 	if m.Revert(r); m.left {
 		m.me.Role = Left
 	}
+	m.resumedFrom = m.me.Head.ID
 	m.put(&m.me)
 	for _, s := range r.Saved.Goodbyes {
 		m.put(&s)

@@ -34,7 +34,9 @@ func (m *Machine) Announced(s *Status) {
 	if old := m.statuses[s.Peer]; old != nil && old != &m.me && old.Epoch != s.Epoch {
 		m.put(&Status{Peer: s.Peer})
 	}
-	m.receiveStatus(s.Peer, s)
+	if m.receiveStatus(s.Peer, s); m.statuses[s.Peer] != nil {
+		m.announced[s.Peer] = true
+	}
 }
 
 func (m *Machine) receiveStatus(from peer.ID, s *Status) {
@@ -85,10 +87,16 @@ func (m *Machine) prune() {
 		if member || seated || seatedNext || s == &m.me {
 			return false
 		}
-		delete(m.statuses, s.Peer)
-		delete(m.absent, s.Peer)
+		m.forget(s.Peer)
 		return true
 	})
+}
+
+// forget leaves m.peers to the caller.
+func (m *Machine) forget(p peer.ID) {
+	delete(m.statuses, p)
+	delete(m.absent, p)
+	delete(m.announced, p)
 }
 
 // Shun ignores the peers of another job that has this one's name and a longer

@@ -58,8 +58,7 @@ func (m *Machine) expelOutsiders() {
 	m.peers = slices.DeleteFunc(m.peers, func(s *Status) bool {
 		expelled := s != &m.me && m.setAside(s.Peer, s)
 		if expelled {
-			delete(m.statuses, s.Peer)
-			delete(m.absent, s.Peer)
+			m.forget(s.Peer)
 		}
 		return expelled
 	})

@@ -61,10 +61,17 @@ func (m *Machine) callRoll() roll {
 	return f
 }
 
-// unheard reports whether the roster names a member of which this peer has had no
-// status. That is on its way, unless the member has lost or forgotten the job.
+// unheard reports whether word of a seat is probably still on its way. Statuses overtake
+// announcements, so a trainer that has just joined may look like one that has gone, or
+// dropped the job, until its announcement has mentioned the job once.
 func (m *Machine) unheard() bool {
-	return slices.ContainsFunc(m.head.Roster, func(seat Seat) bool { return m.statuses[seat.Peer] == nil && m.live(seat.Peer) })
+	return slices.ContainsFunc(m.head.Roster, func(seat Seat) bool {
+		s := m.statuses[seat.Peer]
+		if s == nil {
+			return m.live(seat.Peer) || m.me.Head.ID != m.resumedFrom
+		}
+		return !m.live(seat.Peer) && !m.announced[seat.Peer] && s.Role == Trainer && m.seated(s)
+	})
 }
 
 func (m *Machine) offered(s *Status) bool {
