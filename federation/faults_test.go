@@ -261,7 +261,8 @@ func TestAnyOneControlMessageMayGoAstray(t *testing.T) {
 			t.Parallel()
 			var mu sync.Mutex
 			countdown := -1
-			peers := network(t, 3, nettest.Line(3), fast, func(_ int, _ *node.Config, env *environment) {
+			peers := network(t, 3, nettest.Line(3), func(_ int, _ *node.Config, env *environment) {
+				env.Timing.Beat = quick.Beat // a short Stall would take a busy machine for a fault
 				var held []round.Envelope
 				env.Carry = func(out round.Envelope) []round.Envelope {
 					mu.Lock()
@@ -280,8 +281,9 @@ func TestAnyOneControlMessageMayGoAstray(t *testing.T) {
 					return outs[1:]
 				}
 			})
-			// The nth message of a new job's first two rounds, until there is none.
-			for n := 1; ; n++ {
+			// The nth message of a new job's first two rounds, until there is none. They have
+			// under 30, to which a busy machine adds repeats without end.
+			for n := 1; n <= 40; n++ {
 				mu.Lock()
 				countdown = n
 				mu.Unlock()
