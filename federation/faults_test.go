@@ -208,8 +208,9 @@ func TestALinkThatPassesNoWeightsIsPlannedAround(t *testing.T) {
 	t.Parallel()
 	var peers []*testPeer
 	var tries atomic.Int32
-	peers = network(t, 4, nettest.Ring(4), fast, tap(func(from int, to peer.ID, _ string, s *tapped) {
-		if s.swallow = from < 2 && to == peers[1-from].ID(); s.swallow {
+	peers = network(t, 4, nettest.Ring(4), fast, tap(func(from int, to peer.ID, name string, s *tapped) {
+		// A peer that hears of a round just before it commits it may start a fetch, which is no plan's.
+		if s.swallow = from < 2 && to == peers[1-from].ID(); s.swallow && name == service.SumStream {
 			tries.Add(1)
 		}
 	}))
