@@ -91,8 +91,8 @@ type Machine struct {
 	// firstUnused is a round from which on this peer has never used the first attempt,
 	// in this process or any other. It only grows.
 	firstUnused int
-	// resumedFrom is the head that this process found on disk, whose roster may be old.
-	resumedFrom Hash
+	// resumed says that this process found the job on disk, so a seat may be long gone.
+	resumed bool
 
 	links  map[peer.ID][]peer.ID
 	levels map[peer.ID]Level
@@ -103,8 +103,9 @@ type Machine struct {
 	absent   map[peer.ID]bool // members that no longer announce the job
 	foreign  []string         // IDs of other jobs of this name, which do not fit this one
 	refusals []Refusal
-	// announced has those of peers whose announcement has ever mentioned the job.
-	announced map[peer.ID]bool
+	// settled has those of peers whose announcements are known to have caught up: one has
+	// mentioned the job, or the peer has ceased to be a member.
+	settled map[peer.ID]bool
 	// exclusions is replaced, and never changed.
 	exclusions []Exclusion
 	// outsiders has the newest status of each member that the job's sites leave out.
@@ -183,7 +184,9 @@ func New(self peer.ID, job string, timing Timing, epoch uint64, r Record) *Machi
 		me:       Status{Peer: self, Epoch: max(epoch, r.Saved.Epoch+1), Policy: Policy{Last: r.Saved.Last}},
 		links:    map[peer.ID][]peer.ID{self: nil},
 		statuses: map[peer.ID]*Status{},
-		absent:   map[peer.ID]bool{}, announced: map[peer.ID]bool{},
+		absent:   map[peer.ID]bool{},
+		settled:  map[peer.ID]bool{},
+		resumed:  r.History != nil,
 		// An earlier process may have committed the round that it last voted in, and
 		// proposed the next.
 		firstUnused: max(r.Reached()+1, r.Saved.ForgotBefore) + 1,
@@ -193,7 +196,6 @@ func New(self peer.ID, job string, timing Timing, epoch uint64, r Record) *Machi
 	if m.Revert(r); m.left {
 		m.me.Role = Left
 	}
-	m.resumedFrom = m.me.Head.ID
 	m.put(&m.me)
 	for _, s := range r.Saved.Goodbyes {
 		m.put(&s)

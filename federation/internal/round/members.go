@@ -18,6 +18,11 @@ type Members struct {
 
 // SetMembers replaces the members.
 func (m *Machine) SetMembers(members Members) {
+	for p := range m.links {
+		if _, stays := members.Links[p]; !stays && m.statuses[p] != nil {
+			m.settled[p] = true
+		}
+	}
 	m.links, m.levels, m.reach = members.Links, members.Levels, 0
 }
 
@@ -35,7 +40,7 @@ func (m *Machine) Announced(s *Status) {
 		m.put(&Status{Peer: s.Peer})
 	}
 	if m.receiveStatus(s.Peer, s); m.statuses[s.Peer] != nil {
-		m.announced[s.Peer] = true
+		m.settled[s.Peer] = true
 	}
 }
 
@@ -96,7 +101,7 @@ func (m *Machine) prune() {
 func (m *Machine) forget(p peer.ID) {
 	delete(m.statuses, p)
 	delete(m.absent, p)
-	delete(m.announced, p)
+	delete(m.settled, p)
 }
 
 // Shun ignores the peers of another job that has this one's name and a longer

@@ -63,14 +63,14 @@ func (m *Machine) callRoll() roll {
 
 // unheard reports whether word of a seat is probably still on its way. Statuses overtake
 // announcements, so a trainer that has just joined may look like one that has gone, or
-// dropped the job, until its announcement has mentioned the job once.
+// dropped the job.
 func (m *Machine) unheard() bool {
 	return slices.ContainsFunc(m.head.Roster, func(seat Seat) bool {
 		s := m.statuses[seat.Peer]
 		if s == nil {
-			return m.live(seat.Peer) || m.me.Head.ID != m.resumedFrom
+			return m.live(seat.Peer) || !m.resumed
 		}
-		return !m.live(seat.Peer) && !m.announced[seat.Peer] && s.Role == Trainer && m.seated(s)
+		return !m.live(seat.Peer) && !m.settled[seat.Peer] && s.Role == Trainer && m.seated(s)
 	})
 }
 

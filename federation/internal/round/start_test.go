@@ -32,6 +32,7 @@ func TestARoundWaitsAWhileForASeatThatItHasNotHeardFrom(t *testing.T) {
 		"no word since a restart":           {true, func(*Machine) {}, false},
 		"one that has stopped training":     {false, func(m *Machine) { send(m, Holder) }, false},
 		"one that has crashed":              {false, func(m *Machine) { m.Announced(status(Trainer)) }, false},
+		"one that has come and gone":        {false, func(m *Machine) { m.SetMembers(with); send(m, Trainer); m.SetMembers(without) }, false},
 		"one that has dropped the job":      {false, func(m *Machine) { m.SetMembers(with); m.Announced(status(Trainer)); m.Dropped(c) }, false},
 	} {
 		t.Run(name, func(t *testing.T) {
