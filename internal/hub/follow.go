@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/libp2p/go-libp2p/core/peer"
 
 	"github.com/p2pnode/p2pnode/federation"
+	"github.com/p2pnode/p2pnode/weights"
 )
 
 const (
@@ -177,31 +179,47 @@ func (h *Hub) copy(own federation.Status, a account, withModel bool) error {
 	return errors.Join(noModel, h.keep(r))
 }
 
-// roundsUpTo waits a moment for the announcement of a round that a trainer has told of.
-func (h *Hub) roundsUpTo(ctx context.Context, job string, round int) ([]Round, error) {
-	late := time.After(announceLag)
-	for {
+// onceAnnounced repeats try with each change of the members, until it succeeds or what a
+// trainer has told of must have been announced.
+func (h *Hub) onceAnnounced(ctx context.Context, try func() bool) {
+	for late := time.After(announceLag); ; {
 		changed := h.node.Changed()
-		rounds, err := h.liveRounds(ctx, job)
-		if err == nil && rounds[len(rounds)-1].Round >= round {
-			h.AddCosts(ctx, rounds, 0)
-			return rounds, nil
+		if try() {
+			return
 		}
 		select {
 		case <-changed:
 		case <-late:
-			return rounds, err
+			return
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return
 		}
 	}
+}
+
+func (h *Hub) roundsUpTo(ctx context.Context, job string, round int) (rounds []Round, err error) {
+	h.onceAnnounced(ctx, func() bool {
+		rounds, err = h.liveRounds(ctx, job)
+		return err == nil && rounds[len(rounds)-1].Round >= round
+	})
+	if err == nil {
+		h.AddCosts(ctx, rounds, 0)
+	}
+	return rounds, cmp.Or(ctx.Err(), err)
 }
 
 func (h *Hub) copyModel(ctx context.Context, a account, r *record) error {
 	if a.ModelBytes > maxModel {
 		return fmt.Errorf("the model takes %d MiB, and a hub keeps one of up to %d; get it from a site", a.ModelBytes>>20, maxModel>>20)
 	}
-	model, of, err := federation.Model(ctx, h.node, r.Status.Job)
+	var model *weights.Model
+	var of federation.Manifest
+	var err error
+	// A job that ends before its first announcement seems, until then, to have no holder.
+	h.onceAnnounced(ctx, func() bool {
+		model, of, err = federation.Model(ctx, h.node, r.Status.Job)
+		return !errors.Is(err, federation.ErrUnknownJob)
+	})
 	if err != nil || of.Hash != r.Status.Hash || model.Size() > maxModel {
 		return err // with no error, the job has gone on after all
 	}
