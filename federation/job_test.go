@@ -7,6 +7,7 @@ import (
 	"math"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -50,15 +51,28 @@ func TestANewJobWaitsForItsTrainers(t *testing.T) {
 func TestTimeoutSaysWhatWasMissing(t *testing.T) {
 	t.Parallel()
 	peers := network(t, 2, nettest.Full(2))
-	_, err := Join(t.Context(), peers[0].Node, Config{Name: "lonely", Peers: 3, Timeout: 50 * time.Millisecond}, vector(0))
-	if wantText(t, err, "1 of 3"); !errors.Is(err, ErrTimeout) {
-		t.Fatal(err)
+	// On a busy machine, a call may time out before it has got as far as to wait for others.
+	timesOut := func(words string, call func() error) {
+		t.Helper()
+		nettest.Eventually(t, "a time-out with "+words, func() bool {
+			err := call()
+			if wantText(t, err, "timed out"); !errors.Is(err, ErrTimeout) {
+				t.Fatal(err)
+			}
+			return strings.Contains(err.Error(), words)
+		})
 	}
+	timesOut("1 of 3", func() error {
+		_, err := Join(t.Context(), peers[0].Node, Config{Name: "lonely", Peers: 3, Timeout: 50 * time.Millisecond}, vector(0))
+		return err
+	})
 
 	join(t, peers, Config{Name: "j"}, vector(0))
 	peers[0].job.cfg.Timeout = 50 * time.Millisecond
-	_, err = peers[0].average(t.Context())
-	wantText(t, err, "timed out", "not yet "+peers[1].ID().String())
+	timesOut("1 of 2 trainers have offered, not yet "+peers[1].ID().String(), func() error {
+		_, err := peers[0].average(t.Context())
+		return err
+	})
 	peers[0].job.cfg.Timeout = 0
 	step(t, peers)
 }

@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/p2pnode/p2pnode/federation/internal/engine"
@@ -41,6 +42,9 @@ func TestACarrierThatIsTooOldIsNamedAndPlannedAround(t *testing.T) {
 		}
 	}
 	// To a trainer, the level is a setting that it lacks.
+	nettest.Eventually(t, "it knows that the job has started", func() bool {
+		return slices.ContainsFunc(Jobs(old.Node), func(s Status) bool { return len(s.Holders) == len(trainers) })
+	})
 	_, err := Join(nettest.Context(t), old.Node, Config{Name: "j"}, vector(0))
 	wantText(t, err, `setting "level" is not set here`)
 }
