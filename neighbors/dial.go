@@ -35,6 +35,9 @@ func (m *Manager) Connect(ctx context.Context, p peer.AddrInfo) error {
 	err := m.await(ctx, func() bool {
 		if c = m.contact(p.ID); c.abort != nil {
 			c.abort()
+			// Nor may the next redial come first, again and again: with eight that are still
+			// ending, libp2p can lose a dial, which then hangs for a minute.
+			c.next = time.Now().Add(minPause)
 			return false
 		}
 		c.abort = func() {}
@@ -43,9 +46,12 @@ func (m *Manager) Connect(ctx context.Context, p peer.AddrInfo) error {
 	if err != nil {
 		return err
 	}
+	// The connection, and then the link that p still has, may be those of the redial, just closing.
 	err = m.dial(ctx, p, wire.Hello_PURPOSE_NAMED)
 	if errors.Is(err, errBrokeOff) {
-		// The connection may have been one that was just closing.
+		err = m.dial(ctx, p, wire.Hello_PURPOSE_NAMED)
+	}
+	if causeOf(err) == wire.Goodbye_CAUSE_DUPLICATE {
 		err = m.dial(ctx, p, wire.Hello_PURPOSE_NAMED)
 	}
 	m.mu.Lock()
