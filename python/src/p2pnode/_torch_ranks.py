@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import functools
+import atexit
+import contextlib
 import gc
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
@@ -59,13 +61,26 @@ def all_ranks_join(name: str) -> bool:
     return bool(store.compare_set(key, "", "some") == b"all")
 
 
-@functools.lru_cache(maxsize=1)
-def _patient_group(world: object) -> Any:
+# By world. Only PyTorch holds a group, so that destroying it joins its threads: one that frees
+# a tensor while the interpreter ends aborts the process.
+_groups: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+
+
+def _patient_group(world: object) -> weakref.ref[Any]:
     """A group of the package's own, since a wait for a slow site may outlast any time-out.
 
     A rank that dies closes its sockets, which ends the others' wait at once.
     """
-    return dist.new_group(backend="gloo", timeout=timedelta(days=365))
+    if world not in _groups:
+        _groups[world] = weakref.ref(dist.new_group(backend="gloo", timeout=timedelta(days=365)))
+        atexit.register(_destroy, _groups[world])
+    return _groups[world]
+
+
+def _destroy(group: weakref.ref[Any]) -> None:
+    if group() is not None:
+        with contextlib.suppress(ValueError):  # it went with its world
+            dist.destroy_process_group(group())
 
 
 class _Staged(ArraySlot):
@@ -86,7 +101,7 @@ class TorchRanks(Ranks):
 
     def gather(self, call: str, value: T) -> list[T]:
         pairs: list[Any] = [None] * self._size
-        dist.all_gather_object(pairs, (call, value), self._group)
+        dist.all_gather_object(pairs, (call, value), self._group())
         for rank, (other, _) in enumerate(pairs):
             if other != pairs[0][0]:
                 raise RuntimeError(
@@ -97,12 +112,12 @@ class TorchRanks(Ranks):
 
     def collect(self, value: T) -> list[T]:
         values: list[Any] = [None] * self._size if self.rank == 0 else []
-        dist.gather_object(value, values or None, 0, self._group)
+        dist.gather_object(value, values or None, 0, self._group())
         return values
 
     def deal(self, values: list[T]) -> T:
         mine: list[Any] = [None]
-        dist.scatter_object_list(mine, values if self.rank == 0 else None, 0, self._group)
+        dist.scatter_object_list(mine, values if self.rank == 0 else None, 0, self._group())
         value: T = mine[0]
         return value
 
@@ -114,7 +129,7 @@ class TorchRanks(Ranks):
             except (Error, OSError, TypeError, ValueError) as error:
                 outcome[1] = error
         result, failure = outcome
-        dist.broadcast_object_list(outcome, 0, self._group)
+        dist.broadcast_object_list(outcome, 0, self._group())
         if self.rank != 0:
             result, failure = outcome
         if failure is not None:
@@ -137,5 +152,5 @@ class TorchRanks(Ranks):
         for name, form in forms.items():
             data = take(name) if self.rank == 0 else np.empty(form.nbytes, np.uint8)
             if data.size:
-                dist.broadcast(torch.from_numpy(data), 0, self._group)
+                dist.broadcast(torch.from_numpy(data), 0, self._group())
             yield name, data

@@ -1,5 +1,6 @@
 """One rank of a site, or a site by itself: ranks_site.py KIND JOB DIR OUT."""
 
+import atexit
 import json
 import os
 import sys
@@ -43,6 +44,21 @@ def join():
     return p2pnode.join(name, model, dir=folder, peers=3, site_state={"optimizer": optimizer})
 
 
+def gloo_threads():
+    return [p for p in Path("/proc/self/task").glob("*/comm") if "gloo" in p.read_text()]
+
+
+own = set(gloo_threads())
+
+
+@atexit.register
+def no_thread_is_left():
+    """One that frees a tensor while the interpreter ends aborts the process."""
+    if left := set(gloo_threads()) - own:
+        print("threads of p2pnode's group are left:", left, file=sys.stderr, flush=True)
+        os._exit(1)
+
+
 with join() as job:
     for number in job.rounds(2):
         optimizer.zero_grad()
@@ -72,5 +88,5 @@ join().close()
 for want, state in zip(moments, optimizer.state.values(), strict=True):
     assert torch.equal(want, state["exp_avg"])
 Path(out, f"{kind}-{rank}.json").write_text(json.dumps(log))
-if kind != "single":
+if kind.startswith("fsdp"):  # many scripts leave it out
     dist.destroy_process_group()
